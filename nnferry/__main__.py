@@ -1,0 +1,3 @@
+from nnferry.cli import main
+
+main()

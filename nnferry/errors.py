@@ -1,0 +1,40 @@
+"""Every error that a user can cause."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Error(Exception):
+    """The base of every error that a user can cause: a cause, and where there is one, a remedy."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message}\nhint: {self.hint}" if self.hint else self.message
+
+
+class InvalidModelError(Error):
+    """The file is no model, or breaks its format's rules."""
+
+
+class UnsupportedError(Error):
+    """The model is valid, but has no exact equivalent."""
+
+
+class ArgumentError(Error):
+    """An input, option or destination does not suit the model."""
+
+
+@contextmanager
+def context(where: str) -> Iterator[None]:
+    """Put `where` before the message of any error that passes through."""
+    try:
+        yield
+    except Error as error:
+        error.message = f"{where}: {error.message}"
+        raise

@@ -1,0 +1,114 @@
+"""Constant folding, done as nodes are built."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from nnferry.errors import InvalidModelError
+from nnferry.executor.registry import evaluate, has_kernel
+from nnferry.ir import Array, Builder, DType, Node, Value, Weights, ops
+from nnferry.ir.dims import product
+
+# In elements. A result may be this large, or as large as its operands together.
+MAX_GROWTH = 2**18
+# fp16 weights up to this size may become float32 by folding; larger ones keep the operator beside them.
+MAX_WIDENED = 4096
+# Folding stays cheap next to running the model.
+_MAX_MULTIPLY_ADDS = 2**28
+# Larger results are computed when they are written, so that they never are all in memory together.
+_MAX_EAGER = 2**20
+_MAX_POSTPONED_DEPTH = 6
+
+
+class FoldingBuilder(Builder):
+    """Gives constants in place of nodes whose operands are all constant. Never expands compressed weights."""
+
+    def simplified(self, node: Node) -> list[Value]:
+        if all(value.weights is not None for value in node.inputs):
+            folded = self._folded(node)
+        else:
+            folded = self._moved_in_quantized_form(node)
+        return folded or super().simplified(node)
+
+    def _folded(self, node: Node) -> list[Value] | None:
+        op, operands = node.op, [value.weights for value in node.inputs if value.weights is not None]
+        if isinstance(op, ops.Dequantize | ops.FakeQuantize) or op.regions:
+            return None
+        if op == ops.Cast(DType.FLOAT32) and operands[0].dtype is DType.FLOAT16:
+            return [self.constant(operands[0].widened(), name=node.inputs[0].name)]
+        if not has_kernel(op) or not _is_affordable(node, operands):
+            return None
+        copied = operands if isinstance(op, ops.Concat) else operands[:1] if op.moves_data else []
+        half = bool(copied) and all(weights.half for weights in copied)
+        if not half and any(w.half and math.prod(w.shape) > MAX_WIDENED for w in operands):
+            return None
+
+        def compute() -> list[Array]:
+            try:
+                return evaluate(node, [weights.array() for weights in operands])
+            except (ValueError, IndexError) as error:
+                raise InvalidModelError(f"{op.name} fails on its constant operands: {error}") from error
+
+        first = node.outputs[0].type
+        depth = 1 + max((weights.depth for weights in operands), default=0)
+        is_large = len(node.outputs) == 1 and first.is_static and math.prod(first.static_shape) > _MAX_EAGER
+        if is_large and depth <= _MAX_POSTPONED_DEPTH:
+            results = [Weights(first.dtype, first.static_shape, lambda: compute()[0], half=half, depth=depth)]
+        else:
+            results = [Weights.of(array, value.dtype, half=half) for array, value in zip(compute(), node.outputs)]
+        return [self.constant(weights) for weights in results]
+
+    def _moved_in_quantized_form(self, node: Node) -> list[Value] | None:
+        """Rearrange quantized weights as integers, so that they stay directly before their user."""
+        op, (x, *settings) = node.op, node.inputs
+        dequantized = x.made_by(ops.Dequantize) if op.moves_data else None
+        if dequantized is None or not all(value.is_constant for value in (*dequantized[1], *settings)):
+            return None
+        dequantize, (integers, scale, zero_point) = dequantized
+        if dequantize.axis is not None:
+            axis = None if dequantize.block else _axis_after(node, dequantize.axis)
+            if axis is None:
+                return None
+            dequantize = replace(dequantize, axis=axis)
+        moved = self.emit_all(op, integers, *settings)
+        if not all(value.is_constant for value in moved):
+            return None
+        return [self.emit(dequantize, value, scale, zero_point) for value in moved]
+
+
+def _is_affordable(node: Node, operands: list[Weights]) -> bool:
+    given = sum(math.prod(weights.shape) for weights in operands)
+    types = [value.type for value in node.outputs]
+    if not all(type.is_static for type in types):
+        # The size depends on the data: safe only where the operands bound it.
+        return isinstance(node.op, ops.NonZero | ops.Unique | ops.Slice) or _is_short_range(node)
+    if isinstance(node.op, ops.Cast) and given > MAX_WIDENED and types[0].dtype.bits > operands[0].dtype.bits:
+        return False
+    work = node.op.multiply_adds(node.input_types, types)
+    if isinstance(node.op, ops.Pool):
+        work = types[0].size * math.prod(node.op.window.kernel)
+    size = sum(math.prod(type.static_shape) for type in types)
+    return isinstance(work, int) and work <= _MAX_MULTIPLY_ADDS and size <= max(given, MAX_GROWTH)
+
+
+def _is_short_range(node: Node) -> bool:
+    if not isinstance(node.op, ops.Range):
+        return False
+    start, stop, step = (value.array().item() for value in node.inputs)
+    return bool(step and abs((stop - start) / step) <= MAX_GROWTH)
+
+
+def _axis_after(node: Node, axis: int) -> int | None:
+    """Where an axis of the first operand stands in the result, if the operator leaves it whole."""
+    op, before, after = node.op, node.inputs[0].shape, node.outputs[0].shape
+    if isinstance(op, ops.Transpose):
+        return op.perm.index(axis)
+    if isinstance(op, ops.Reshape):
+        fits = (n for n, size in enumerate(after) if size == before[axis])
+        return next((n for n in fits if product(after[:n]) == product(before[:axis])), None)
+    if isinstance(op, ops.Reverse | ops.Slice):
+        return None if axis in op.axes else axis
+    if isinstance(op, ops.Split) or (isinstance(op, ops.Gather) and len(before) == len(after)):
+        return None if axis == op.axis else axis
+    return None

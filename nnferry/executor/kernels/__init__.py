@@ -1,0 +1,1 @@
+"""NumPy kernels, one file a family."""

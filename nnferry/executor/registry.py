@@ -1,0 +1,45 @@
+"""Which function computes which operator."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from nnferry.discovery import modules_in
+from nnferry.executor import kernels
+from nnferry.ir import Array, Node, Op
+
+# Called with the operator, then one array an operand. Returns an array, or a tuple or list of them.
+Kernel = Callable[..., Array | Sequence[Array]]
+KernelT = TypeVar("KernelT", bound=Kernel)
+
+_kernels: dict[type[Op], Kernel] = {}
+
+
+def kernel(*kinds: type[Op]) -> Callable[[KernelT], KernelT]:
+    def register(function: KernelT) -> KernelT:
+        _kernels.update(dict.fromkeys(kinds, function))
+        return function
+
+    return register
+
+
+@functools.cache
+def _all_kernels() -> dict[type[Op], Kernel]:
+    modules_in(kernels)
+    return _kernels
+
+
+def has_kernel(op: Op) -> bool:
+    return type(op) in _all_kernels()
+
+
+def evaluate(node: Node, operands: Sequence[Array]) -> list[Array]:
+    """The node's results, in their declared element types."""
+    with np.errstate(all="ignore"):
+        results = _all_kernels()[type(node.op)](node.op, *operands)
+        arrays = results if isinstance(results, tuple | list) else [results]
+        return [np.asarray(array, value.dtype.numpy) for array, value in zip(arrays, node.outputs, strict=True)]

@@ -1,0 +1,34 @@
+"""IR to model files. Each format's package fits `Exporter`, and is loaded only when used."""
+
+from __future__ import annotations
+
+import importlib
+from pathlib import Path
+from typing import Protocol, cast
+
+from nnferry.errors import ArgumentError
+from nnferry.ir import Model
+from nnferry.options import ExportOptions
+from nnferry.passes.legalize import Target
+
+SUFFIXES = {"onnx": ".onnx", "tflite": ".tflite", "openvino": ".xml", "webnn": ".mjs"}
+
+
+class Exporter(Protocol):
+    def target(self, model: Model, options: ExportOptions) -> Target:
+        """What the format accepts. Raises an Error if the model's interface cannot be written at all."""
+
+    def write(self, model: Model, path: Path, options: ExportOptions) -> list[str]:
+        """Write a model that fits the target to `path` and files beside it. Returns notices for the user."""
+
+
+def exporter_for(format: str) -> Exporter:
+    return cast(Exporter, importlib.import_module(f"{__name__}.{format}"))
+
+
+def format_of(destination: Path) -> str:
+    for format, suffix in SUFFIXES.items():
+        if destination.suffix.lower() == suffix:
+            return format
+    hint = f"end its name with {', '.join(SUFFIXES.values())}"
+    raise ArgumentError(f"cannot tell which format to write from the name {destination}", hint)

@@ -1,0 +1,1 @@
+"""Facts about a format that both its importer and its exporter need."""

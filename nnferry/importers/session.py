@@ -1,0 +1,175 @@
+"""What all importers do alike: the interface, the user's shapes and cuts, and nodes that cannot be imported."""
+
+from __future__ import annotations
+
+import difflib
+import struct
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from nnferry.errors import ArgumentError, Error, InvalidModelError, UnsupportedError
+from nnferry.executor.folding import FoldingBuilder
+from nnferry.ir import (
+    UNKNOWN,
+    Array,
+    Dim,
+    DType,
+    Free,
+    Graph,
+    Model,
+    Port,
+    Source,
+    State,
+    TensorType,
+    Value,
+    Weights,
+    free,
+    ops,
+)
+from nnferry.options import ImportOptions
+
+# What reading a node's attributes and operands raises when they are not what its format says.
+_MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError, struct.error)
+
+
+class ImportSession:
+    """One model's import. An importer declares inputs, converts nodes, names their results, and finishes."""
+
+    def __init__(self, options: ImportOptions | None = None, given: Mapping[str, Array] | None = None) -> None:
+        self.options = options or ImportOptions()
+        self.given = given or {}  # the inputs of one run, when the model is specialized for them
+        self.b = FoldingBuilder()
+        self.sources: list[Source] = []
+        self.notices: list[str] = []
+        self._inputs: dict[Value, Port] = {}
+        self._states: dict[Value, State] = {}
+        self._tensors: dict[str, Value] = {}
+        self._cuts: dict[str, Value] = {}
+        self._dims: dict[str, Free] = {}
+
+    def dim(self, name: str | None) -> Dim:
+        """A free size of an input. Equal names are the same size."""
+        if name is None:
+            return free()
+        return self.options.dims.get(name, self._dims.setdefault(name, free(name)))
+
+    def add_input(self, port: Port, dtype: DType, shape: Sequence[Dim] | None) -> Value:
+        """Declare the next input, with None for a shape that the file does not give. Returns the value to use."""
+        given = next((self.given[name] for name in port.names if name in self.given), None)
+        asked = next((self.options.shapes[name] for name in port.names if name in self.options.shapes), None)
+        if given is not None:
+            shape = given.shape
+        elif asked is not None:
+            if shape is not None and len(shape) != len(asked):
+                raise ArgumentError(
+                    f'the input "{port.name}" has rank {len(shape)}, but its shape was given {len(asked)} sizes'
+                )
+            shape = [self.dim(size) if isinstance(size, str) else int(size) for size in asked]
+        if shape is None:
+            hint = f"give it with --shape {port.name}=SIZE,SIZE,..."
+            raise UnsupportedError(f'the model does not declare the shape of its input "{port.name}"', hint)
+        value = Value(TensorType(dtype, tuple(shape)), port.name)
+        self._inputs[value] = port
+        if given is not None and given.size <= 64:
+            value = self.b.constant(given, dtype, port.name)
+        self._tensors.update(dict.fromkeys(port.names, value))
+        return value
+
+    def add_state(self, name: str, initial: Weights) -> Value:
+        """Declare a tensor that lasts between calls. Returns its value at the start of a call."""
+        value = Value(TensorType(initial.dtype, initial.shape), name)
+        self._states[value] = State(name, initial)
+        return value
+
+    def convert(
+        self,
+        source: Source,
+        inputs: Iterable[Value | None],
+        build: Callable[[], Sequence[Value]],
+        declared: Callable[[], Sequence[TensorType | None]],
+        payload: object = None,
+    ) -> list[Value]:
+        """The results of `build`; or if that raises UnsupportedError, of an Opaque node of the `declared` types."""
+        self.sources.append(source)
+        outer, self.b.sources = self.b.sources, (source,)
+        operands = [value for value in inputs if value is not None]
+        try:
+            if all(value.type.is_known for value in operands):
+                try:
+                    return list(build())
+                except UnsupportedError as error:
+                    reason, is_consequence = error.message, False
+            else:
+                reason, is_consequence = "it follows an operator whose result has no known type", True
+            results = tuple(type or UNKNOWN for type in declared())
+            return self.b.emit_all(ops.Opaque(source.qualified_op, reason, results, is_consequence, payload), *operands)
+        except Error as error:
+            error.message = f'{source.qualified_op} "{source.name}": {error.message}'
+            raise
+        except _MALFORMED as error:
+            problem = f"{type(error).__name__}: {error}"
+            raise InvalidModelError(f'{source.qualified_op} "{source.name}" is malformed ({problem})') from error
+        finally:
+            self.b.sources = outer
+
+    def define(self, names: Sequence[str], value: Value) -> Value:
+        """Name a tensor of the main graph. Returns the value to use: a new input, if the user cuts here."""
+        for name in names:
+            if name in self.options.inputs and name not in self._cuts:
+                dtype = value.dtype if value.type.is_known else DType.FLOAT32
+                sizes = [n if isinstance(n, int) or n.is_symbol else free() for n in value.shape]
+                value = self.add_input(Port(name), dtype, sizes if value.type.is_known else None)
+                self._cuts[name] = next(reversed(self._inputs))
+        self._tensors.update(dict.fromkeys(names, value))
+        if names and value.name is None:
+            value.name = names[0]
+        return value
+
+    def finish(self, outputs: Sequence[tuple[Port, Value]], next_states: Sequence[Value] = (), **facts: Any) -> Model:
+        """The model. `next_states` follow the order of `add_state`, and `facts` are further fields of Model."""
+        options = self.options
+        _check_names("tensor", [*options.inputs, *options.outputs], self._tensors)
+        _check_names("input", options.shapes, [name for port in self._inputs.values() for name in port.names])
+        _check_names("free dimension", options.dims, self._dims)
+        if options.outputs:
+            outputs = [(Port(name), self._tensors[name]) for name in options.outputs]
+        if not outputs:
+            raise InvalidModelError("the model has no outputs")
+        inputs, states = dict(self._inputs), dict(zip(self._states, next_states, strict=True))
+        is_cut = bool(options.inputs or options.outputs)
+        if is_cut:
+            needed = _needed([value for _, value in outputs], states)
+            first = [self._cuts.get(name) or self._tensors[name] for name in options.inputs]
+            kept = [value for value in inputs if value in needed or self._was_given(inputs[value])]
+            inputs = {value: inputs[value] for value in (*first, *kept) if value in inputs}
+            states = {value: after for value, after in states.items() if value in needed}
+        graph = Graph([*inputs, *states], [*(value for _, value in outputs), *states.values()])
+        self.b.discard_unused()
+        model = Model(graph, list(inputs.values()), [port for port, _ in outputs], [self._states[v] for v in states])
+        return replace(model, sources=self.sources, notices=self.notices, **facts)
+
+    def _was_given(self, port: Port) -> bool:
+        return any(name in self.given for name in port.names)
+
+
+def _needed(outputs: Sequence[Value], states: Mapping[Value, Value]) -> set[Value]:
+    """The values that the outputs depend on, in this call or through state."""
+    needed: set[Value] = set()
+    pending = list(outputs)
+    while pending:
+        value = pending.pop()
+        if value not in needed:
+            needed.add(value)
+            pending += value.node.inputs if value.node else [states[value]] if value in states else []
+    return needed
+
+
+def _check_names(what: str, names: Iterable[str], known: Iterable[str]) -> None:
+    choices = list(dict.fromkeys(known))
+    for name in names:
+        if name not in choices:
+            many = len(choices) > 12
+            shown = ", ".join(f'"{n}"' for n in (difflib.get_close_matches(name, choices, 6, 0) if many else choices))
+            hint = f"the closest names are {shown}" if many else f"it has {shown or 'none'}"
+            raise ArgumentError(f'the model has no {what} named "{name}"', hint)

@@ -1,0 +1,59 @@
+"""A graph with its interface and everything else that a model file holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nnferry.ir.graph import Graph
+from nnferry.ir.source import Source
+from nnferry.ir.types import Array
+from nnferry.ir.weights import Weights
+
+
+@dataclass(frozen=True)
+class Port:
+    """The names of an input or output."""
+
+    name: str
+    aliases: tuple[str, ...] = ()  # OpenVINO's further tensor names
+    signature_name: str | None = None  # its key in a TFLite signature
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name, *self.aliases, *([self.signature_name] if self.signature_name else []))
+
+
+@dataclass(frozen=True)
+class State:
+    """A tensor that lasts from one call to the next."""
+
+    name: str
+    initial: Weights
+
+
+@dataclass
+class Model:
+    """A neural network, as `nnferry.load` returns it.
+
+    The graph has no side effects: after the inputs and outputs that `inputs` and `outputs` name, it takes
+    and returns one tensor for each of `states`.
+    """
+
+    graph: Graph
+    inputs: list[Port]
+    outputs: list[Port]
+    states: list[State] = field(default_factory=list)
+    name: str = "model"
+    format: str | None = None  # "onnx", "tflite" or "openvino"
+    path: Path | None = None
+    files: list[Path] = field(default_factory=list)  # every file that was read, weights too
+    sources: list[Source] = field(default_factory=list)  # every node of the file, in its order
+    properties: dict[str, str] = field(default_factory=dict)  # text metadata, which every format can carry
+    attachments: dict[str, object] = field(default_factory=dict)  # what only `format` can carry, by description
+    signature: str | None = None
+    other_signatures: list[Model] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)  # what the user should know about the import
+    # Imports the file again for given inputs, where a rank or an axis depends on them.
+    specialize: Callable[[Mapping[str, Array]], Model] | None = None

@@ -1,0 +1,31 @@
+"""A stand-in for a source operator that has no meaning in the IR."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from nnferry.ir.op import Op
+from nnferry.ir.types import TensorType
+
+
+@dataclass(frozen=True, eq=False)
+class Opaque(Op):
+    """Keeps the graph whole, so that reports work on any model. The result types are the file's, or UNKNOWN."""
+
+    source_op: str
+    reason: str
+    results: tuple[TensorType, ...]
+    # Set when the operator itself is known, and only the type of an operand is not.
+    is_consequence: bool = False
+    # What the exporter of the source's own format needs to write the node back, if that is possible.
+    payload: object = None
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    @property
+    def name(self) -> str:
+        return self.source_op
+
+    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        return self.results

@@ -1,0 +1,37 @@
+"""Questions about values that rewrites and exporters share."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nnferry.ir import ops
+from nnferry.ir.graph import Value
+
+
+def uniform_value(value: Value) -> float | None:
+    """The number that every element of a constant equals."""
+    if value.weights is None or value.type.size == 0:
+        return None
+    array = value.array()
+    first = array.flat[0]
+    return first.item() if array.flat[-1] == first and (array == first).all() else None
+
+
+def is_filled_with(value: Value, number: float) -> bool:
+    """Whether every element is exactly `number`, as the value's type holds it."""
+    found = uniform_value(value)
+    if found is None:
+        return False
+    with np.errstate(over="ignore"):
+        return bool(found == (value.dtype.numpy.type(number).item() if value.dtype.is_float else number))
+
+
+def is_weight(value: Value) -> bool:
+    """Whether `value` is a constant, plain or quantized."""
+    if dequantized := value.made_by(ops.Dequantize):
+        return all(operand.is_constant for operand in dequantized[1])
+    return value.is_constant
+
+
+def is_half(value: Value) -> bool:
+    return value.weights is not None and value.weights.half

@@ -1,0 +1,1 @@
+"""Rewrites of the IR, and the engines that run them."""

@@ -1,0 +1,1 @@
+"""Rewrites towards fewer and larger operators, good for every target. All files here run in one fixpoint."""

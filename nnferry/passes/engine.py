@@ -1,0 +1,86 @@
+"""Runs rules from a work list until none applies."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+
+from nnferry.executor.folding import FoldingBuilder
+from nnferry.ir import Graph, Node, Source, Value
+from nnferry.ir.graph import remove_unused, replace_uses
+from nnferry.passes.rules import Journal, Rule, RuleIndex
+
+# A node that stands for more source nodes than this keeps only the first ones, so that long chains stay linear.
+_MAX_SOURCES = 32
+
+
+def rewrite(
+    graph: Graph,
+    rules: Iterable[Rule],
+    journal: Journal | None = None,
+    refusal: Callable[[Node], str | None] | None = None,
+) -> None:
+    """Rewrite `graph` and its regions in place. With `refusal`, keep only rewrites whose nodes it all accepts."""
+    _rewrite(graph, RuleIndex(rules), journal or Journal(), refusal)
+
+
+def _rewrite(graph: Graph, rules: RuleIndex, journal: Journal, refusal: Callable[[Node], str | None] | None) -> None:
+    pending = deque(graph.nodes())
+    queued = set(pending)
+    b = FoldingBuilder()
+    while pending:
+        node = pending.popleft()
+        queued.discard(node)
+        if node.is_removed:
+            continue
+        for region in node.op.regions:
+            _rewrite(region, rules, journal, refusal)
+        b.sources = node.sources
+        for rule in rules[node.op]:
+            results = rule(node, b)
+            if results is None:
+                if b.created:
+                    b.discard_unused()
+                continue
+            held = Graph([], results)
+            created = b.discard_unused()
+            if refusal is not None and any(refusal(new) for new in created):
+                remove_unused([held.sink])
+                continue
+            users = [user for value in node.outputs for user, _ in value.uses]
+            removed = replace(node, held, created)
+            journal.record(rule.says, merged_sources(removed))
+            # An operand that lost a use may now have one only, which many rules ask for.
+            freed = [value.sole_user for gone in removed for value in gone.inputs]
+            pending.extendleft(reversed(created))
+            queued.update(created)
+            for affected in (*users, *freed):
+                if affected is not None and affected not in queued:
+                    queued.add(affected)
+                    pending.append(affected)
+            break
+
+
+def replace(node: Node, held: Graph, created: Sequence[Node]) -> list[Node]:
+    """Put the outputs of `held`, which kept them in use until now, in the place of `node`'s. Returns what went."""
+    for old, new in zip(node.outputs, held.outputs, strict=True):
+        _check_replacement(node, old, new)
+    results = list(held.outputs)
+    for index, new in enumerate(results):
+        del new.uses[held.sink, index]
+    for old, new in zip(node.outputs, results):
+        replace_uses(old, new)
+    removed = remove_unused([*created, node])
+    sources = merged_sources(removed)
+    for new_node in created:
+        new_node.sources = sources
+    return removed
+
+
+def merged_sources(nodes: Sequence[Node]) -> tuple[Source, ...]:
+    return tuple(dict.fromkeys(source for node in nodes for source in node.sources))[:_MAX_SOURCES]
+
+
+def _check_replacement(node: Node, old: Value, new: Value) -> None:
+    if not old.type.admits(new.type):
+        raise AssertionError(f"a rule replaced {old.type} of {node} with {new.type}")

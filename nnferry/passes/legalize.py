@@ -1,0 +1,121 @@
+"""Replaces what a target refuses with what it accepts.
+
+Lowerings know no target. Each is tried in turn, its nodes are legalized in their turn, and it is kept only if
+they all end up accepted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+from nnferry.errors import UnsupportedError
+from nnferry.executor.folding import FoldingBuilder
+from nnferry.ir import Graph, Node, ops
+from nnferry.ir.graph import remove_unused
+from nnferry.passes import lowering
+from nnferry.passes.engine import merged_sources, replace
+from nnferry.passes.rules import Journal, Rule, RuleIndex, rules_in
+
+_MAX_DEPTH = 12
+# How many lowerings one node may try in all, besides those that work: the search is exponential at worst.
+_MAX_FAILURES = 2000
+
+
+@dataclass(frozen=True)
+class Target:
+    """A back end, as the passes see it."""
+
+    name: str
+    refusal: Callable[[Node], str | None]  # why it does not take a node as it is, or None
+    lowerings: tuple[Rule, ...] = ()  # its own, tried before shared ones of the same order
+    tuning: tuple[Rule, ...] = ()  # run last, for speed; kept only where it accepts the result
+    fuse: Callable[[Graph, Journal], None] | None = None  # forms its integer kernels, once the layout is settled
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A node that the target refuses and no lowering helps."""
+
+    node: Node
+    reason: str
+
+
+def legalize(graph: Graph, target: Target, journal: Journal | None = None) -> list[Gap]:
+    """Lower `graph` in place as far as possible, and list what remains, in order of execution."""
+    return _Legalizer(target, journal or Journal()).run(graph)
+
+
+class _Legalizer:
+    def __init__(self, target: Target, journal: Journal) -> None:
+        self._target = target
+        self._journal = journal
+        self._rules = RuleIndex([*target.lowerings, *rules_in(lowering)])
+        self._trying: list[Hashable] = []
+        self._failures = 0
+
+    def run(self, graph: Graph) -> list[Gap]:
+        # Last node first: a lowering that looks at its operands' producers finds them not yet lowered.
+        gaps = [gap for node in reversed(graph.nodes()) for gap in reversed(self._gaps_of(node))]
+        return [gap for gap in reversed(gaps) if not gap.node.is_removed]
+
+    def _gaps_of(self, node: Node) -> list[Gap]:
+        if node.is_removed:
+            return []
+        reason = self._target.refusal(node)
+        if reason is None:
+            return [gap for region in node.op.regions for gap in self.run(region)]
+        if isinstance(node.op, ops.Opaque):
+            return [Gap(node, node.op.reason)]
+        if not self._trying:
+            self._failures = 0
+        return [] if self._lower(node) else [Gap(node, reason)]
+
+    def _lower(self, node: Node) -> bool:
+        situation = _situation(node)
+        if situation in self._trying or len(self._trying) >= _MAX_DEPTH:
+            return False
+        self._trying.append(situation)
+        lowered = any(self._try(rule, node) for rule in self._rules[node.op] if self._failures < _MAX_FAILURES)
+        self._trying.pop()
+        return lowered
+
+    def _try(self, rule: Rule, node: Node) -> bool:
+        b = FoldingBuilder(node.sources)
+        try:
+            results = rule(node, b)
+        except UnsupportedError:  # it asked for a size or an operand that is not known
+            results = None
+        if results is None:
+            b.discard_unused()
+            return False
+        held = Graph([], results)
+        created = b.discard_unused()
+        recorded = len(self._journal.rewrites)
+        if not self._all_legal(created):
+            remove_unused([held.sink])
+            del self._journal.rewrites[recorded:]
+            self._failures += 1
+            return False
+        removed = replace(node, held, [])
+        # The user hears of the outermost step that has something to say.
+        if rule.says is not None:
+            del self._journal.rewrites[recorded:]
+            self._journal.record(rule.says, merged_sources(removed))
+        return True
+
+    def _all_legal(self, nodes: Sequence[Node]) -> bool:
+        return not any(self._gaps_of(node) for node in reversed(nodes))
+
+
+def _situation(node: Node) -> Hashable:
+    """Equal for a node that a chain of lowerings has come back to."""
+    operands = tuple(
+        (
+            value.dtype,
+            tuple(size if isinstance(size, int) else None for size in value.shape),
+            value.type.integers,
+        )
+        for value in node.inputs
+    )
+    return node.op, operands, tuple(value.is_constant for value in node.inputs)

@@ -1,0 +1,83 @@
+"""A rule is a plain function from a node to the values that replace its results."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import TypeAlias
+
+from nnferry.discovery import modules_in
+from nnferry.ir import Builder, Node, Op, Source, Value
+
+# Returns None to leave the node alone; whatever it built until then is discarded.
+RuleFunction: TypeAlias = Callable[[Node, Builder], Value | Sequence[Value] | None]
+
+
+@dataclass(frozen=True)
+class Rule:
+    function: RuleFunction
+    roots: tuple[type[Op], ...]
+    says: str | None
+    order: int
+
+    def __call__(self, node: Node, b: Builder) -> list[Value] | None:
+        results = self.function(node, b)
+        return None if results is None else [results] if isinstance(results, Value) else list(results)
+
+
+def rule(*roots: type[Op], says: str | None = None, order: int = 0) -> Callable[[RuleFunction], Rule]:
+    """Make a rule for nodes of these classes and their subclasses.
+
+    `says` tells the user what happened, as in "Pow(x, 0.5) as sqrt"; mere tidying says nothing.
+    Rules are tried by rising `order`, and then as they are written.
+    """
+    return lambda function: Rule(function, roots, says, order)
+
+
+@functools.cache
+def rules_in(package: ModuleType) -> tuple[Rule, ...]:
+    """The rules that a module, or a package's modules, define."""
+    return tuple(
+        found
+        for module in modules_in(package)
+        for found in vars(module).values()
+        if isinstance(found, Rule) and found.function.__module__ == module.__name__
+    )
+
+
+class RuleIndex:
+    """Rules by the class of the operator that they start from."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        self._rules = sorted(rules, key=lambda found: found.order)
+        self._by_class: dict[type[Op], list[Rule]] = {}
+
+    def __getitem__(self, op: Op) -> list[Rule]:
+        kind = type(op)
+        if kind not in self._by_class:
+            self._by_class[kind] = [found for found in self._rules if issubclass(kind, found.roots)]
+        return self._by_class[kind]
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    says: str
+    sources: tuple[Source, ...]
+
+
+@dataclass
+class Journal:
+    """What the passes did, for the summary and the gap report."""
+
+    rewrites: list[Rewrite] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+    def record(self, says: str | None, sources: tuple[Source, ...]) -> None:
+        if says is not None:
+            self.rewrites.append(Rewrite(says, sources))
+
+    def counts(self) -> dict[str, int]:
+        return dict(Counter(rewrite.says for rewrite in self.rewrites).most_common())

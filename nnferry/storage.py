@@ -1,0 +1,23 @@
+"""`nnferry.load` and `nnferry.save`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from nnferry.destination import staged
+from nnferry.importers import read_model
+from nnferry.ir import Model
+from nnferry.options import ExportOptions, ImportOptions, PathLike
+from nnferry.saving import write_model
+
+
+def load(path: PathLike, **options: Any) -> Model:
+    """Read a model in any format, which comes from the content. `options` are those of ImportOptions."""
+    return read_model(Path(path), ImportOptions(**options))
+
+
+def save(model: Model, path: PathLike, **options: Any) -> None:
+    """Write a model, unverified, in the format that the suffix names. `options` are those of ExportOptions."""
+    with staged(Path(path)) as stage:
+        write_model(model, stage, ExportOptions(**options))

@@ -1,0 +1,1 @@
+"""What each back end accepts."""
