@@ -1,0 +1,62 @@
+"""ONNX Runtime on the processor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from nnferry.runtimes.base import Array, Runtime, RuntimeOptions, RuntimePort
+
+_NUMPY_NAMES = {"float": "float32", "double": "float64"}
+_FATAL_ONLY = 4
+
+
+class Adapter(Runtime):
+    title = "ONNX Runtime"
+
+    def _open(self, options: RuntimeOptions) -> None:
+        onnxruntime.disable_telemetry_events()
+        settings = onnxruntime.SessionOptions()
+        settings.log_severity_level = _FATAL_ONLY
+        settings.intra_op_num_threads = options.threads or 0
+        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Without this, a name that ends in .ort would choose the other of its two formats.
+        settings.add_session_config_entry("session.load_model_format", "ONNX")
+        if options.plain:
+            settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        model: str | bytes = str(self.path)
+        if options.exposed:
+            model = self._with_outputs(options.exposed)
+            folder = str(self.path.absolute().parent)
+            settings.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+        self._session = onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
+        self.inputs = [_port(argument) for argument in self._session.get_inputs()]
+        self.outputs = [_port(argument) for argument in self._session.get_outputs()]
+
+    def _with_outputs(self, names: tuple[str, ...]) -> bytes:
+        import onnx
+
+        model = onnx.load_model_from_string(self.path.read_bytes())
+        inner = {name for node in model.graph.node for name in node.output} - {y.name for y in model.graph.output}
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names) if name in inner)
+        serialized: bytes = model.SerializeToString()
+        return serialized
+
+    def _run(self, values: list[Array]) -> list[Array]:
+        feeds = {port.names[0]: value for port, value in zip(self.inputs, values)}
+        return [np.asarray(result) for result in self._session.run(None, feeds)]
+
+    def reset(self) -> None:
+        """ONNX has no state."""
+
+
+def _port(argument: Any) -> RuntimePort:
+    element = argument.type.removeprefix("tensor(").removesuffix(")")
+    try:
+        dtype = np.dtype(_NUMPY_NAMES.get(element, element))
+    except TypeError:
+        dtype = np.dtype(object)
+    shape = tuple(size if isinstance(size, int) and size >= 0 else None for size in argument.shape)
+    return RuntimePort((argument.name,), shape, dtype)
