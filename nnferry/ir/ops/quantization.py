@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from nnferry.ir.dims import Dim, ceil_div
 from nnferry.ir.op import Op, Permuted, check_axes, check_float, require, same_dtype
-from nnferry.ir.ops.unary import Elementwise
-from nnferry.ir.types import DType, Perm, TensorType, broadcast
+from nnferry.ir.ops.unary import Elementwise, Unary
+from nnferry.ir.types import Array, DType, Perm, TensorType, broadcast
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,22 @@ class Quantization:
     zero_points: tuple[int, ...]
     axis: int | None = None
 
+    @staticmethod
+    def of(dtype: DType, scale: ArrayLike, zero_point: ArrayLike, axis: int | None = None) -> Quantization:
+        """Scales are rounded to float32, as files hold them."""
+        scales, zero_points = np.broadcast_arrays(np.asarray(scale, np.float32), np.asarray(zero_point, np.int64))
+        return Quantization(dtype, tuple(scales.ravel().tolist()), tuple(zero_points.ravel().tolist()), axis)
+
+    def arrays(self) -> tuple[Array, Array]:
+        """The scale and the zero point as operands of Quantize and Dequantize."""
+        shape = () if self.axis is None else (-1,)
+        scale, zero_point = np.array(self.scales, np.float32), np.array(self.zero_points, self.dtype.numpy)
+        return scale.reshape(shape), zero_point.reshape(shape)
+
+
+class Identity(Unary):
+    """x. It stands only inside Fused, which then changes the scale, the zero point or the integer type."""
+
 
 @dataclass(frozen=True)
 class Fused(Op):
@@ -96,7 +115,7 @@ class Fused(Op):
 
     @property
     def name(self) -> str:
-        return f"Quantized{self.op.name}"
+        return "Requantize" if isinstance(self.op, Identity) else f"Quantized{self.op.name}"
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         require(len(operands) == len(self.inputs), "each operand needs its quantization")
