@@ -37,9 +37,13 @@ def has_kernel(op: Op) -> bool:
     return type(op) in _all_kernels()
 
 
+def kernel_of(op: Op) -> Kernel:
+    return _all_kernels()[type(op)]
+
+
 def evaluate(node: Node, operands: Sequence[Array]) -> list[Array]:
     """The node's results, in their declared element types."""
     with np.errstate(all="ignore"):
-        results = _all_kernels()[type(node.op)](node.op, *operands)
+        results = kernel_of(node.op)(node.op, *operands)
         arrays = results if isinstance(results, tuple | list) else [results]
         return [np.asarray(array, value.dtype.numpy) for array, value in zip(arrays, node.outputs, strict=True)]

@@ -1,0 +1,105 @@
+"""Operators that reorder, repeat, cut or join elements. Where they can, they return views."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import numpy as np
+
+from nnferry.executor.arrays import along, channels_last, in_layout, padded
+from nnferry.executor.registry import kernel
+from nnferry.ir import Array, ops
+
+
+@kernel(ops.Transpose)
+def transpose(op: ops.Transpose, x: Array) -> Array:
+    return x.transpose(op.perm)
+
+
+@kernel(ops.Expand)
+def expand(op: ops.Expand, x: Array, shape: Array) -> Array:
+    return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape.tolist())))
+
+
+@kernel(ops.Tile)
+def tile(op: ops.Tile, x: Array, repeats: Array) -> Array:
+    return np.tile(x, repeats.tolist())
+
+
+@kernel(ops.Concat)
+def concat(op: ops.Concat, *parts: Array) -> Array:
+    return np.concatenate(parts, op.axis)
+
+
+@kernel(ops.Split)
+def split(op: ops.Split, x: Array) -> list[Array]:
+    bounds = [0, *itertools.accumulate(op.sizes)]
+    if bounds[-1] != x.shape[op.axis]:
+        raise ValueError(f"the parts {list(op.sizes)} do not add up to the size {x.shape[op.axis]}")
+    return [x[along(op.axis, slice(start, stop))] for start, stop in itertools.pairwise(bounds)]
+
+
+@kernel(ops.Slice)
+def strided_slice(op: ops.Slice, x: Array, starts: Array, stops: Array) -> Array:
+    index = [slice(None)] * x.ndim
+    for axis, start, stop, step in zip(op.axes, starts.tolist(), stops.tolist(), op.steps):
+        index[axis] = slice(start, stop, step)
+    return x[tuple(index)]
+
+
+@kernel(ops.Pad)
+def pad(op: ops.Pad, x: Array, before: Array, after: Array, fill: Array) -> Array:
+    pads = tuple(zip(before.tolist(), after.tolist()))
+    if any(min(pair) < 0 for pair in pads):
+        raise ValueError(f"the padding {list(pads)} is negative")
+    if op.mode is ops.PadMode.CONSTANT or not pads:
+        return padded(x, pads, fill)
+    return np.pad(x, pads, op.mode.value)
+
+
+@kernel(ops.Reverse)
+def reverse(op: ops.Reverse, x: Array) -> Array:
+    return np.flip(x, op.axes)
+
+
+@kernel(ops.DepthToSpace)
+def depth_to_space(op: ops.DepthToSpace, x: Array) -> Array:
+    x, block = channels_last(x, op.layout), op.block
+    n, h, w, deep = x.shape
+    c = deep // block**2
+    if op.order is ops.BlockOrder.DCR:
+        blocks = x.reshape(n, h, w, block, block, c).transpose(0, 1, 3, 2, 4, 5)
+    else:
+        blocks = x.reshape(n, h, w, c, block, block).transpose(0, 1, 4, 2, 5, 3)
+    return in_layout(blocks.reshape(n, h * block, w * block, c), op.layout)
+
+
+@kernel(ops.SpaceToDepth)
+def space_to_depth(op: ops.SpaceToDepth, x: Array) -> Array:
+    x, block = channels_last(x, op.layout), op.block
+    n, h, w, c = x.shape
+    order = (0, 1, 3, 2, 4, 5) if op.order is ops.BlockOrder.DCR else (0, 1, 3, 5, 2, 4)
+    blocks = x.reshape(n, h // block, block, w // block, block, c).transpose(order)
+    return in_layout(blocks.reshape(n, h // block, w // block, c * block**2), op.layout)
+
+
+@kernel(ops.SpaceToBatch)
+def space_to_batch(op: ops.SpaceToBatch, x: Array) -> Array:
+    x = padded(channels_last(x, op.layout), ((0, 0), *op.pads, (0, 0)))
+    (n, *sizes, c), rank = x.shape, len(op.blocks)
+    counts = [size // block for size, block in zip(sizes, op.blocks)]
+    blocks = x.reshape(n, *itertools.chain(*zip(counts, op.blocks)), c)
+    moved = blocks.transpose(*range(2, 2 * rank + 1, 2), 0, *range(1, 2 * rank + 2, 2))
+    return in_layout(moved.reshape(n * math.prod(op.blocks), *counts, c), op.layout)
+
+
+@kernel(ops.BatchToSpace)
+def batch_to_space(op: ops.BatchToSpace, x: Array) -> Array:
+    x = channels_last(x, op.layout)
+    (batch, *counts, c), rank = x.shape, len(op.blocks)
+    n, sizes = batch // math.prod(op.blocks), [count * block for count, block in zip(counts, op.blocks)]
+    order = itertools.chain(*((rank + 1 + axis, axis) for axis in range(rank)))
+    whole = x.reshape(*op.blocks, n, *counts, c).transpose(rank, *order, 2 * rank + 1).reshape(n, *sizes, c)
+    crops = [slice(before, size - after) for size, (before, after) in zip(sizes, op.crops)]
+    return in_layout(whole[(slice(None), *crops)], op.layout)
