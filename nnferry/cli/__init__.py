@@ -6,14 +6,18 @@ A subcommand imports the rest of the package inside its function, so that `--hel
 from __future__ import annotations
 
 import importlib
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
-from nnferry.errors import Error
-from nnferry.report.text import printable_lines
+from nnferry.cli.failure import debug_option, report_failure
 
 _COMMANDS = ("convert", "run", "gaps", "inspect", "compare", "quantize", "targets")
+_INTERRUPTED = 130
 
 
 class _Commands(click.Group):
@@ -24,18 +28,40 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"nnferry.cli.{cmd_name}").command
-        return command
+        return command if any(option.name == "debug" for option in command.params) else debug_option(command)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
-        except Error as error:
-            click.echo(f"error: {printable_lines(error)}", err=True)
+            with _termination_as_interruption():
+                return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except KeyboardInterrupt:
+            click.echo("interrupted", err=True)
+            ctx.exit(_INTERRUPTED)
+        except Exception as error:
+            report_failure(error)
             ctx.exit(1)
+
+
+@contextmanager
+def _termination_as_interruption() -> Iterator[None]:
+    """Let `kill` and a closed terminal unwind as Ctrl-C does, which removes scratch files and ends children."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    is_main = threading.current_thread() is threading.main_thread()
+    taken = [number for number in numbers if is_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="nnferry")
+@debug_option
 def main() -> None:
     """Carry neural networks between ONNX, TFLite and OpenVINO IR.
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from nnferry.options import PathLike
-from nnferry.runtimes.base import EngineError, Runtime, RuntimeOptions, RuntimePort
+from nnferry.runtimes.base import EngineError, EngineUnavailable, Runtime, RuntimeOptions, RuntimePort
 
-__all__ = ["ENGINES", "ENGINE_OF", "EngineError", "Runtime", "RuntimeOptions", "RuntimePort", "open_runtime"]
+__all__ = ["ENGINES", "ENGINE_OF", "EngineError", "Runtime", "RuntimePort", "open_runtime"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Engine:
 
     def require(self) -> None:
         if not self.is_installed:
-            raise EngineError(f"{self.title} is not installed", f"pip install {self.requirement}")
+            raise EngineUnavailable(f"{self.title} is not installed", f"pip install {self.requirement}")
 
 
 ENGINES = {

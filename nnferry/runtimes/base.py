@@ -19,7 +19,11 @@ _MAX_MESSAGE = 400
 
 
 class EngineError(Error):
-    """A runtime is not installed, refuses a file or fails on an input."""
+    """A runtime refuses a file, or fails on an input."""
+
+
+class EngineUnavailable(EngineError):
+    """A runtime cannot answer, through no fault of the model: it is not installed, or lacks time or memory."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class RuntimeOptions:
     threads: int | None = None  # None leaves the choice to the runtime
     signature: str | None = None  # which of a TFLite model's signatures; by default its first subgraph
     weights: Path | None = None  # an OpenVINO .bin that is not beside its .xml
+    browser: Path | None = None  # the program that runs WebNN
     exposed: tuple[str, ...] = ()  # inner tensors to give after the outputs; those that the file lacks are left out
 
 
@@ -62,6 +67,9 @@ class Runtime(abc.ABC):
     @abc.abstractmethod
     def reset(self) -> None:
         """Put the state back to what it was before the first run."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release what garbage collection would not."""
 
     @abc.abstractmethod
     def _open(self, options: RuntimeOptions) -> None: ...

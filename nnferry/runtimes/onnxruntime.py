@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 from nnferry.runtimes.base import Array, Runtime, RuntimeOptions, RuntimePort
 
@@ -17,6 +17,10 @@ class Adapter(Runtime):
     title = "ONNX Runtime"
 
     def _open(self, options: RuntimeOptions) -> None:
+        # From its import on, it would record usage in the user's cache folder and send that over the network.
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import onnxruntime
+
         onnxruntime.disable_telemetry_events()
         settings = onnxruntime.SessionOptions()
         settings.log_severity_level = _FATAL_ONLY
