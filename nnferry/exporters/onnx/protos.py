@@ -1,0 +1,163 @@
+"""Steps as ONNX's messages. The elements of weights stay out: `files` streams them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
+
+from nnferry.exporters.onnx.steps import Body, Step, Tensor
+from nnferry.ir import DType, Weights
+
+# Equal constants up to this many elements are written once.
+_MAX_SHARED = 4096
+_TYPE_NAMES = {DType.FLOAT32: "FLOAT", DType.FLOAT64: "DOUBLE"}
+
+
+def element_type(dtype: DType) -> int:
+    return int(TensorProto.DataType.Value(_TYPE_NAMES.get(dtype, dtype.name)))
+
+
+@dataclass(frozen=True)
+class Initializer:
+    name: str
+    weights: Weights
+
+    @property
+    def dtype(self) -> DType:
+        return DType.FLOAT16 if self.weights.half else self.weights.dtype
+
+
+class Names:
+    """Hands out each name once."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._clashes: Counter[str] = Counter()
+
+    def claim(self, wish: str) -> str:
+        name = wish = wish.encode(errors="replace").decode()
+        while name in self._taken:
+            self._clashes[wish] += 1
+            name = f"{wish}_{self._clashes[wish]}"
+        self._taken.add(name)
+        return name
+
+
+class GraphEncoder:
+    """Fills a GraphProto. All constants go to the main graph, where subgraphs see them too."""
+
+    def __init__(self, graph: GraphProto) -> None:
+        self.initializers: list[Initializer] = []
+        self._main = graph
+        self._tensor_names, self._node_names = Names(), Names()
+        self._names: dict[Tensor, str] = {}
+        self._shared: dict[object, str] = {}
+
+    def reserve(self, tensor: Tensor, wish: str) -> str:
+        self._names[tensor] = self._tensor_names.claim(wish)
+        return self._names[tensor]
+
+    def encode(self, body: Body) -> None:
+        steps = _needed_steps(body)
+        # The source's names go first, so that none is lost to a name that we make up.
+        for tensor in (tensor for step in steps for tensor in step.outputs):
+            if tensor is not None and tensor.name and tensor not in self._names:
+                self.reserve(tensor, tensor.name)
+        for tensor in _operands(steps):
+            if tensor.weights is not None and tensor not in self._names:
+                self._names[tensor] = self._constant(tensor.name or "constant", tensor.weights)
+        self._fill(self._main, body, steps)
+
+    def _fill(self, graph: GraphProto, body: Body, steps: Sequence[Step]) -> None:
+        for tensor in body.inputs:
+            self._declare(graph.input.add(), tensor)
+        for step in steps:
+            self._node(graph, step)
+        for tensor in body.outputs:
+            self._declare(graph.output.add(), tensor)
+
+    def _name(self, tensor: Tensor | None, fallback: str = "value") -> str:
+        if tensor is None:
+            return ""
+        return self._names.get(tensor) or self.reserve(tensor, tensor.name or fallback)
+
+    def _constant(self, wish: str, weights: Weights) -> str:
+        is_small = np.prod(weights.shape) <= _MAX_SHARED
+        key = (weights.dtype, weights.shape, weights.stored().tobytes()) if is_small else weights
+        if key not in self._shared:
+            name = self._shared[key] = self._tensor_names.claim(wish)
+            stored = self._tensor_names.claim(f"{name}_fp16") if weights.half else name
+            self.initializers.append(Initializer(stored, weights))
+            if weights.half:
+                cast = self._main.node.add(op_type="Cast", input=[stored], output=[name])
+                self._attribute(cast, "to", DType.FLOAT32)
+        return self._shared[key]
+
+    def _declare(self, info: ValueInfoProto, tensor: Tensor) -> None:
+        info.name = self._name(tensor)
+        if not tensor.type.is_known:
+            return
+        declared = info.type.tensor_type
+        declared.elem_type = element_type(tensor.dtype)
+        declared.shape.SetInParent()
+        for size in tensor.type.shape:
+            dim = declared.shape.dim.add()
+            if isinstance(size, int):
+                dim.dim_value = size
+            elif size.name is not None:
+                dim.dim_param = size.name
+
+    def _node(self, graph: GraphProto, step: Step) -> None:
+        node = graph.node.add(op_type=step.op, name=self._node_names.claim(step.label or step.op))
+        node.input.extend(self._name(tensor) for tensor in step.inputs)
+        node.output.extend(self._name(tensor, step.op.lower()) for tensor in step.outputs)
+        for name, value in step.attributes.items():
+            self._attribute(node, name, value)
+        if step.original is not None:
+            node.domain = step.original.domain
+            node.attribute.extend(step.original.attribute)
+            # Nobody can infer what an unknown operator gives.
+            for tensor in step.outputs:
+                if tensor is not None and tensor.type.is_known:
+                    self._declare(graph.value_info.add(), tensor)
+
+    def _attribute(self, node: NodeProto, name: str, value: Any) -> None:
+        if isinstance(value, Body):
+            graph = node.attribute.add(name=name, type=AttributeProto.GRAPH).g
+            graph.name = self._node_names.claim(name)
+            self._fill(graph, value, _needed_steps(value))
+        elif isinstance(value, int | DType):
+            node.attribute.add(
+                name=name, type=AttributeProto.INT, i=value if isinstance(value, int) else element_type(value)
+            )
+        elif isinstance(value, list) and isinstance(value[0], int):
+            node.attribute.add(name=name, type=AttributeProto.INTS, ints=value)
+        else:
+            node.attribute.append(onnx.helper.make_attribute(name, value))
+
+
+def _operands(steps: Iterable[Step]) -> Iterable[Tensor]:
+    """What the steps read, in their subgraphs too."""
+    for step in steps:
+        yield from (tensor for tensor in step.inputs if tensor is not None)
+        for value in step.attributes.values():
+            if isinstance(value, Body):
+                yield from _operands(_needed_steps(value))
+
+
+def _needed_steps(body: Body) -> list[Step]:
+    """A writer may do without an operand, and leave the steps that made it unused."""
+    needed: set[Tensor | None] = set(body.outputs)
+    kept = []
+    for step in reversed(body.steps):
+        if not needed.isdisjoint(step.outputs):
+            kept.append(step)
+            needed.update(_operands([step]))
+    body.steps = kept[::-1]
+    return body.steps
