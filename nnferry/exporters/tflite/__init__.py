@@ -1,0 +1,53 @@
+"""IR to TFLite, with built-in operators only."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from nnferry.discovery import modules_in
+from nnferry.errors import UnsupportedError
+from nnferry.exporters.tflite import lowerings, operators, tuning
+from nnferry.exporters.tflite.file import write_file
+from nnferry.exporters.tflite.signatures import translate
+from nnferry.exporters.tflite.table import TABLE
+from nnferry.formats.tflite import TYPE_CODES
+from nnferry.ir import Graph, Model, Node
+from nnferry.options import ExportOptions
+from nnferry.passes.legalize import Target
+from nnferry.passes.rules import Journal, rules_in
+
+__all__ = ["TABLE", "target", "write"]
+
+_MAX_SIZE = 2**31 - 1
+
+list(modules_in(operators))  # importing them fills the table
+
+
+def target(model: Model, options: ExportOptions) -> Target:
+    graph = model.graph
+    for port, value in [*zip(model.inputs, graph.inputs), *zip(model.outputs, graph.outputs)]:
+        if value.type.is_known and (value.dtype not in TYPE_CODES or value.dtype.bits < 8):
+            raise UnsupportedError(f'TFLite cannot take or give a tensor of type {value.dtype}, as "{port.name}" is')
+        if _is_oversized(value.shape):
+            raise UnsupportedError(f'"{port.name}" is {value.type}, and TFLite keeps sizes in 32 bits')
+    return Target("TFLite", _refusal, rules_in(lowerings), rules_in(tuning), _fuse)
+
+
+def write(model: Model, path: Path, options: ExportOptions) -> list[str]:
+    program = translate(model)
+    write_file(program, model, path)
+    return program.notices
+
+
+def _refusal(node: Node) -> str | None:
+    if any(_is_oversized(value.shape) for value in node.outputs):
+        return "a size above 32 bits"
+    return TABLE.refusal(node)
+
+
+def _is_oversized(shape: tuple[object, ...]) -> bool:
+    return any(isinstance(size, int) and size > _MAX_SIZE for size in shape)
+
+
+def _fuse(graph: Graph, journal: Journal) -> None:
+    pass

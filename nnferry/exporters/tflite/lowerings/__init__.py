@@ -1,0 +1,1 @@
+"""Lowerings for what only TFLite lacks."""

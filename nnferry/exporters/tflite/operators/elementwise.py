@@ -1,0 +1,140 @@
+"""Functions of one, two or three elements."""
+
+from __future__ import annotations
+
+from nnferry.exporters.tflite.flatbuffer import Table
+from nnferry.exporters.tflite.sizes import holds_sizes
+from nnferry.exporters.tflite.table import (
+    BOOL,
+    F16,
+    F32,
+    F64,
+    FLOAT,
+    I8,
+    I16,
+    I32,
+    I64,
+    TABLE,
+    U8,
+    U16,
+    U32,
+    Call,
+    has,
+    plain,
+)
+from nnferry.ir import Node, Op, ops
+from nnferry.targets.table import Condition, dtypes, max_rank
+
+_NUMBERS = dtypes(F32, I32, I64)
+_CASTABLE = (BOOL, I8, U8, I16, U16, I32, U32, I64, F16, F32, F64)
+_FLOAT_FUNCTIONS: dict[type[Op], str] = {
+    ops.Ceil: "CEIL",
+    ops.Cos: "COS",
+    ops.Exp: "EXP",
+    ops.Floor: "FLOOR",
+    ops.HardSwish: "HARD_SWISH",
+    ops.Log: "LOG",
+    ops.Relu: "RELU",
+    ops.Round: "ROUND",
+    ops.Rsqrt: "RSQRT",
+    ops.Sigmoid: "LOGISTIC",
+    ops.Sin: "SIN",
+    ops.Sqrt: "SQRT",
+    ops.Tanh: "TANH",
+}
+
+
+def _broadcasts_to(limit: int) -> Condition:
+    """Operands of one shape may have any rank."""
+    within = max_rank(limit)
+    return lambda node: None if all(x.shape == node.inputs[0].shape for x in node.inputs) else within(node)
+
+
+def _same_shapes(node: Node) -> str | None:
+    return None if node.inputs[0].shape == node.inputs[1].shape else "broadcasting"
+
+
+for kind, name in _FLOAT_FUNCTIONS.items():
+    plain(kind, name, FLOAT)
+plain(ops.Abs, "ABS", dtypes(F32, I32))
+plain(ops.Neg, "NEG", _NUMBERS)
+plain(ops.Sign, "SIGN", dtypes(F32, F64, I32))
+plain(ops.Not, "LOGICAL_NOT")
+plain(ops.Elu, "ELU", FLOAT, has("alpha is not 1", alpha=1.0))
+for name, low, high in [("RELU6", 0, 6), ("RELU_N1_TO_1", -1, 1), ("RELU_0_TO_1", 0, 1)]:
+    plain(ops.Clip, name, FLOAT, has("bounds other than 0..6, -1..1 and 0..1", low=low, high=high))
+
+
+@TABLE.add(ops.LeakyRelu, "LEAKY_RELU", FLOAT)
+def leaky_relu(call: Call) -> None:
+    call.emit(options=Table("LeakyReluOptions", alpha=call.node.op_as(ops.LeakyRelu).alpha))
+
+
+@TABLE.add(ops.Gelu, "GELU", FLOAT)
+def gelu(call: Call) -> None:
+    call.emit(options=Table("GeluOptions", approximate=call.node.op_as(ops.Gelu).approximate))
+
+
+def _castable_result(node: Node) -> str | None:
+    return None if node.output.dtype in _CASTABLE else f"type {node.output.dtype}"
+
+
+def _whole_bytes(node: Node) -> str | None:
+    return None if node.output.dtype.bits >= 8 else f"type {node.output.dtype}"
+
+
+@TABLE.add(ops.Cast, "CAST", dtypes(*_CASTABLE), _castable_result)
+def cast(call: Call) -> None:
+    x, y = call.inputs[0], call.output
+    if y.quantization is not None:  # an integer kernel that only changes the parameters
+        call.subgraph.emit("QUANTIZE", [x], y)
+    elif y.dtype is I32 and x.dtype is I64 and holds_sizes(call.node.inputs[0]):
+        call.translation.alias(call.node.output, call.sizes(0))
+    else:
+        call.emit()
+
+
+plain(ops.BitCast, "BITCAST", _whole_bytes)
+
+
+@TABLE.add(ops.Add, "ADD", _NUMBERS, _broadcasts_to(6))
+@TABLE.add(ops.Sub, "SUB", _NUMBERS, _broadcasts_to(5))
+def add_or_subtract(call: Call) -> None:
+    # Left at its default, this would ask the int16 kernel for scales that are powers of two.
+    powers_of_two = False if call.output.dtype is I16 else None
+    activation = call.fuse_activation()
+    kind = f"{call.name.title()}Options"
+    call.emit(options=Table(kind, fused_activation_function=activation, pot_scale_int16=powers_of_two))
+
+
+@TABLE.add(ops.Mul, "MUL", _NUMBERS, _broadcasts_to(6))
+@TABLE.add(ops.Div, "DIV", dtypes(F32, I32), _broadcasts_to(5))
+def multiply_or_divide(call: Call) -> None:
+    call.emit(options=Table(f"{call.name.title()}Options", fused_activation_function=call.fuse_activation()))
+
+
+def _slope_fits_operand(node: Node) -> str | None:
+    return None if node.output.shape == node.inputs[0].shape else "a slope larger than the operand"
+
+
+_ORDERED = dtypes(F32, I8, U8, I16, I32, I64)
+plain(ops.Max, "MAXIMUM", _ORDERED, _broadcasts_to(5))
+plain(ops.Min, "MINIMUM", _ORDERED, _broadcasts_to(5))
+plain(ops.Pow, "POW", FLOAT, _broadcasts_to(4))
+plain(ops.FloorDiv, "FLOOR_DIV", dtypes(F32, I32), _broadcasts_to(4))
+plain(ops.Mod, "FLOOR_MOD", _NUMBERS, _broadcasts_to(4))
+plain(ops.SquaredDifference, "SQUARED_DIFFERENCE", dtypes(F32, I32), _broadcasts_to(4))
+plain(ops.PRelu, "PRELU", FLOAT, _slope_fits_operand, max_rank(4))
+plain(ops.Atan2, "ATAN2", dtypes(F32, F64), _same_shapes)
+plain(ops.BitXor, "BITWISE_XOR", dtypes(I8, U8, I16, U16, I32, U32), _broadcasts_to(4))
+plain(ops.ShiftRight, "RIGHT_SHIFT", dtypes(I8, U8, I16, U16, I32, U32), _broadcasts_to(4))
+plain(ops.And, "LOGICAL_AND", _broadcasts_to(4))
+plain(ops.Or, "LOGICAL_OR", _broadcasts_to(4))
+plain(ops.Xor, "NOT_EQUAL", _broadcasts_to(4))
+plain(ops.Equal, "EQUAL", dtypes(BOOL, F32, I32, I64), _broadcasts_to(4))
+plain(ops.NotEqual, "NOT_EQUAL", dtypes(BOOL, F32, I32, I64), _broadcasts_to(4))
+plain(ops.Less, "LESS", _NUMBERS, _broadcasts_to(4))
+plain(ops.LessEqual, "LESS_EQUAL", _NUMBERS, _broadcasts_to(4))
+plain(ops.Greater, "GREATER", _NUMBERS, _broadcasts_to(4))
+plain(ops.GreaterEqual, "GREATER_EQUAL", _NUMBERS, _broadcasts_to(4))
+plain(ops.Where, "SELECT_V2", dtypes(BOOL, F32, I8, U8, I16, I32, U32, I64, operand=1), _broadcasts_to(5))

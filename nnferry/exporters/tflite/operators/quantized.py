@@ -1,0 +1,60 @@
+"""Quantize, Dequantize and integer kernels."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nnferry.executor.registry import evaluate
+from nnferry.exporters.tflite.table import F32, I8, I16, I32, I64, TABLE, U8, Call
+from nnferry.ir import DType, Node, Value, Weights, ops
+from nnferry.targets.table import constant, dtypes
+
+
+def _has_kernel(node: Node) -> str | None:
+    op, (x, scale, zero_point) = node.op_as(ops.Affine), node.inputs
+    if op.block is not None:
+        return "quantization by block"
+    if not (np.isfinite(scale.array()) & (scale.array() > 0)).all():
+        return "a scale that is not positive"
+    if zero_point.dtype is I16 and (zero_point.array().any() or scale.type.size != 1):
+        return "int16 with a zero point, or per axis"
+    if zero_point.dtype is DType.INT4 and not x.is_constant:
+        return "int4 computed at run time"
+    return None
+
+
+_FITS = (dtypes(F32, operand=1), constant(1, 2, what="parameters"), _has_kernel)
+
+
+@TABLE.add(ops.Quantize, "QUANTIZE", dtypes(I8, U8, I16, operand=2), *_FITS)
+@TABLE.add(ops.Dequantize, "DEQUANTIZE", dtypes(DType.INT4, I8, U8, I16), *_FITS)
+def change_type(call: Call) -> None:
+    call.emit(call.inputs[:1])
+
+
+@TABLE.add(ops.Dequantize, "a float32 constant", dtypes(I32, I64), constant(0, what="integers"), *_FITS)
+def bias_as_float(call: Call) -> None:
+    """A bias that no integer kernel took: DEQUANTIZE has no kernel for it, and float32 is no larger."""
+    (real,) = evaluate(call.node, [value.array() for value in call.node.inputs])
+    call.translation.alias(call.node.output, call.subgraph.weights(Weights.of(real), call.output.name))
+
+
+def float_form(node: Node) -> Node:
+    """A detached node with the operator that an integer kernel stands for."""
+    op = node.op_as(ops.Fused)
+    operands = [
+        Value(value.type.with_dtype(F32)) if parameters else Value(value.type, weights=value.weights)
+        for value, parameters in zip(node.inputs, op.inputs)
+    ]
+    real = Node(op.op, operands, node.sources)
+    for stand_in, value in zip(real.outputs, node.outputs):
+        stand_in.type = stand_in.type.with_shape(value.shape)
+    return real
+
+
+@TABLE.add(ops.Fused, "the operator's integer kernel", lambda node: TABLE.refusal(float_form(node)))
+def integer_kernel(call: Call) -> None:
+    real = float_form(call.node)
+    for stand_in, value in zip(real.inputs, call.node.inputs):
+        call.translation.sizes.identify(stand_in, value)
+    call.translation.write(real, call.inputs, call.outputs, call.node.op_as(ops.Fused).activation)

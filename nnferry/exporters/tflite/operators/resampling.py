@@ -1,0 +1,155 @@
+"""Bilinear and nearest resize, which know three ways to place a pixel."""
+
+from __future__ import annotations
+
+import enum
+from fractions import Fraction
+
+import numpy as np
+
+from nnferry.exporters.tflite.flatbuffer import Table
+from nnferry.exporters.tflite.subgraph import Tensor
+from nnferry.exporters.tflite.table import F32, FLOAT, I8, I32, TABLE, U8, Call, has
+from nnferry.ir import Dim, Node, ops
+from nnferry.ir.ops import Coordinates, NearestRounding
+from nnferry.targets.table import dtypes, spatial_rank
+
+
+class _Placement(enum.Enum):
+    ORIGIN = enum.auto()
+    CENTRES = enum.auto()
+    CORNERS = enum.auto()
+
+
+_HALF_PIXEL = (Coordinates.HALF_PIXEL, Coordinates.HALF_PIXEL_SYMMETRIC, Coordinates.PYTORCH_HALF_PIXEL)
+
+
+def resized_axes(node: Node) -> list[int]:
+    """The axes along which the result is not simply the operand."""
+    op, before, after = node.op_as(ops.Resize), node.inputs[0].shape, node.output.shape
+    scales = op.scales or (1,) * len(op.axes)
+    shifts = op.coordinates in (Coordinates.TF_HALF_PIXEL_FOR_NN, Coordinates.TF_CROP_AND_RESIZE)
+    return sorted(a for a, scale in zip(op.axes, scales) if shifts or scale != 1 or before[a] != after[a])
+
+
+def _scale(node: Node, axis: int) -> float | None:
+    op = node.op_as(ops.Resize)
+    return op.scales[op.axes.index(axis)] if op.scales else None
+
+
+def _follows_sizes(node: Node, axis: int) -> bool:
+    """Whether the scale is the ratio of the sizes, which is all that the kernels know."""
+    before, after, scale = node.inputs[0].shape[axis], node.output.shape[axis], _scale(node, axis)
+    if scale is None:
+        return True
+    if isinstance(before, int) and isinstance(after, int):
+        return before > 0 and np.float32(after / before) == np.float32(scale)
+    ratio = Fraction(scale)
+    return after * ratio.denominator == before * ratio.numerator
+
+
+def whole_factor(node: Node, axis: int) -> int | None:
+    """How many times larger the axis gets, if that is a whole number."""
+    before, after = node.inputs[0].shape[axis], node.output.shape[axis]
+    factor: Dim = after // before if before != 0 else 0
+    is_whole = isinstance(factor, int) and factor > 0 and before * factor == after and _follows_sizes(node, axis)
+    return factor if is_whole and isinstance(factor, int) else None
+
+
+def repeats_pixels(node: Node, axis: int) -> bool:
+    """Whether a nearest resize gives each element a whole number of times."""
+    op = node.op_as(ops.Resize)
+    if op.coordinates in _HALF_PIXEL:
+        is_even = op.rounding in (NearestRounding.ROUND_PREFER_FLOOR, NearestRounding.ROUND_PREFER_CEIL)
+    elif op.coordinates is Coordinates.ASYMMETRIC and op.rounding is NearestRounding.ROUND_PREFER_FLOOR:
+        is_even = whole_factor(node, axis) == 2
+    else:
+        starts_at_origin = op.coordinates in (Coordinates.ASYMMETRIC, Coordinates.TF_HALF_PIXEL_FOR_NN)
+        is_even = starts_at_origin and op.rounding is NearestRounding.FLOOR
+    return is_even and whole_factor(node, axis) is not None
+
+
+def _has_pixel_centres(node: Node, axis: int) -> bool:
+    """PyTorch puts a lone pixel at the origin instead."""
+    coordinates, size = node.op_as(ops.Resize).coordinates, node.output.shape[axis]
+    if coordinates is Coordinates.PYTORCH_HALF_PIXEL:
+        # A free size is taken to be above 1 unless the axis is known to shrink.
+        scale = _scale(node, axis)
+        return size > 1 or node.inputs[0].shape[axis] == 1 if isinstance(size, int) else (scale or 1) >= 1
+    return coordinates in _HALF_PIXEL
+
+
+def _placements(node: Node, axis: int) -> set[_Placement]:
+    """The kernel's modes that resample this axis as the node does."""
+    op = node.op_as(ops.Resize)
+    if not _follows_sizes(node, axis):
+        return set()
+    if op.interpolation is ops.Interpolation.LINEAR:
+        modes = {Coordinates.ASYMMETRIC: {_Placement.ORIGIN}, Coordinates.ALIGN_CORNERS: {_Placement.CORNERS}}
+        return {_Placement.CENTRES} if _has_pixel_centres(node, axis) else modes.get(op.coordinates, set())
+    if repeats_pixels(node, axis):
+        # From the origin, only a power of two is safe from rounding.
+        is_exact = (whole_factor(node, axis) or 0).bit_count() == 1
+        return {_Placement.CENTRES, _Placement.ORIGIN} if is_exact else {_Placement.CENTRES}
+    if op.rounding is NearestRounding.FLOOR:
+        modes = {Coordinates.ASYMMETRIC: {_Placement.ORIGIN}, Coordinates.TF_HALF_PIXEL_FOR_NN: {_Placement.CENTRES}}
+        return modes.get(op.coordinates, set())
+    if op.rounding is NearestRounding.ROUND_PREFER_CEIL:
+        if op.coordinates is Coordinates.ALIGN_CORNERS:
+            return {_Placement.CORNERS}
+        if _has_pixel_centres(node, axis):
+            return {_Placement.CENTRES}
+    return set()
+
+
+def _placement(node: Node) -> _Placement | None:
+    fitting = [_placements(node, axis) for axis in resized_axes(node)]
+    return next((mode for mode in _Placement if all(mode in modes for modes in fitting)), None)
+
+
+def _has_placement(node: Node) -> str | None:
+    op = node.op_as(ops.Resize)
+    if op.antialias and op.interpolation is ops.Interpolation.LINEAR:
+        return "antialiasing"
+    return None if _placement(node) else f"{op.coordinates.value} coordinates with these scales"
+
+
+def _height_and_width(node: Node) -> str | None:
+    return None if set(resized_axes(node)) <= {1, 2} else "not channels last"
+
+
+def _new_size(call: Call) -> Tensor:
+    g, op, wanted = call.subgraph, call.node.op_as(ops.Resize), call.output.shape[1:3]
+    if all(isinstance(size, int) for size in wanted):
+        return g.constant(np.array(wanted))
+    pair = Tensor(I32, (2,))
+    if len(call.inputs) == 2:
+        if op.axes == (1, 2):
+            return call.sizes(1)
+        both = Tensor(I32, (4 + len(op.axes),))
+        g.emit("CONCATENATION", [g.shape_of(call.inputs[0]), call.sizes(1)], both, Table("ConcatenationOptions"))
+        picks = [4 + op.axes.index(axis) if axis in op.axes else axis for axis in (1, 2)]
+        return g.emit("GATHER", [both, g.constant(picks)], pair, Table("GatherOptions"))
+    ratios = [Fraction(_scale(call.node, axis) or 1) if axis in op.axes else Fraction(1) for axis in (1, 2)]
+    size = g.emit("GATHER", [g.shape_of(call.inputs[0]), g.constant([1, 2])], pair, Table("GatherOptions"))
+    size = g.emit("MUL", [size, g.constant([ratio.numerator for ratio in ratios])], pair.like(), Table("MulOptions"))
+    if any(ratio.denominator > 1 for ratio in ratios):
+        size = g.emit("FLOOR_DIV", [size, g.constant([ratio.denominator for ratio in ratios])], pair.like())
+    return size
+
+
+_FITS = (_has_placement, spatial_rank(2), _height_and_width)
+_LINEAR = has("cubic interpolation", interpolation=ops.Interpolation.LINEAR)
+_NEAREST = has("cubic interpolation", interpolation=ops.Interpolation.NEAREST)
+
+
+@TABLE.add(ops.Resize, "RESIZE_BILINEAR", _LINEAR, FLOAT, *_FITS)
+@TABLE.add(ops.Resize, "RESIZE_NEAREST_NEIGHBOR", _NEAREST, dtypes(F32, I8, U8), *_FITS)
+def resize(call: Call) -> None:
+    placement = _placement(call.node)
+    options = Table(
+        f"{call.name.title().replace('_', '')}Options",
+        align_corners=placement is _Placement.CORNERS,
+        half_pixel_centers=placement is _Placement.CENTRES,
+    )
+    call.emit([call.inputs[0], _new_size(call)], options)

@@ -1,0 +1,41 @@
+"""Built-in operators that the IR has no use for, as lowerings build them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from nnferry.ir import Dim, DType, Op, TensorType, free, ops
+
+
+def _count(scalar: TensorType) -> Dim:
+    (count,) = scalar.contents or (None,)
+    return free() if count is None else count
+
+
+@dataclass(frozen=True)
+class SegmentReduce(Op):
+    """Combine the rows that share a segment. Operands: x, each row's int32 segment, and the number of segments."""
+
+    kind: ops.Reduction
+
+    def infer(self, x: TensorType, segments: TensorType, count: TensorType) -> TensorType:
+        return x.with_size(0, _count(count))
+
+
+class FirstAppearances(Op):
+    """The distinct elements of a vector in order of appearance, and for each element its int32 place among them."""
+
+    def infer(self, x: TensorType) -> tuple[TensorType, TensorType]:
+        return x.with_shape((free(),)), x.with_dtype(DType.INT32)
+
+
+class SuppressOneClass(Op):
+    """Operands: boxes, scores, the int32 limit, the overlap from which a box is dropped, and the score to exceed.
+
+    Results: the kept boxes' int32 indices, padded to the limit, and how many they are.
+    """
+
+    def infer(
+        self, boxes: TensorType, scores: TensorType, limit: TensorType, overlap: TensorType, floor: TensorType
+    ) -> tuple[TensorType, TensorType]:
+        return TensorType(DType.INT32, (_count(limit),)), TensorType(DType.INT32, ())

@@ -1,0 +1,98 @@
+"""A model's signatures as subgraphs, with its state in variables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from nnferry.exporters.tflite.flatbuffer import Table
+from nnferry.exporters.tflite.subgraph import ExtraType, Subgraph, Tensor
+from nnferry.exporters.tflite.translation import Translation, own_tensors
+from nnferry.ir import Model, Port, State, Value
+
+
+@dataclass
+class Signature:
+    key: str
+    subgraph: Subgraph
+    inputs: list[Port]
+    outputs: list[Port]
+
+
+@dataclass
+class Program:
+    """Everything that runs. The first subgraphs are those of the signatures, in their order."""
+
+    subgraphs: list[Subgraph]
+    signatures: list[Signature] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+
+def translate(model: Model) -> Program:
+    models = [model, *model.other_signatures]
+    program = Program([Subgraph(each.signature or "main") for each in models])
+    variables = _Variables(program.subgraphs)
+    for each, subgraph in zip(models, list(program.subgraphs)):
+        program.signatures.append(_signature(each, subgraph, program, variables))
+    return program
+
+
+def _signature(model: Model, subgraph: Subgraph, program: Program, variables: _Variables) -> Signature:
+    graph, inputs, outputs = model.graph, list(model.inputs), list(model.outputs)
+    translation = Translation(graph, subgraph, program.subgraphs)
+    subgraph.inputs = [translation.home(value) for value in graph.inputs[: len(inputs)]]
+    handles: list[Tensor | None] = []
+    for state, before, after in zip(model.states, graph.inputs[len(inputs) :], graph.outputs[len(outputs) :]):
+        if _fits_variable(state, before, after):
+            handles.append(variables.handle(state, subgraph))
+            subgraph.add("READ_VARIABLE", handles[-1:], [translation.home(before)])
+        else:
+            handles.append(None)
+            subgraph.inputs.append(translation.home(before))
+            inputs.append(Port(f"{state.name}_in"))
+            outputs.append(Port(f"{state.name}_out"))
+            program.notices.append(
+                f'the state "{state.name}" has free dimensions, so it is the input "{inputs[-1].name}" '
+                f'and the output "{outputs[-1].name}": feed each call what the last one gave'
+            )
+    computed = translation.run()
+    results = computed[: len(model.outputs)]
+    for handle, tensor in zip(handles, computed[len(model.outputs) :]):
+        if handle is None:
+            results.append(tensor)
+        else:
+            subgraph.add("ASSIGN_VARIABLE", [handle, tensor], [])
+    subgraph.outputs = own_tensors(subgraph, results)
+    for port, tensor in zip([*inputs, *outputs], [*subgraph.inputs, *subgraph.outputs], strict=True):
+        tensor.name = port.name
+    return Signature(model.signature or "serving_default", subgraph, inputs, outputs)
+
+
+def _fits_variable(state: State, before: Value, after: Value) -> bool:
+    return before.shape == state.initial.shape and after.type.admits(before.type)
+
+
+class _Variables:
+    """Signatures share a variable by its name. One subgraph, which is called once, gives all their first values."""
+
+    def __init__(self, subgraphs: list[Subgraph]) -> None:
+        self._subgraphs = subgraphs
+        self._setup = Subgraph("initialize_variables")
+        self._names: set[str] = set()
+        self._callers: set[Subgraph] = set()
+
+    def handle(self, state: State, user: Subgraph) -> Tensor:
+        if not self._names:
+            self._subgraphs.append(self._setup)
+        if state.name not in self._names:
+            self._names.add(state.name)
+            self._setup.add("ASSIGN_VARIABLE", [_handle(state, self._setup), self._setup.weights(state.initial)], [])
+        if user not in self._callers:
+            self._callers.add(user)
+            options = Table("CallOnceOptions", init_subgraph_index=self._subgraphs.index(self._setup))
+            user.add("CALL_ONCE", [], [], options)
+        return _handle(state, user)
+
+
+def _handle(state: State, subgraph: Subgraph) -> Tensor:
+    options = Table("VarHandleOptions", container="", shared_name=state.name)
+    return subgraph.emit("VAR_HANDLE", [], Tensor(ExtraType.RESOURCE, (), f"{state.name}_handle"), options)
