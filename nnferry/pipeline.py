@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from nnferry.ir import Model
+from nnferry.ir import Layout, Model
 from nnferry.ir.copying import copy_model
 from nnferry.options import ExportOptions
 from nnferry.passes import canonical
+from nnferry.passes.common import merge_common
 from nnferry.passes.engine import rewrite
+from nnferry.passes.interface import move_interface, store_as_half
+from nnferry.passes.layout import settle_layout
 from nnferry.passes.legalize import Gap, Target, legalize
 from nnferry.passes.rules import Journal, rules_in
 
@@ -22,14 +25,24 @@ class Fitted:
 
 def canonicalize(model: Model, journal: Journal, options: ExportOptions | None = None) -> Model:
     """A simplified copy of the model, the same for every target."""
+    options = options or ExportOptions()
     model = copy_model(model)
+    merge_common(model.graph)
     rewrite(model.graph, rules_in(canonical), journal)
+    if merge_common(model.graph):
+        rewrite(model.graph, rules_in(canonical), journal)
+    if options.io_layout != "keep":
+        move_interface(model, Layout.CHANNELS_LAST if options.io_layout == "nhwc" else Layout.CHANNELS_FIRST)
+    if options.fp16:
+        store_as_half(model)
     return model
 
 
 def fit_canonical(model: Model, target: Target, journal: Journal) -> list[Gap]:
     """Fit a canonical model to the target in place, as far as possible."""
     gaps = legalize(model.graph, target, journal)
+    if settle_layout(model.graph, target.refusal, journal):
+        gaps = legalize(model.graph, target, journal)  # a moved Transpose may have a rank or type that it refuses
     if target.fuse is not None:
         target.fuse(model.graph, journal)
     rewrite(model.graph, target.tuning, journal, target.refusal)

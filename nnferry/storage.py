@@ -19,5 +19,5 @@ def load(path: PathLike, **options: Any) -> Model:
 
 def save(model: Model, path: PathLike, **options: Any) -> None:
     """Write a model, unverified, in the format that the suffix names. `options` are those of ExportOptions."""
-    with staged(Path(path)) as stage:
+    with staged(Path(path), model.files) as stage:
         write_model(model, stage, ExportOptions(**options))

@@ -13,7 +13,7 @@ from nnferry.ir import ops, regions
 from nnferry.ir.graph import Node, Value, remove_unused
 from nnferry.ir.op import Op
 from nnferry.ir.source import Source
-from nnferry.ir.types import DType, Layout, TensorType, normalize_axis
+from nnferry.ir.types import DType, Layout, Shape, TensorType, normalize_axis
 from nnferry.ir.weights import Weights
 
 # A plain number becomes a constant of the type of the operand beside it.
@@ -117,10 +117,8 @@ class Builder:
     def _with_unit_axes(self, x: Value, op: ops.Squeeze | ops.Unsqueeze) -> Value:
         if not op.axes:
             return x
-        sizes = [size if isinstance(size, int) else -1 for size in op.infer(x.type).shape]
-        if sizes.count(-1) > (0 if 0 in sizes else 1):
-            return self.emit(op, x)
-        return self.reshape(x, sizes)
+        sizes = sizes_for_reshape(op.infer(x.type).shape)
+        return self.emit(op, x) if sizes is None else self.reshape(x, sizes)
 
     def with_rank(self, x: Value, rank: int) -> Value:
         """x with leading axes of size 1, as broadcasting would add them."""
@@ -230,6 +228,12 @@ class Builder:
         test = regions.trace(self.created, types, lambda carried: [self.reshape(condition(carried), [])])
         graphs, captured = regions.close([test, traced])
         return self.emit_all(ops.While(*graphs), *initial, *captured)
+
+
+def sizes_for_reshape(shape: Shape) -> list[int] | None:
+    """Constant sizes that give `shape`, with -1 for its one free size."""
+    sizes = [size if isinstance(size, int) else -1 for size in shape]
+    return sizes if sizes.count(-1) <= (0 if 0 in sizes else 1) else None
 
 
 def _sorted_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nnferry.ir.graph import Graph
 from nnferry.ir.source import Source
-from nnferry.ir.types import Array
+from nnferry.ir.types import Array, Perm
 from nnferry.ir.weights import Weights
 
 
@@ -19,6 +19,7 @@ class Port:
     name: str
     aliases: tuple[str, ...] = ()  # OpenVINO's further tensor names
     signature_name: str | None = None  # its key in a TFLite signature
+    moved: Perm | None = None  # how --io-layout transposed the source's tensor
 
     @property
     def names(self) -> tuple[str, ...]:

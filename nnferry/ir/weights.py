@@ -58,8 +58,7 @@ class Weights:
         if not plain.can_hold_contents:
             return plain
         items = self.array().ravel().tolist()
-        if self.dtype.is_float:
-            # Zero stays out: as an integer it would lose its sign.
-            if not all(item and item.is_integer() for item in items):
-                return plain
+        # A float zero stays out: as an integer it would lose its sign.
+        if self.dtype.is_float and not all(item and item.is_integer() for item in items):
+            return plain
         return plain.with_contents(int(item) for item in items)

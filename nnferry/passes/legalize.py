@@ -92,7 +92,8 @@ class _Legalizer:
         held = Graph([], results)
         created = b.discard_unused()
         recorded = len(self._journal.rewrites)
-        if not self._all_legal(created):
+        is_stuck = rule.is_final and any(type(n.op) is type(node.op) and self._target.refusal(n) for n in created)
+        if is_stuck or not self._all_legal(created):
             remove_unused([held.sink])
             del self._journal.rewrites[recorded:]
             self._failures += 1

@@ -22,19 +22,23 @@ class Rule:
     roots: tuple[type[Op], ...]
     says: str | None
     order: int
+    is_final: bool
 
     def __call__(self, node: Node, b: Builder) -> list[Value] | None:
         results = self.function(node, b)
         return None if results is None else [results] if isinstance(results, Value) else list(results)
 
 
-def rule(*roots: type[Op], says: str | None = None, order: int = 0) -> Callable[[RuleFunction], Rule]:
+def rule(
+    *roots: type[Op], says: str | None = None, order: int = 0, is_final: bool = False
+) -> Callable[[RuleFunction], Rule]:
     """Make a rule for nodes of these classes and their subclasses.
 
     `says` tells the user what happened, as in "Pow(x, 0.5) as sqrt"; mere tidying says nothing.
     Rules are tried by rising `order`, and then as they are written.
+    A lowering that `is_final` is kept only if the target accepts the root's new form without a further one.
     """
-    return lambda function: Rule(function, roots, says, order)
+    return lambda function: Rule(function, roots, says, order, is_final)
 
 
 @functools.cache

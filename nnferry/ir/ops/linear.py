@@ -30,7 +30,7 @@ class MatMul(Op):
 
 
 class Linear(Op):
-    """A fully connected layer on the last axis. Operands: x, weights as [outputs, inputs], and optionally a bias vector."""
+    """A fully connected layer on the last axis. Operands: x, weights as [outputs, inputs], and optionally a bias."""
 
     def infer(self, x: TensorType, weights: TensorType, bias: TensorType | None = None) -> TensorType:
         same_dtype(x, weights, bias)

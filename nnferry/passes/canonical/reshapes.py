@@ -1,0 +1,67 @@
+"""Chains of reshapes and transposes."""
+
+from __future__ import annotations
+
+from nnferry.ir import Builder, Node, Op, Value, ops
+from nnferry.ir.builder import sizes_for_reshape
+from nnferry.ir.types import permute
+from nnferry.passes.permuting import only_moves_unit_axes
+from nnferry.passes.rules import rule
+
+
+@rule(Op, order=-100)
+def fold_constants(node: Node, b: Builder) -> list[Value] | None:
+    """Earlier rewrites may have made a node's operands constant, or the sizes that it reads known."""
+    if not node.outputs or node.op.regions or isinstance(node.op, ops.Opaque | ops.Dequantize):
+        return None
+    first = node.inputs[0]
+    is_constant = first.is_constant and all(value.is_constant for value in node.inputs)
+    is_shape_arithmetic = first.type.contents is not None or isinstance(node.op, ops.ShapeOf)
+    if not (is_constant or (is_shape_arithmetic and node.outputs[0].type.can_hold_contents)):
+        return None
+    results = b.emit_all(node.op, *node.inputs)
+    return results if all(value.is_constant for value in results) else None
+
+
+@rule(ops.Transpose)
+def merge_transposes(node: Node, b: Builder) -> Value | None:
+    (x,), perm = node.inputs, node.op_as(ops.Transpose).perm
+    if inner := x.made_by(ops.Transpose):
+        return b.transpose(inner[1][0], permute(inner[0].perm, perm))
+    return x if perm == tuple(range(x.rank)) else None
+
+
+@rule(ops.ShapeOf)
+def shape_before_transpose(node: Node, b: Builder) -> Value | None:
+    inner = node.inputs[0].made_by(ops.Transpose)
+    return b.gather(b.shape(inner[1][0]), inner[0].perm) if inner else None
+
+
+@rule(ops.Reshape, ops.Squeeze, ops.Unsqueeze)
+def simplify_reshape(node: Node, b: Builder) -> Value | None:
+    """Start from the first tensor with the same order of elements, and use constant sizes where they do."""
+    x = start = node.inputs[0]
+    while start.node is not None and _keeps_order(start.node):
+        start = start.node.inputs[0]
+    if node.output.shape == start.shape:
+        return start
+    is_reshape = isinstance(node.op, ops.Reshape)
+    if not (is_reshape and node.inputs[1].is_constant) and (sizes := sizes_for_reshape(node.output.shape)):
+        return b.reshape(start, sizes)
+    return b.reshape(start, node.inputs[1]) if is_reshape and start is not x else None
+
+
+def _keeps_order(node: Node) -> bool:
+    if isinstance(node.op, ops.Transpose):
+        return only_moves_unit_axes(node.inputs[0].shape, node.op.perm)
+    return isinstance(node.op, ops.Reshape | ops.Squeeze | ops.Unsqueeze)
+
+
+@rule(ops.Gather)
+def gather_from_gathered_sizes(node: Node, b: Builder) -> Value | None:
+    """Picking sizes out of a reordered shape is picking them out of the shape."""
+    sizes, picks = node.inputs
+    inner = sizes.made_by(ops.Gather)
+    if not inner or sizes.rank != 1 or not picks.is_constant or not inner[1][1].is_constant or inner[1][0].rank != 1:
+        return None
+    return b.gather(inner[1][0], inner[1][1].array()[picks.array()])
