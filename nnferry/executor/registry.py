@@ -10,7 +10,7 @@ import numpy as np
 
 from nnferry.discovery import modules_in
 from nnferry.executor import kernels
-from nnferry.ir import Array, Node, Op
+from nnferry.ir import Array, Node, Op, ops
 
 # Called with the operator, then one array an operand. Returns an array, or a tuple or list of them.
 Kernel = Callable[..., Array | Sequence[Array]]
@@ -46,4 +46,6 @@ def evaluate(node: Node, operands: Sequence[Array]) -> list[Array]:
     with np.errstate(all="ignore"):
         results = kernel_of(node.op)(node.op, *operands)
         arrays = results if isinstance(results, tuple | list) else [results]
+        if isinstance(node.op, ops.Quantize) and node.output.dtype.bits == 4:
+            arrays = [np.clip(arrays[0], *node.output.dtype.limits)]  # a kernel sees 4-bit types as 8-bit ones
         return [np.asarray(array, value.dtype.numpy) for array, value in zip(arrays, node.outputs, strict=True)]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnferry.errors import ArgumentError, Error, UnsupportedError
-from nnferry.executor.registry import has_kernel, kernel_of
+from nnferry.executor.registry import evaluate, has_kernel
 from nnferry.ir import Array, Graph, Node, Value, ops
 
 # Sees every input and every computed value, those inside regions each time. It must not write to the array.
@@ -48,8 +48,7 @@ class Schedule:
     def run(self, arrays: Sequence[Array], observe: Observer | None = None) -> list[Array]:
         """The graph's outputs. They may share memory with the inputs, the weights or each other."""
         inputs = [np.asarray(array, value.dtype.numpy) for value, array in zip(self.graph.inputs, arrays, strict=True)]
-        with np.errstate(all="ignore"):
-            return self._run(inputs, observe)
+        return self._run(inputs, observe)
 
     def _run(self, arrays: Sequence[Array], observe: Observer | None) -> list[Array]:
         live = dict(zip(self.graph.inputs, arrays))
@@ -90,9 +89,7 @@ def _compute(step: _Step, operands: list[Array], observe: Observer | None) -> li
             operands[:count] = body._run(operands, observe)
         return operands[:count]
     try:
-        results = kernel_of(op)(op, *operands)
-        arrays = results if isinstance(results, tuple | list) else [results]
-        return [np.asarray(array, value.dtype.numpy) for array, value in zip(arrays, node.outputs)]
+        return evaluate(node, operands)
     except (ValueError, IndexError, ArithmeticError, MemoryError, Error) as error:
         shapes = ", ".join(str(list(operand.shape)) for operand in operands)
         cause = str(error).strip() or "there is not enough memory"

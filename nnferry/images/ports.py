@@ -1,0 +1,166 @@
+"""A model's input or output as a picture: which axis is which, and how its values are scaled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnferry.errors import ArgumentError
+from nnferry.images.colours import bicubic, to_unit, with_channels
+from nnferry.images.files import PictureSource, read_picture
+from nnferry.ir import Array, DType, Model, TensorType, Value, ops
+from nnferry.passes.layout_tracking import channel_axis
+from nnferry.presets import PictureOptions, Preprocessing, Range
+
+_USUAL_RANGES: tuple[Range, ...] = ((0, 1), (-1, 1), (0, 255))
+_MAX_RANGE_ERROR = 0.05
+
+
+@dataclass(frozen=True)
+class PicturePort:
+    """Any axis besides height, width and channels is a batch, of which one item is used."""
+
+    name: str
+    type: TensorType
+    axes: tuple[int, int]  # of height and width
+    channel_axis: int | None
+    quantization: tuple[float, int] | None = None  # the scale and zero point of an integer port
+    is_guessed: bool = False  # the graph does not show the channel axis, so the sizes had to
+
+    @property
+    def channels(self) -> int:
+        size = 1 if self.channel_axis is None else self.type.shape[self.channel_axis]
+        return size if isinstance(size, int) else 3
+
+    @property
+    def size(self) -> tuple[int | None, int | None]:
+        """The declared height and width, with None for a free one."""
+        height, width = (size if isinstance(size, int) else None for size in (self.type.shape[a] for a in self.axes))
+        return height, width
+
+    def shape_at(self, size: tuple[int, int]) -> tuple[int, ...]:
+        known = {self.channel_axis: self.channels, **dict(zip(self.axes, size))}
+        return tuple(known.get(axis, n if isinstance(n, int) else 1) for axis, n in enumerate(self.type.shape))
+
+    def natural_range(self) -> Range | None:
+        """The usual range that an integer port's type and quantization stand for."""
+        if not self.type.dtype.is_integer:
+            return None
+        if self.quantization is None:
+            return (-128, 127) if self.type.dtype is DType.INT8 else (0, 255)
+        scale, zero_point = self.quantization
+        low, high = ((limit - zero_point) * scale for limit in self.type.dtype.limits)
+        near = (r for r in _USUAL_RANGES if max(abs(low - r[0]), abs(high - r[1])) < _MAX_RANGE_ERROR * (r[1] - r[0]))
+        return next(near, None)
+
+    def preprocessing(self, options: PictureOptions) -> Preprocessing:
+        """The user's options for this input, over what its type suggests."""
+        result = options.resolved(Preprocessing(self.natural_range() or (0, 1)))
+        if options.preset == "luma" and self.channels != 1:
+            raise ArgumentError(f'the preset luma is for one channel, but the input "{self.name}" is {self.type}')
+        if max(len(result.mean), len(result.std)) > self.channels:
+            raise ArgumentError(f'the input "{self.name}" has one channel, so it takes one mean and one deviation')
+        return result
+
+    def encode(self, unit: Array, preprocessing: Preprocessing) -> Array:
+        """The input's tensor for pixels in 0..1, as [height, width, channels]."""
+        gain, offset = _scaling(preprocessing, None)
+        unit = with_channels(unit, self.channels)
+        values = (unit[..., ::-1] if preprocessing.bgr else unit) * gain + offset
+        if self.quantization is not None:
+            values = values / self.quantization[0] + self.quantization[1]
+        if self.type.dtype.is_integer:
+            values = np.rint(values).clip(*self.type.dtype.limits)
+        tensor = np.empty(self.shape_at((unit.shape[0], unit.shape[1])), self.type.dtype.numpy)
+        self._pixels_last(tensor)[...] = values
+        return tensor
+
+    def decode(self, tensor: Array, preprocessing: Preprocessing) -> Array:
+        """The output's pixels, with black at 0 and white at 1, and not yet clipped."""
+        pixels = self._pixels_last(tensor)
+        values = pixels[(0,) * (pixels.ndim - 3)].astype(np.float32, copy=False)
+        if self.quantization is not None:
+            values = (values - self.quantization[1]) * self.quantization[0]
+        gain, offset = _scaling(preprocessing, preprocessing.output_range)
+        if len(gain) > values.shape[-1]:  # a mask, which the input's scaling by colour cannot apply to
+            gain, offset = _scaling(preprocessing, (0, 1))
+        unit: Array = (values - offset) / gain
+        return unit[..., ::-1] if preprocessing.bgr else unit
+
+    def _pixels_last(self, tensor: Array) -> Array:
+        if self.channel_axis is None:
+            return np.moveaxis(tensor, self.axes, (-2, -1))[..., None]
+        return np.moveaxis(tensor, (*self.axes, self.channel_axis), (-3, -2, -1))
+
+
+def _scaling(preprocessing: Preprocessing, bounds: Range | None) -> tuple[Array, Array]:
+    """The gain and offset from 0..1 to `bounds`, or without those, to the input's values."""
+    low, high = bounds or preprocessing.value_range
+    mean, std = np.broadcast_arrays(*((0, 1) if bounds else (preprocessing.mean, preprocessing.std)))
+    return np.array((high - low) / std, np.float32, ndmin=1), np.array((low - mean) / std, np.float32, ndmin=1)
+
+
+def picture_input(model: Model, index: int) -> PicturePort:
+    """One of the model's inputs as a picture. Raises an error if it cannot be one."""
+    name, value = model.inputs[index].name, model.graph.inputs[index]
+    found = _axes_of(value) if value.dtype.is_float or value.dtype.is_integer else None
+    if found is not None:
+        port = PicturePort(name, value.type, *found[:2], _quantization(value), found[2])
+        if port.channels in (1, 3) and 0 not in port.type.shape:
+            return port
+    hint = f"a picture has height, width, and one or three channels; give an array with -i {name}=FILE.npy"
+    raise ArgumentError(f'the input "{name}" is {value.type}, which is no picture', hint)
+
+
+def picture_output(name: str, value: Value, axes: tuple[int, int]) -> PicturePort | None:
+    """An output of known sizes, whose height and width are `axes`, as a picture if it is one."""
+    others = [axis for axis in range(value.rank) if axis not in axes]
+    channels = channel_axis(value)
+    if channels not in others:
+        wide = [axis for axis in others if value.shape[axis] != 1]
+        channels = wide[-1] if wide else None
+    port = PicturePort(name, value.type, axes, channels, _quantization(value))
+    return port if port.channels in (1, 3) else None
+
+
+def _axes_of(value: Value) -> tuple[tuple[int, int], int | None, bool] | None:
+    """The axes of height and width, that of the channels, and whether these are a guess."""
+    if value.rank == 2:
+        return ((0, 1), None, False) if 1 not in value.shape else None
+    if value.rank < 2:
+        return None
+    channels = shown = channel_axis(value)
+    if shown is None or (value.rank == 3 and shown == 1):
+        shown = None
+        candidates = [axis for axis in (value.rank - 3, value.rank - 1) if value.shape[axis] in (1, 3)]
+        if not candidates:
+            return None
+        channels = max(candidates, key=lambda axis: value.shape[axis] == 3)
+    height, width = [axis for axis in range(value.rank) if axis != channels][-2:]
+    return (height, width), channels, shown is None
+
+
+def _quantization(value: Value) -> tuple[float, int] | None:
+    """The parameters of the nearest Dequantize after an input, or Quantize before an output."""
+    is_input = value.node is None
+    while value.dtype.is_integer:
+        node = next(iter(value.users), None) if is_input else value.node
+        if node is None or not node.outputs:
+            break
+        if isinstance(node.op, ops.Affine):
+            scale, zero_point = node.inputs[1:]
+            is_plain = node.op.axis is None and scale.is_constant and zero_point.is_constant
+            return (float(scale.array()), int(zero_point.array())) if is_plain else None
+        if not node.op.moves_data:
+            break
+        value = node.outputs[0] if is_input else node.inputs[0]
+    return None
+
+
+def picture_tensor(source: PictureSource, port: PicturePort, preprocessing: Preprocessing) -> Array:
+    """The input's tensor for a whole picture, resampled where the input's size is fixed."""
+    picture = read_picture(source)
+    (height, width), unit = port.size, to_unit(picture.pixels)
+    size = (height or picture.size[0], width or picture.size[1])
+    return port.encode(unit if size == picture.size else bicubic(unit, size), preprocessing)

@@ -1,0 +1,37 @@
+"""Our executor as a target: it is fastest with channels last, and with the rewrites in `tuning`."""
+
+from __future__ import annotations
+
+from nnferry.blockers import blocked
+from nnferry.executor import threads
+from nnferry.executor.registry import has_kernel
+from nnferry.executor.scheduler import Schedule
+from nnferry.ir import Array, Layout, Model, Node
+from nnferry.ir.op import Spatial
+from nnferry.passes.legalize import Target
+from nnferry.passes.rules import rules_in
+from nnferry.pipeline import fit
+from nnferry.running import tuning
+
+
+def _refusal(node: Node) -> str | None:
+    if not (node.op.regions or has_kernel(node.op)):
+        return "no such operator"
+    if isinstance(node.op, Spatial) and node.op.layout is not Layout.CHANNELS_LAST:
+        return str(node.op.layout)
+    return None
+
+
+class NumpyEngine:
+    def __init__(self, model: Model, thread_count: int | None, *, keeps_constants: bool) -> None:
+        fitted = fit(model, Target("NumPy", _refusal, tuning=rules_in(tuning)))
+        # The kernels take either layout, so a node that stayed in the slower one is no gap.
+        gaps = [gap for gap in fitted.gaps if not has_kernel(gap.node.op)]
+        if gaps:
+            raise blocked(f"run {model.path.name if model.path else model.name}", fitted.model, gaps)
+        self._schedule = Schedule(fitted.model.graph, keeps_constants=keeps_constants)
+        self._threads = thread_count or threads.available()
+
+    def run(self, arrays: list[Array]) -> list[Array]:
+        with threads.using(self._threads):
+            return self._schedule.run(arrays)
