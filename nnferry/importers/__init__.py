@@ -19,5 +19,7 @@ def read_model(path: Path, options: ImportOptions, given: Mapping[str, Array] | 
         model: Model = importlib.import_module(f"{__name__}.{format}").read(path, ImportSession(options, given))
     for each in (model, *model.other_signatures):
         each.format, each.path, each.files = format, path, [path, *each.files]
+    changes = (given, options.shapes, options.dims, options.inputs, options.outputs, options.weights)
+    model.is_as_in_file = not any(changes)
     model.specialize = lambda inputs: read_model(path, options, inputs)
     return model

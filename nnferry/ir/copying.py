@@ -70,4 +70,4 @@ def copy_graph(graph: Graph, types: Sequence[TensorType] | None = None, b: Build
 
 def copy_model(model: Model) -> Model:
     """A model that passes may edit. Other signatures are shared."""
-    return replace(model, graph=copy_graph(model.graph), notices=list(model.notices))
+    return replace(model, graph=copy_graph(model.graph), notices=list(model.notices), is_as_in_file=False)
