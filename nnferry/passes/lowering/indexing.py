@@ -1,0 +1,265 @@
+"""Gathers and scatters by one another, and with the indices that a back end wants."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nnferry.ir import Builder, DType, Node, Value, ops
+from nnferry.ir.queries import is_filled_with
+from nnferry.passes.lowering.movement import MAX_PARTS
+from nnferry.passes.lowering.support import (
+    GENERIC,
+    LAST_RESORT,
+    SLOWER,
+    Size,
+    around,
+    cut,
+    extremes,
+    flattened,
+    positions,
+    reshaped,
+    scalar,
+    size_of,
+    sizes_of,
+    times,
+    total,
+)
+from nnferry.passes.rules import rule
+
+Indexing = ops.Gather | ops.GatherElements | ops.GatherND | ops.ScatterElements | ops.ScatterND
+_INDEXING = (ops.Gather, ops.GatherElements, ops.GatherND, ops.ScatterElements, ops.ScatterND)
+# A scatter by comparisons holds every position against every update.
+_MAX_COMPARISONS = 2**26
+
+
+def _indexing(node: Node) -> Indexing:
+    assert isinstance(node.op, _INDEXING)
+    return node.op
+
+
+@rule(*_INDEXING, says="negative indices counted from the start", order=-2)
+def unwrapped_indices(node: Node, b: Builder) -> Value | None:
+    op, (x, indices, *updates) = _indexing(node), node.inputs
+    if not op.wraps:
+        return None
+    if isinstance(op, ops.GatherND | ops.ScatterND):
+        first = op.batch_axes if isinstance(op, ops.GatherND) else 0
+        size = b.vector(sizes_of(b, x)[first : first + _depth(indices)])
+    else:
+        size = b.dim(x, op.axis)
+    inside = b.where(b.emit(ops.Less(), indices, 0), b.add(indices, b.cast(size, indices.dtype)), indices)
+    return b.emit_all(replace(op, wraps=False), x, inside, *updates)[0]
+
+
+def _depth(indices: Value) -> int:
+    return indices.type.with_shape(indices.shape[-1:]).static_shape[0]
+
+
+@rule(*_INDEXING, order=-3)
+def other_index_type(node: Node, b: Builder) -> Value:
+    """Indices are within bounds, so int32 holds them."""
+    x, indices, *updates = node.inputs
+    other = DType.INT32 if indices.dtype is DType.INT64 else DType.INT64
+    return b.emit_all(node.op, x, b.cast(indices, other), *updates)[0]
+
+
+@rule(ops.Gather, says="Gather as slices")
+def gather_as_slices(node: Node, b: Builder) -> Value | None:
+    axis, (x, indices) = node.op_as(ops.Gather).axis, node.inputs
+    picks = indices.array()
+    if indices.rank != 1 or not picks.size:
+        return None
+    runs = np.split(picks, np.flatnonzero((np.diff(picks) != 1) | (picks[1:] == 0)) + 1)
+    if len(runs) > MAX_PARTS:
+        return None
+    return b.concat([cut(b, x, axis, int(run[0]), int(run[-1]) + 1 or ops.END) for run in runs], axis)
+
+
+@rule(ops.Gather, order=1)
+def gather_by_a_vector(node: Node, b: Builder) -> Value | None:
+    op, (x, indices) = node.op_as(ops.Gather), node.inputs
+    if indices.rank == 1:
+        return None
+    sizes = sizes_of(b, x)
+    sizes[op.axis : op.axis + 1] = sizes_of(b, indices)
+    return reshaped(b, b.emit(op, x, flattened(b, indices)), sizes)
+
+
+@rule(ops.Gather, says="Gather as GatherND", order=LAST_RESORT)
+def gather_as_gather_nd(node: Node, b: Builder) -> Value | None:
+    op, (x, indices) = node.op_as(ops.Gather), node.inputs
+    if indices.rank != 1:
+        return None
+    rows = b.emit(ops.GatherND(wraps=op.wraps), b.move_axis(x, op.axis, 0), b.unsqueeze(indices, [1]))
+    return b.move_axis(rows, 0, op.axis)
+
+
+def _offsets(b: Builder, coordinates: Sequence[Value], sizes: Sequence[Size]) -> Value:
+    """Row-major positions in a tensor of `sizes`."""
+    strides = [times(b, sizes[axis + 1 :]) for axis in range(len(sizes))]
+    terms = [c if stride == 1 else b.mul(c, scalar(b, stride, c.dtype)) for c, stride in zip(coordinates, strides)]
+    return total(b, sorted(terms, key=lambda term: not term.is_constant))
+
+
+def _element_offsets(b: Builder, x: Value, indices: Value, axis: int) -> Value:
+    coordinates = [
+        indices if n == axis else positions(b, size_of(b, indices, n), n, x.rank, indices.dtype) for n in range(x.rank)
+    ]
+    return _offsets(b, coordinates, sizes_of(b, x))
+
+
+def _row_offsets(b: Builder, x: Value, indices: Value, batch_axes: int) -> tuple[Value, int]:
+    """Where each index vector points among the axes that it spans, and how many these are."""
+    rank, depth = indices.rank - 1, _depth(indices)
+    batches = [positions(b, size_of(b, indices, n), n, rank, indices.dtype) for n in range(batch_axes)]
+    columns = [b.squeeze(column, [-1]) for column in b.split(indices, -1, [1] * depth)]
+    return _offsets(b, [*batches, *columns], sizes_of(b, x)[: batch_axes + depth]), batch_axes + depth
+
+
+@rule(ops.GatherElements, says="GatherElements as a Gather")
+def gather_elements(node: Node, b: Builder) -> Value | None:
+    op, (x, indices) = node.op_as(ops.GatherElements), node.inputs
+    return None if op.wraps else b.gather(flattened(b, x), _element_offsets(b, x, indices, op.axis))
+
+
+@rule(ops.GatherND, says="GatherND as a Gather")
+def gather_nd(node: Node, b: Builder) -> Value | None:
+    op, (x, indices) = node.op_as(ops.GatherND), node.inputs
+    if op.wraps or _depth(indices) == 0:
+        return None
+    offsets, spanned = _row_offsets(b, x, indices, op.batch_axes)
+    sizes = sizes_of(b, x)
+    return b.gather(reshaped(b, x, [times(b, sizes[:spanned]), *sizes[spanned:]]), offsets)
+
+
+@rule(ops.ScatterElements, says="ScatterElements as ScatterND")
+def scatter_elements(node: Node, b: Builder) -> Value | None:
+    op, (x, indices, updates) = node.op_as(ops.ScatterElements), node.inputs
+    if op.wraps:
+        return None
+    offsets = b.reshape(_element_offsets(b, x, indices, op.axis), [-1, 1])
+    return reshaped(
+        b, b.emit(ops.ScatterND(op.combine), flattened(b, x), offsets, flattened(b, updates)), sizes_of(b, x)
+    )
+
+
+def _as_rows(node: Node, b: Builder) -> tuple[Value, Value, Value] | None:
+    """A ScatterND as a matrix, the numbers of the rows to change, and a matrix of updates."""
+    x, indices, updates = node.inputs
+    if node.op_as(ops.ScatterND).wraps or _depth(indices) == 0:
+        return None
+    offsets, spanned = _row_offsets(b, x, indices, 0)
+    sizes = sizes_of(b, x)
+    width, count = times(b, sizes[spanned:]), times(b, sizes_of(b, offsets))
+    matrix = reshaped(b, x, [times(b, sizes[:spanned]), width])
+    return matrix, flattened(b, offsets), reshaped(b, updates, [count, width])
+
+
+def _is_sum_into_zeros(node: Node) -> bool:
+    x = node.inputs[0]
+    expanded = x.made_by(ops.Expand)
+    return node.op == ops.ScatterND(ops.Combine.ADD) and is_filled_with(expanded[1][0] if expanded else x, 0)
+
+
+@rule(ops.ScatterND, says="a scatter to constant positions as a Gather")
+def scatter_as_gather(node: Node, b: Builder) -> Value | None:
+    rows = _as_rows(node, b)
+    if rows is None or node.op != ops.ScatterND():
+        return None
+    matrix, offsets, updates = rows
+    sources = np.arange(matrix.type.with_shape(matrix.shape[:1]).static_shape[0])
+    sources[offsets.array()] = len(sources) + np.arange(offsets.array().size)
+    return reshaped(b, b.gather(b.concat([matrix, updates], 0), sources), sizes_of(b, node.inputs[0]))
+
+
+@rule(ops.ScatterND, says="a scatter as a sum into zeros", order=1)
+def scatter_into_zeros(node: Node, b: Builder) -> Value | None:
+    op, (x, indices, updates) = node.op_as(ops.ScatterND), node.inputs
+    if _is_sum_into_zeros(node) or op.wraps:
+        return None
+    into_zeros = ops.ScatterND(ops.Combine.ADD)
+    if op.combine is ops.Combine.ADD:
+        return b.add(x, b.emit(into_zeros, b.full(sizes_of(b, x), 0, x.dtype), indices, updates))
+    rows = _as_rows(node, b)
+    if op.combine is not ops.Combine.REPLACE or rows is None:
+        return None
+    matrix, offsets, changes = rows
+    # The last update to a row wins, as in the runtimes: only it may add its number.
+    numbers = b.add(positions(b, size_of(b, offsets, 0), 0, 1), 1)
+    zeros = b.full([size_of(b, matrix, 0)], 0, DType.INT32)
+    winners = b.emit(into_zeros, zeros, b.unsqueeze(offsets, [1]), b.mul(numbers, _is_last(b, offsets)))
+    return reshaped(b, _chosen_rows(b, matrix, changes, winners), sizes_of(b, x))
+
+
+def _is_last(b: Builder, offsets: Value) -> Value:
+    """1 where no later offset is the same, else 0. A stable sort brings equal ones together."""
+    count = b.dim(offsets, 0)
+    ordered, order = b.emit_all(ops.TopK(0), b.cast(offsets, DType.INT32), count)
+    following = cut(b, b.concat([ordered, b.constant([-1], DType.INT32)], 0), 0, 1)
+    flags = b.cast(b.emit(ops.NotEqual(), ordered, following), DType.INT32)
+    return b.emit(ops.ScatterND(ops.Combine.ADD), b.full([count], 0, DType.INT32), b.unsqueeze(order, [1]), flags)
+
+
+def _chosen_rows(b: Builder, matrix: Value, changes: Value, winners: Value) -> Value:
+    """`winners` counts the rows of `changes` from 1, and is 0 where a row of the matrix stays."""
+    count = size_of(b, matrix, 0)
+    changed = b.add(winners, b.sub(scalar(b, count, DType.INT32), 1))
+    sources = b.where(b.emit(ops.Greater(), winners, 0), changed, positions(b, count, 0, 1))
+    return b.gather(b.concat([matrix, changes], 0), sources)
+
+
+@rule(ops.ScatterND, says="a scatter by comparisons", order=GENERIC + 2)
+def scatter_by_comparisons(node: Node, b: Builder) -> Value | None:
+    combine, rows = node.op_as(ops.ScatterND).combine, _as_rows(node, b)
+    if rows is None:
+        return None
+    matrix, offsets, changes = rows
+    work = (matrix.shape[0] if combine is ops.Combine.REPLACE else matrix.type.size) * offsets.shape[0]
+    if isinstance(work, int) and work > _MAX_COMPARISONS:
+        return None
+    hits = b.emit(ops.Equal(), positions(b, size_of(b, matrix, 0), 0, 2), b.cast(offsets, DType.INT32))
+    if combine is ops.Combine.REPLACE:
+        numbers = b.add(positions(b, size_of(b, offsets, 0), 0, 1), 1)
+        winners = b.reduce(ops.Reduction.MAX, b.where(hits, numbers, 0), [1], keep=False)
+        return reshaped(b, _chosen_rows(b, matrix, changes, winners), sizes_of(b, node.inputs[0]))
+    lowest, highest = extremes(matrix.dtype)
+    kind, op, neutral = {
+        ops.Combine.ADD: (ops.Reduction.SUM, ops.Add(), 0),
+        ops.Combine.MUL: (ops.Reduction.PROD, ops.Mul(), 1),
+        ops.Combine.MAX: (ops.Reduction.MAX, ops.Max(), lowest),
+        ops.Combine.MIN: (ops.Reduction.MIN, ops.Min(), highest),
+    }[combine]
+    combined = b.reduce(kind, b.where(b.unsqueeze(hits, [2]), changes, neutral), [1], keep=False)
+    return reshaped(b, b.emit(op, matrix, combined), sizes_of(b, node.inputs[0]))
+
+
+@rule(ops.NonZero)
+def nonzero_of_bool(node: Node, b: Builder) -> Value | None:
+    (x,) = node.inputs
+    return None if x.dtype is DType.BOOL else b.emit(node.op, b.cast(x, DType.BOOL))
+
+
+@rule(ops.Unique, says="Unique by comparing every pair", order=GENERIC + 2)
+def unique(node: Node, b: Builder) -> list[Value]:
+    op, (x,) = node.op_as(ops.Unique), node.inputs
+    count, width = around(b, sizes_of(b, b.move_axis(x, op.axis, 0)), 0)[1:]
+    rows = reshaped(b, b.move_axis(x, op.axis, 0), [count, width])
+    mine, others = b.unsqueeze(rows, [1]), b.unsqueeze(rows, [0])
+    # The first column in which two rows differ decides their order.
+    columns, nowhere = positions(b, width, 0, 1), scalar(b, width, DType.INT32)
+    above, below = (
+        b.reduce(ops.Reduction.MIN, b.where(b.emit(order, mine, others), columns, nowhere), [2], keep=False)
+        for order in (ops.Greater(), ops.Less())
+    )
+    same = b.cast(b.emit(ops.Equal(), above, below), DType.INT32)
+    firsts = b.squeeze(b.emit(ops.ArgReduce(1), same), [1])
+    kept = flattened(b, b.emit(ops.NonZero(), b.emit(ops.Equal(), firsts, b.arange(count))))
+    if op.is_sorted:
+        smaller = b.reduce(ops.Reduction.SUM, b.cast(b.emit(ops.Less(), above, below), DType.INT32), [1], keep=False)
+        kept = b.gather(kept, b.emit_all(ops.TopK(0, largest=False), b.gather(smaller, kept), b.dim(kept, 0))[1])
+    members = b.gather(same, kept, 1)
+    counts = b.cast(b.reduce(ops.Reduction.SUM, members, [0], keep=False), DType.INT64)
+    return [b.gather(x, kept, op.axis), kept, b.squeeze(b.emit(ops.ArgReduce(1), members), [1]), counts]
