@@ -1,0 +1,155 @@
+"""One operator as its converter sees it: real numbers in, real numbers out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.importers.tflite.file import Operator
+from nnferry.importers.tflite.tensors import Tensor
+from nnferry.importers.tflite.variables import Handle
+from nnferry.ir import Builder, DType, Op, Value, ops
+
+if TYPE_CHECKING:
+    from nnferry.importers.tflite.scope import Scope
+
+Converter: TypeAlias = Callable[["Call", Builder], Value | Sequence[Value | Handle]]
+
+_ACTIVATIONS: dict[str, Op | None] = {
+    "NONE": None,
+    "RELU": ops.Relu(),
+    "RELU6": ops.Clip(0.0, 6.0),
+    "RELU_N1_TO_1": ops.Clip(-1.0, 1.0),
+    "TANH": ops.Tanh(),
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    convert: Converter
+    copies: bool
+    takes_complex: bool
+
+
+CONVERTERS: dict[str, Entry] = {}
+
+
+def converts(*kinds: str, copies: bool = False, takes_complex: bool = False) -> Callable[[Converter], Converter]:
+    """Register a converter. A custom operator's kind starts with "custom::".
+
+    With `copies`, the integer kernel works on the stored integers, whatever the scales of its other tensors say.
+    """
+
+    def register(convert: Converter) -> Converter:
+        CONVERTERS.update(dict.fromkeys(kinds, Entry(convert, copies, takes_complex)))
+        return convert
+
+    return register
+
+
+class Call:
+    def __init__(self, operator: Operator, scope: Scope, *, copies: bool) -> None:
+        self.operator = operator
+        self.kind = operator.kind
+        self.scope = scope
+        self._copies = copies
+        self._shared: ops.Quantization | None = None
+        if copies:
+            found = (t.quantization for t in operator.inputs if t and t.quantization and t.dtype.bits <= 16)
+            self._shared = next((q for q in found if q.axis is None), None)
+
+    def option(self, name: str, default: Any = None) -> Any:
+        value = self.operator.options.get(name, default)
+        if value is None:
+            raise InvalidModelError(f"the option {name} is missing")
+        return value
+
+    def has(self, index: int) -> bool:
+        return index < len(self.operator.inputs) and self.operator.inputs[index] is not None
+
+    def tensor(self, index: int) -> Tensor:
+        tensor = self.operator.inputs[index] if index < len(self.operator.inputs) else None
+        if tensor is None:
+            raise InvalidModelError(f"operand {index} is missing")
+        return tensor
+
+    @property
+    def result_dtype(self) -> DType:
+        return self.operator.outputs[0].dtype
+
+    def raw(self, index: int) -> Value:
+        """An operand as it is stored."""
+        return self.scope.value(self.tensor(index))
+
+    def input(self, index: int) -> Value:
+        """An operand, dequantized if it is a quantized one of at most 16 bits."""
+        tensor, value = self.tensor(index), self.raw(index)
+        return self.scope.dequantized(value, self._parameters(tensor)) if tensor.dtype.bits <= 16 else value
+
+    def inputs(self) -> list[Value]:
+        return [self.input(index) for index in range(len(self.operator.inputs))]
+
+    def real(self, index: int) -> Value:
+        """An operand that stands for real numbers at any width, as a bias does."""
+        return self.scope.dequantized(self.raw(index), self.tensor(index).quantization)
+
+    def bias(self, index: int) -> list[Value]:
+        """The optional bias. Integer kernels take its scale to be the input's times the weights'."""
+        if not self.has(index):
+            return []
+        bias = self.real(index)
+        if bias.dtype.is_integer and self.operator.outputs[0].quantization:
+            raise UnsupportedError("an integer bias with no scale")
+        return [self.scope.b.reshape(bias, [-1])]
+
+    def integers(self, index: int, what: str) -> list[int]:
+        value = self.raw(index)
+        if not value.is_constant:
+            raise UnsupportedError(f"{what} computed at run time")
+        return [int(item) for item in value.array().ravel()]
+
+    def integer(self, index: int, what: str) -> int:
+        (only,) = self.integers(index, what)
+        return only
+
+    def sizes(self, index: int) -> Value:
+        """An operand that holds sizes or offsets, as an int64 vector."""
+        value = self.raw(index)
+        if not value.type.is_static:
+            raise UnsupportedError("a rank that is known only at run time")
+        return self.scope.b.vector(self.scope.b.reshape(value, [value.type.static_shape[0] if value.rank == 1 else -1]))
+
+    def scalar(self, index: int) -> Value:
+        return self.scope.b.reshape(self.input(index), [])
+
+    @property
+    def activation(self) -> Op | None:
+        name = self.option("fused_activation_function", "NONE")
+        if name not in _ACTIVATIONS:
+            raise UnsupportedError(f"the fused activation {name}")
+        return _ACTIVATIONS[name]
+
+    def activated(self, x: Value) -> Value:
+        activation = self.activation
+        if isinstance(activation, ops.Tanh):
+            raise UnsupportedError("a fused tanh, which LiteRT's kernels ignore and its delegates apply")
+        return x if activation is None else self.scope.b.emit(activation, x)
+
+    def stored(self, result: Value, tensor: Tensor) -> Value:
+        """A result in the type that the file declares for it."""
+        b, q = self.scope.b, self._parameters(tensor)
+        if result.dtype is tensor.dtype:
+            return result
+        if result.dtype.is_float and q is not None:
+            scale, zero_point = q.arrays()
+            return b.emit(ops.Quantize(q.axis), result, b.constant(scale), b.constant(zero_point, q.dtype))
+        if result.dtype.is_float or tensor.dtype.is_float:
+            raise UnsupportedError(f"a result of type {tensor.dtype} from {result.dtype} operands")
+        return b.cast(result, tensor.dtype)
+
+    def _parameters(self, tensor: Tensor) -> ops.Quantization | None:
+        if not self._copies:
+            return tensor.quantization
+        return self._shared if self._shared and self._shared.dtype is tensor.dtype else None

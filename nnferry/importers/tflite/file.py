@@ -1,0 +1,122 @@
+"""A TFLite file as plain records, with every index checked."""
+
+from __future__ import annotations
+
+import mmap
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.importers.tflite.flatbuffer import Bytes, Table
+from nnferry.importers.tflite.schema import OPERATOR_NAMES, item, read_options
+from nnferry.importers.tflite.tensors import Tensor, read_tensor
+from nnferry.ir import Array, Source
+
+_SCHEMA_VERSION = 3
+
+
+@dataclass(eq=False)
+class Operator:
+    kind: str
+    is_custom: bool
+    version: int
+    inputs: list[Tensor | None]
+    outputs: list[Tensor]
+    options: dict[str, Any]
+    custom_options: bytes
+
+    @cached_property
+    def source(self) -> Source:
+        """TFLite's operators have no names, so each goes by its first result."""
+        named = next((tensor for tensor in (*self.outputs, *self.inputs) if tensor), None)
+        return Source(
+            named.name if named else self.kind,
+            self.kind,
+            "custom" if self.is_custom else "",
+            self.version,
+            self.options,
+            tuple(tensor and tensor.source for tensor in self.inputs),
+            tuple(tensor.source for tensor in self.outputs),
+        )
+
+
+@dataclass(eq=False)
+class Subgraph:
+    name: str
+    tensors: list[Tensor]
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    operators: list[Operator]
+
+
+@dataclass
+class Signature:
+    key: str | None
+    subgraph: Subgraph
+    input_names: list[tuple[str, Tensor]]
+    output_names: list[tuple[str, Tensor]]
+
+
+class File:
+    def __init__(self, data: bytes | mmap.mmap) -> None:
+        self._bytes = Bytes(data)
+        model = self._bytes.root("Model")
+        if (version := model.number("Version")) != _SCHEMA_VERSION:
+            raise UnsupportedError(f"it has version {version} of TFLite's schema, and only {_SCHEMA_VERSION} is known")
+        self._buffers = [self._data(buffer, "Data", "Offset", "Size") for buffer in model.tables("Buffers", "Buffer")]
+        self._codes = [_operator_code(code) for code in model.tables("OperatorCodes", "OperatorCode")]
+        self.subgraphs = [self._subgraph(table) for table in model.tables("Subgraphs", "SubGraph")]
+        if not self.subgraphs:
+            raise InvalidModelError("the model has no graph")
+        self.signatures = [self._signature(table) for table in model.tables("SignatureDefs", "SignatureDef")]
+        self.description = model.text("Description")
+        self.metadata: dict[str, Array] = {
+            entry.text("Name"): item(self._buffers, entry.number("Buffer"), "buffer")
+            for entry in model.tables("Metadata", "Metadata")
+        }
+
+    def subgraph(self, index: int) -> Subgraph:
+        return item(self.subgraphs, index, "subgraph")
+
+    def _data(self, table: Table, inline: str, offset: str, size: str) -> Array:
+        """Bytes inside the flatbuffer, or in a file above 2 GB, after it. An offset of 1 is a placeholder."""
+        start = table.number(offset)
+        return self._bytes.view(start, table.number(size)) if start > 1 else table.view(inline)
+
+    def _subgraph(self, table: Table) -> Subgraph:
+        tensors = [read_tensor(t, n, self._buffers) for n, t in enumerate(table.tables("Tensors", "Tensor"))]
+        inputs, outputs = ([item(tensors, n, "tensor") for n in table.numbers(side)] for side in ("Inputs", "Outputs"))
+        operators = [self._operator(each, tensors) for each in table.tables("Operators", "Operator")]
+        return Subgraph(table.text("Name"), tensors, inputs, outputs, operators)
+
+    def _operator(self, table: Table, tensors: list[Tensor]) -> Operator:
+        kind, is_custom, version = item(self._codes, table.number("OpcodeIndex"), "operator code")
+        inputs = [None if n == -1 else item(tensors, n, "tensor") for n in table.numbers("Inputs")]
+        outputs = [item(tensors, n, "tensor") for n in table.numbers("Outputs")]
+        custom = b""
+        if is_custom:
+            custom = self._data(table, "CustomOptions", "LargeCustomOptionsOffset", "LargeCustomOptionsSize").tobytes()
+            self._bytes.spend(len(custom))
+        options = read_options(table)
+        if intermediates := table.numbers("Intermediates"):
+            options["intermediates"] = tuple(item(tensors, n, "tensor").source for n in intermediates)
+        return Operator(kind, is_custom, version, inputs, outputs, options, custom)
+
+    def _signature(self, table: Table) -> Signature:
+        subgraph = self.subgraph(table.number("SubgraphIndex"))
+        inputs, outputs = (
+            [
+                (entry.text("Name"), item(subgraph.tensors, entry.number("TensorIndex"), "tensor"))
+                for entry in table.tables(side, "TensorMap")
+            ]
+            for side in ("Inputs", "Outputs")
+        )
+        return Signature(table.text("SignatureKey") or None, subgraph, inputs, outputs)
+
+
+def _operator_code(table: Table) -> tuple[str, bool, int]:
+    number = max(table.number("BuiltinCode"), table.number("DeprecatedBuiltinCode"))
+    is_custom = OPERATOR_NAMES.get(number) == "CUSTOM"
+    kind = table.text("CustomCode") if is_custom else OPERATOR_NAMES.get(number, f"BUILTIN_{number}")
+    return kind, is_custom, table.number("Version")

@@ -1,0 +1,182 @@
+"""Checked access to the tables of a TFLite file.
+
+The `tflite` package says where each field lies and what type it has. Its own accessors trust every offset and
+take several microseconds a field, so they are asked once a class, and the bytes are read here.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import mmap
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnferry.errors import InvalidModelError
+from nnferry.formats.tflite import schema
+from nnferry.ir import Array
+
+_SIGNED, _UNSIGNED, _SHORT = struct.Struct("<i"), struct.Struct("<I"), struct.Struct("<H")
+# Tables may share their parts, so a small file can describe a huge model. Real ones stay below 3.
+_MAX_READ_PER_BYTE = 32
+
+
+def damaged(problem: str) -> InvalidModelError:
+    return InvalidModelError(f"the file is damaged or cut short: {problem}", "download or export it again")
+
+
+@dataclass(frozen=True)
+class Field:
+    slot: int
+    packer: struct.Struct  # of the number, or of a vector's element
+    default: Any
+    is_vector: bool
+    is_text: bool
+
+
+class _Probe:
+    """Stands in for a table, and notes what a generated accessor asks of it."""
+
+    Pos = 0
+    Bytes = b""
+
+    def __init__(self) -> None:
+        self.is_present = False
+        self.slot = 0
+        self.packer = _UNSIGNED
+        self.is_text = False
+
+    def Offset(self, slot: int) -> int:
+        self.slot = slot
+        return int(self.is_present)
+
+    def Get(self, flags: Any, position: int) -> int:
+        self.packer = flags.packer_type
+        return 0
+
+    def String(self, position: int) -> None:
+        self.is_text = True
+
+    def Indirect(self, position: int) -> None:
+        raise StopIteration  # the accessor would go on to import the whole package
+
+    def __getattr__(self, name: str) -> Any:
+        return lambda *arguments: 0
+
+
+@functools.cache
+def fields_of(table: str) -> dict[str, Field]:
+    """The fields of a class of the `tflite` package, by its names for them."""
+    module, prefix = schema(table), f"{table}Add"
+    kind = getattr(module, table)
+    fields = {}
+    for name in [name.removeprefix(prefix) for name in vars(module) if name.startswith(prefix)]:
+        reader, is_vector = kind(), hasattr(kind, f"{name}Length")
+        reader._tab = probe = _Probe()
+        ask = functools.partial(getattr(reader, name), *[0] * is_vector)
+        default = ask()
+        probe.is_present = True
+        with contextlib.suppress(StopIteration):
+            ask()
+        fields[name] = Field(probe.slot, probe.packer, default, is_vector, probe.is_text)
+    return fields
+
+
+class Bytes:
+    """A file's content, with a limit on how much is read from it."""
+
+    def __init__(self, data: bytes | mmap.mmap) -> None:
+        self.data = data
+        self.size = len(data)
+        self._budget = _MAX_READ_PER_BYTE * self.size
+
+    def number(self, packer: struct.Struct, position: int) -> Any:
+        if not 0 <= position <= self.size - packer.size:
+            raise damaged("an offset points outside it")
+        return packer.unpack_from(self.data, position)[0]
+
+    def follow(self, position: int) -> int:
+        return position + int(self.number(_UNSIGNED, position))
+
+    def view(self, start: int, length: int) -> Array:
+        if start + length > self.size:
+            raise damaged(f"it has {self.size} bytes, but refers to data up to byte {start + length}")
+        return np.frombuffer(self.data, np.uint8, length, start)
+
+    def spend(self, amount: int) -> None:
+        self._budget -= amount
+        if self._budget < 0:
+            raise damaged("its tables overlap")
+
+    def root(self, kind: str) -> Table:
+        return Table(self, self.follow(0), kind)
+
+
+class Table:
+    """One table of a class of the `tflite` package."""
+
+    __slots__ = ("_bytes", "_fields", "_position", "_slots")
+
+    def __init__(self, content: Bytes, position: int, kind: str) -> None:
+        self._bytes, self._position, self._fields = content, position, fields_of(kind)
+        start = position - content.number(_SIGNED, position)
+        count = min(content.number(_SHORT, start) // 2, len(self._fields) + 8)
+        if start + 2 * count > content.size:
+            raise damaged("a table lies outside it")
+        self._slots = struct.unpack_from(f"<{count}H", content.data, start)
+        content.spend(8)
+
+    def _place(self, name: str) -> int | None:
+        index = self._fields[name].slot // 2
+        offset = self._slots[index] if index < len(self._slots) else 0
+        return self._position + offset if offset else None
+
+    def _extent(self, name: str, item_size: int) -> tuple[int, int]:
+        """Where a vector's elements start, and how many there are."""
+        place = self._place(name)
+        if place is None:
+            return 0, 0
+        start = self._bytes.follow(place)
+        count = self._bytes.number(_UNSIGNED, start)
+        if start + 4 + count * item_size > self._bytes.size:
+            raise damaged("a list runs past its end")
+        return start + 4, count
+
+    def number(self, name: str) -> Any:
+        place, field = self._place(name), self._fields[name]
+        return field.default if place is None else self._bytes.number(field.packer, place)
+
+    def numbers(self, name: str) -> tuple[Any, ...]:
+        packer = self._fields[name].packer
+        start, count = self._extent(name, packer.size)
+        if not count:
+            return ()
+        self._bytes.spend(count)
+        return struct.unpack_from(f"<{count}{packer.format[-1]}", self._bytes.data, start)
+
+    def view(self, name: str) -> Array:
+        """A vector of bytes, without a copy."""
+        return self._bytes.view(*self._extent(name, 1))
+
+    def text(self, name: str) -> str:
+        start, count = self._extent(name, 1)
+        self._bytes.spend(count)
+        return self._bytes.data[start : start + count].decode(errors="replace")
+
+    def table(self, name: str, kind: str) -> Table | None:
+        place = self._place(name)
+        return None if place is None else Table(self._bytes, self._bytes.follow(place), kind)
+
+    def tables(self, name: str, kind: str) -> list[Table]:
+        start, count = self._extent(name, 4)
+        return [Table(self._bytes, self._bytes.follow(start + 4 * n), kind) for n in range(count)]
+
+    def values(self) -> dict[str, Any]:
+        """Every field of a table that holds no other tables."""
+        return {
+            name: self.text(name) if field.is_text else self.numbers(name) if field.is_vector else self.number(name)
+            for name, field in self._fields.items()
+        }

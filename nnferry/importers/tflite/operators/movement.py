@@ -1,0 +1,254 @@
+"""Operators that reshape, reorder, cut or join."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from nnferry.errors import UnsupportedError
+from nnferry.importers.tflite.call import Call, converts
+from nnferry.importers.tflite.complex import on_parts
+from nnferry.ir import Builder, DType, Layout, Value, ops
+from nnferry.ir.op import require
+from nnferry.ir.types import normalize_axis
+
+Mover = Callable[[Call, Builder, Value], Value]
+
+
+def moves(*kinds: str) -> Callable[[Mover], Mover]:
+    """Register a function that rearranges the first operand, which may be complex."""
+
+    def register(move: Mover) -> Mover:
+        @converts(*kinds, copies=True, takes_complex=True)
+        def convert(call: Call, b: Builder) -> Value:
+            x = call.input(0)
+            return on_parts(b, x, lambda part: move(call, b, part)) if call.tensor(0).is_complex else move(call, b, x)
+
+        return move
+
+    return register
+
+
+@moves("RESHAPE")
+def reshape(call: Call, b: Builder, x: Value) -> Value:
+    if call.has(1) and call.raw(1).rank == 1:
+        return b.reshape(x, call.sizes(1))
+    shape = call.option("new_shape", ())
+    return b.reshape(x, [] if shape == (0,) else shape)  # the oldest files write a scalar's shape so
+
+
+@moves("SQUEEZE")
+def squeeze(call: Call, b: Builder, x: Value) -> Value:
+    axes = call.option("squeeze_dims", ())
+    if not axes and not x.type.is_static:
+        raise UnsupportedError("a rank that depends on free dimensions")
+    return b.squeeze(x, axes or [axis for axis, size in enumerate(x.shape) if size == 1])
+
+
+@moves("EXPAND_DIMS")
+def expand_dims(call: Call, b: Builder, x: Value) -> Value:
+    return b.unsqueeze(x, [call.integer(1, "an axis")])
+
+
+@moves("TRANSPOSE")
+def transpose(call: Call, b: Builder, x: Value) -> Value:
+    return b.transpose(x, [normalize_axis(axis, x.rank) for axis in call.integers(1, "the order of axes")])
+
+
+@moves("REVERSE_V2")
+def reverse(call: Call, b: Builder, x: Value) -> Value:
+    axes = sorted({normalize_axis(axis, x.rank) for axis in call.integers(1, "the axes")})
+    return b.emit(ops.Reverse(tuple(axes)), x) if axes else x
+
+
+@moves("TILE")
+def tile(call: Call, b: Builder, x: Value) -> Value:
+    return b.emit(ops.Tile(), x, call.sizes(1))
+
+
+@moves("BROADCAST_TO")
+def broadcast_to(call: Call, b: Builder, x: Value) -> Value:
+    return b.expand(x, call.sizes(1))
+
+
+@converts("BROADCAST_ARGS")
+def broadcast_args(call: Call, b: Builder) -> Value:
+    shapes = [call.sizes(0), call.sizes(1)]
+    rank = max(shape.type.static_shape[0] for shape in shapes)
+    first, second = (b.pad(shape, [rank - shape.type.static_shape[0]], [0], fill=1) for shape in shapes)
+    return b.where(b.emit(ops.Equal(), first, 1), second, first)
+
+
+@moves("SLICE")
+def slice_(call: Call, b: Builder, x: Value) -> Value:
+    starts, sizes = call.sizes(1), call.sizes(2)
+    require(starts.shape == sizes.shape == (x.rank,), "the starts and sizes do not fit the operand's rank")
+    firsts, lengths = starts.type.elements(), sizes.type.elements()
+    axes = [n for n in range(x.rank) if not (firsts[n] == 0 and lengths[n] in (-1, x.shape[n]))]
+    if not axes:
+        return x
+    starts, sizes = b.gather(starts, axes), b.gather(sizes, axes)
+    y = b.slice(x, axes, starts, b.where(b.emit(ops.Less(), sizes, 0), ops.END, b.add(starts, sizes)))
+    # A slice must lie within its operand, so it has the size asked for, wherever it starts.
+    if not y.type.is_static:
+        is_fixed = [
+            isinstance(new, int) and new >= 0 and not isinstance(old, int) for old, new in zip(y.shape, lengths)
+        ]
+        y.type = y.type.with_shape(new if fixed else old for old, new, fixed in zip(y.shape, lengths, is_fixed))
+    return y
+
+
+@moves("STRIDED_SLICE")
+def strided_slice(call: Call, b: Builder, x: Value) -> Value:
+    begin, end, strides = call.sizes(1), call.sizes(2), call.integers(3, "the strides")
+    require(begin.shape == end.shape == (len(strides),), "the bounds and strides differ in length")
+    if call.option("offset", False):
+        end = b.add(begin, end)
+
+    def marked(mask: str) -> list[bool]:
+        return [bool(call.option(f"{mask}_mask", 0) >> n & 1) for n in range(len(strides))]
+
+    ellipsis, new_axis, shrinks, from_start, to_end = map(
+        marked, ("ellipsis", "new_axis", "shrink_axis", "begin", "end")
+    )
+    spanned = x.rank - sum(not (dots or new) for dots, new in zip(ellipsis, new_axis))
+    require(spanned >= 0 and sum(ellipsis) <= 1, "the slice has more axes than its operand")
+    cuts: list[tuple[int, Value | int, Value | int, int]] = []
+    dropped: list[int] = []
+    added: list[int] = []
+    axis = 0
+    for n, stride in enumerate(strides):
+        if ellipsis[n]:
+            axis += spanned
+            continue
+        if new_axis[n]:
+            added.append(axis - len(dropped) + len(added))
+            continue
+        start = b.constant(0 if stride > 0 else -1, DType.INT64) if from_start[n] else b.gather(begin, n)
+        if shrinks[n]:
+            dropped.append(axis)
+            after = b.where(b.emit(ops.Equal(), start, -1), ops.END, b.add(start, 1))
+            cuts += [] if x.shape[axis] == 1 else [(axis, start, after, 1)]
+        else:
+            stop = b.constant(ops.END * np.sign(stride), DType.INT64) if to_end[n] else b.gather(end, n)
+            is_whole = start.type.integers == (0,) and stop.type.contents in ((ops.END,), (x.shape[axis],))
+            cuts += [] if is_whole and stride == 1 else [(axis, start, stop, stride)]
+        axis += 1
+    y = b.slice(x, *zip(*cuts)) if cuts else x
+    return b.unsqueeze(b.squeeze(y, dropped), added)
+
+
+def _sides(b: Builder, pairs: Value, count: int) -> list[Value]:
+    """The amounts before and after each of `count` axes."""
+    require(pairs.shape == (count, 2), "the padding does not fit the operand's rank")
+    return [b.gather(b.cast(pairs, DType.INT64), side, 1) for side in (0, 1)]
+
+
+@moves("PAD", "PADV2")
+def pad(call: Call, b: Builder, x: Value) -> Value:
+    if call.has(2) and call.tensor(0).is_complex:
+        raise UnsupportedError("complex tensors")
+    before, after = _sides(b, call.raw(1), x.rank)
+    return b.pad(x, before, after, fill=call.scalar(2) if call.has(2) else 0)
+
+
+@moves("MIRROR_PAD")
+def mirror_pad(call: Call, b: Builder, x: Value) -> Value:
+    before, after = _sides(b, call.raw(1), x.rank)
+    return b.pad(x, before, after, ops.PadMode[call.option("mode", "REFLECT")])
+
+
+@converts("CONCATENATION", takes_complex=True)
+def concatenation(call: Call, b: Builder) -> Value:
+    """Unlike the other operators of this file, it rescales its operands."""
+    is_plain = call.operator.outputs[0].quantization is None or any(
+        t and not t.quantization for t in call.operator.inputs
+    )
+    operands = [call.raw(n) for n in range(len(call.operator.inputs))] if is_plain else call.inputs()
+    axis = normalize_axis(call.option("axis", 0), operands[0].rank - call.tensor(0).is_complex)
+    return call.activated(b.concat(operands, axis))
+
+
+@converts("PACK", copies=True)
+def pack(call: Call, b: Builder) -> Value:
+    return b.stack(call.inputs(), call.option("axis", 0))
+
+
+@converts("UNPACK", copies=True)
+def unpack(call: Call, b: Builder) -> list[Value]:
+    axis = call.option("axis", 0)
+    return [b.squeeze(part, [axis]) for part in b.split(call.input(0), axis, [1] * len(call.operator.outputs))]
+
+
+@converts("SPLIT", copies=True)
+def split(call: Call, b: Builder) -> list[Value]:
+    x, count = call.input(1), len(call.operator.outputs)
+    axis = normalize_axis(call.integer(0, "an axis"), x.rank)
+    return _pieces(b, x, axis, [b.emit(ops.FloorDiv(), b.dim(x, axis), count)] * count)
+
+
+@converts("SPLIT_V", copies=True)
+def split_v(call: Call, b: Builder) -> list[Value]:
+    x, sizes = call.input(0), call.sizes(1)
+    axis = normalize_axis(call.integer(2, "an axis"), x.rank)
+    rest = b.sub(b.add(b.dim(x, axis), -1), b.reduce(ops.Reduction.SUM, sizes, [0]))
+    sizes = b.where(b.emit(ops.Less(), sizes, 0), rest, sizes)
+    return _pieces(b, x, axis, [b.gather(sizes, n) for n in range(len(call.operator.outputs))])
+
+
+def _pieces(b: Builder, x: Value, axis: int, sizes: list[Value]) -> list[Value]:
+    if all(size.is_constant for size in sizes):
+        return b.split(x, axis, [size.array().item() for size in sizes])
+    bounds = [b.constant(0, DType.INT64)]
+    for size in sizes:
+        bounds.append(b.add(bounds[-1], size))
+    return [b.slice(x, [axis], [start], [stop]) for start, stop in zip(bounds, bounds[1:])]
+
+
+@moves("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
+def blocks(call: Call, b: Builder, x: Value) -> Value:
+    kind = ops.DepthToSpace if call.kind == "DEPTH_TO_SPACE" else ops.SpaceToDepth
+    require(call.option("block_size") > 0, "the block size is not positive")
+    return b.emit(kind(Layout.CHANNELS_LAST, call.option("block_size"), ops.BlockOrder.DCR), x)
+
+
+@moves("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
+def batch_blocks(call: Call, b: Builder, x: Value) -> Value:
+    sizes, count = tuple(call.integers(1, "the block")), x.rank - 2
+    require(len(sizes) == count and min(sizes) > 0 and call.raw(2).shape == (count, 2), "the block does not fit")
+    kind = ops.SpaceToBatch if call.kind == "SPACE_TO_BATCH_ND" else ops.BatchToSpace
+    if call.raw(2).is_constant:
+        amounts = tuple((int(before), int(after)) for before, after in call.raw(2).array())
+        require(np.min(amounts) >= 0, "the padding is negative")
+        return b.emit(kind(Layout.CHANNELS_LAST, sizes, amounts), x)
+    op = kind(Layout.CHANNELS_LAST, sizes, ((0, 0),) * count)
+    before, after = _sides(b, call.raw(2), count)
+    if kind is ops.SpaceToBatch:
+        return b.emit(op, b.pad(x, b.pad(before, [1], [1]), b.pad(after, [1], [1])))
+    y = b.emit(op, x)
+    return b.slice(y, range(1, 1 + count), before, b.sub(b.vector(b.dims(y)[1:-1]), after))
+
+
+@converts("SHAPE", "RANK", takes_complex=True)
+def shape(call: Call, b: Builder) -> Value:
+    x = call.raw(0)
+    rank = x.rank - call.tensor(0).is_complex
+    if call.kind == "RANK":
+        return b.constant(rank, DType.INT32)
+    return b.shape(x) if rank == x.rank else b.vector(b.dims(x)[:rank])
+
+
+@converts("FILL", copies=True)
+def fill(call: Call, b: Builder) -> Value:
+    return b.expand(call.scalar(1), call.sizes(0))
+
+
+@converts("ZEROS_LIKE", takes_complex=True)
+def zeros_like(call: Call, b: Builder) -> Value:
+    return b.full(b.shape(call.raw(0)), 0, call.result_dtype)
+
+
+@converts("RANGE")
+def range_(call: Call, b: Builder) -> Value:
+    return b.emit(ops.Range(), *map(call.scalar, range(3)))

@@ -1,0 +1,182 @@
+"""Converts one run of a subgraph, operator by operator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from nnferry.discovery import modules_in
+from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.formats.tflite import CustomOperator
+from nnferry.importers.session import ImportSession
+from nnferry.importers.tflite import operators
+from nnferry.importers.tflite.call import CONVERTERS, Call
+from nnferry.importers.tflite.file import File, Operator, Subgraph
+from nnferry.importers.tflite.tensors import Tensor
+from nnferry.importers.tflite.variables import Handle, Variables
+from nnferry.ir import UNKNOWN, DType, Value, ops
+
+modules_in(operators)
+
+Content: TypeAlias = Value | Handle
+
+_MAX_NESTING = 16
+# Subgraphs that call each other several times multiply. The limit is on operators converted beyond the file's own.
+_MAX_REPEATED = 200_000
+
+
+class Program:
+    """What the scopes of one signature share."""
+
+    def __init__(self, file: File, session: ImportSession, main: Subgraph) -> None:
+        self.file = file
+        self.session = session
+        self.variables = Variables(file, session, main)
+        self.budget = _MAX_REPEATED + sum(len(subgraph.operators) for subgraph in file.subgraphs)
+
+
+class Scope:
+    def __init__(self, program: Program, subgraph: Subgraph, depth: int = 0) -> None:
+        if depth > _MAX_NESTING:
+            raise InvalidModelError(f"subgraphs call each other more than {_MAX_NESTING} deep")
+        self.program = program
+        self.b = program.session.b
+        self.depth = depth
+        self._subgraph = subgraph
+        self._contents: dict[Tensor, Content] = {}
+        self._dequantized: dict[tuple[Value, ops.Quantization], Value] = {}
+
+    def run(self, arguments: Sequence[Content]) -> list[Content]:
+        if len(arguments) != len(self._subgraph.inputs):
+            raise InvalidModelError(f"a subgraph has {len(self._subgraph.inputs)} inputs, not {len(arguments)}")
+        self._contents.update(zip(self._subgraph.inputs, arguments))
+        self.program.budget -= 1 + len(self._subgraph.operators)
+        if self.program.budget < 0:
+            raise InvalidModelError(f"its subgraphs expand to more than {_MAX_REPEATED} operators")
+        for operator in self._subgraph.operators:
+            self._convert(operator)
+        return [self.content(tensor) for tensor in self._subgraph.outputs]
+
+    def call(self, index: int, arguments: Sequence[Content]) -> list[Content]:
+        return Scope(self.program, self.program.file.subgraph(index), self.depth + 1).run(arguments)
+
+    def content(self, tensor: Tensor) -> Content:
+        if tensor not in self._contents:
+            self._contents[tensor] = self._unwritten(tensor)
+        return self._contents[tensor]
+
+    def value(self, tensor: Tensor) -> Value:
+        content = self.content(tensor)
+        if not isinstance(content, Value):
+            raise UnsupportedError("a variable's handle used as a tensor")
+        return content
+
+    def handle(self, tensor: Tensor) -> Handle:
+        content = self.content(tensor)
+        if isinstance(content, Value):
+            raise UnsupportedError("a variable that is chosen at run time")
+        return content
+
+    def update(self, tensor: Tensor, real: Value) -> None:
+        """Write to a tensor that a recurrent layer keeps from one call to the next."""
+        if (q := tensor.quantization) is not None:
+            scale, zero_point = map(self.b.constant, q.arrays())
+            real = self.dequantized(self.b.emit(ops.Quantize(), real, scale, zero_point), q)
+        self._contents[tensor] = self.b.reshape(real, self.b.dims(self.value(tensor)))
+        if tensor in self.program.variables.current:
+            self.program.variables.current[tensor] = self.value(tensor)
+
+    def dequantized(self, x: Value, q: ops.Quantization | None) -> Value:
+        if q is None or x.dtype is not q.dtype:
+            return x
+        # A node of a branch that has been given up is removed.
+        known = self._dequantized.get((x, q))
+        if known is None or known.node is None or known.node.is_removed:
+            scale, zero_point = q.arrays()
+            known = self.b.emit(ops.Dequantize(q.axis), x, self.b.constant(scale), self.b.constant(zero_point, q.dtype))
+            self._dequantized[x, q] = known
+        return known
+
+    def _unwritten(self, tensor: Tensor) -> Value:
+        if tensor.weights is not None:
+            return self._named(tensor, self.b.constant(tensor.weights, name=tensor.name))
+        if tensor.unsupported:
+            return self.b.emit_all(ops.Opaque("constant", tensor.unsupported, (UNKNOWN,)))[0]
+        if tensor.is_variable:
+            if self.depth:
+                raise UnsupportedError("a stateful layer inside a loop or branch")
+            return self.program.variables.declare_tensor(tensor)
+        if 0 in tensor.shape:
+            return self.b.constant(tensor.dtype.numpy.type(0).repeat(0).reshape(tensor.shape), tensor.dtype)
+        raise InvalidModelError(f'the tensor "{tensor.name}" is used before any operator has written it')
+
+    def _named(self, tensor: Tensor, value: Value) -> Value:
+        return value if self.depth else self.program.session.define([tensor.name], value)
+
+    def _convert(self, operator: Operator) -> None:
+        session, tensors = self.program.session, [tensor for tensor in operator.inputs if tensor]
+        if operator.kind == "VAR_HANDLE" and not operator.is_custom:
+            session.sources.append(operator.source)
+            self._contents.update(dict.fromkeys(operator.outputs, Handle.of(operator)))
+            return
+        obstacle = next(
+            (t.unsupported for t in (*tensors, *operator.outputs) if t.unsupported and not t.is_resource), None
+        )
+        contents = [self.content(t) for t in tensors if t.is_resource or not t.unsupported]
+        handles: dict[Tensor, Handle] = {}
+        is_converted = False
+
+        def build() -> list[Value]:
+            nonlocal is_converted
+            if obstacle:
+                raise UnsupportedError(obstacle)
+            results = self._results(operator, handles)
+            is_converted = True
+            return results
+
+        written = [tensor for tensor in operator.outputs if not tensor.is_resource]
+        results = session.convert(
+            operator.source,
+            [content for content in contents if isinstance(content, Value)],
+            build,
+            lambda: [tensor.declared_type() for tensor in operator.outputs],
+            None if obstacle else _payload(operator),
+        )
+        if not is_converted:
+            self.program.variables.note_skipped(operator, session.b.created[-1])
+            written = operator.outputs
+        self._contents.update(handles)
+        self._contents.update((tensor, self._named(tensor, result)) for tensor, result in zip(written, results))
+
+    def _results(self, operator: Operator, handles: dict[Tensor, Handle]) -> list[Value]:
+        """The operator's tensors. Handles that it passes on go into `handles`."""
+        entry = CONVERTERS.get(operator.source.qualified_op)
+        if entry is None:
+            raise UnsupportedError("a custom operator" if operator.is_custom else "no equivalent")
+        if not entry.takes_complex and any(t and t.is_complex for t in (*operator.inputs, *operator.outputs)):
+            raise UnsupportedError("complex tensors")
+        call = Call(operator, self, copies=entry.copies)
+        converted = entry.convert(call, self.b)
+        results = [converted] if isinstance(converted, Value) else converted
+        if len(results) != len(operator.outputs):
+            raise InvalidModelError(f"it has {len(operator.outputs)} results, but must have {len(results)}")
+        values = []
+        for result, tensor in zip(results, operator.outputs):
+            if isinstance(result, Handle) != tensor.is_resource:
+                raise InvalidModelError(f'the result "{tensor.name}" has the wrong type')
+            if isinstance(result, Handle):
+                handles[tensor] = result
+            else:
+                values.append(result if result.dtype is DType.UNKNOWN else call.stored(result, tensor))
+        return values
+
+
+def _payload(operator: Operator) -> CustomOperator | None:
+    tensors = [tensor for tensor in (*operator.inputs, *operator.outputs) if tensor]
+    if (
+        not operator.is_custom
+        or None in operator.inputs
+        or any(t.is_variable or t.is_complex or t.is_resource for t in tensors)
+    ):
+        return None
+    return CustomOperator(operator.kind, operator.custom_options, operator.version)
