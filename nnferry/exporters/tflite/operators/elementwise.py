@@ -86,9 +86,7 @@ def _whole_bytes(node: Node) -> str | None:
 @TABLE.add(ops.Cast, "CAST", dtypes(*_CASTABLE), _castable_result)
 def cast(call: Call) -> None:
     x, y = call.inputs[0], call.output
-    if y.quantization is not None:  # an integer kernel that only changes the parameters
-        call.subgraph.emit("QUANTIZE", [x], y)
-    elif y.dtype is I32 and x.dtype is I64 and holds_sizes(call.node.inputs[0]):
+    if y.dtype is I32 and x.dtype is I64 and holds_sizes(call.node.inputs[0]):
         call.translation.alias(call.node.output, call.sizes(0))
     else:
         call.emit()

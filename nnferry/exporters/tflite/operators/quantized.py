@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnferry.executor.registry import evaluate
-from nnferry.exporters.tflite.table import F32, I8, I16, I32, I64, TABLE, U8, Call
+from nnferry.exporters.tflite.table import F32, I8, I16, I32, I64, TABLE, U8, Call, plain
 from nnferry.ir import DType, Node, Value, Weights, ops
 from nnferry.targets.table import constant, dtypes
 
@@ -37,6 +37,9 @@ def bias_as_float(call: Call) -> None:
     """A bias that no integer kernel took: DEQUANTIZE has no kernel for it, and float32 is no larger."""
     (real,) = evaluate(call.node, [value.array() for value in call.node.inputs])
     call.translation.alias(call.node.output, call.subgraph.weights(Weights.of(real), call.output.name))
+
+
+plain(ops.Identity, "QUANTIZE")
 
 
 def float_form(node: Node) -> Node:

@@ -10,7 +10,8 @@ import numpy as np
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.subgraph import Tensor
 from nnferry.exporters.tflite.table import F32, FLOAT, I8, I32, TABLE, U8, Call, has
-from nnferry.ir import Dim, Node, ops
+from nnferry.executor.interpolation import resize_taps
+from nnferry.ir import Array, Dim, Node, ops
 from nnferry.ir.ops import Coordinates, NearestRounding
 from nnferry.targets.table import dtypes, spatial_rank
 
@@ -21,6 +22,7 @@ class _Placement(enum.Enum):
     CORNERS = enum.auto()
 
 
+_MAX_COMPARED = 2**22
 _HALF_PIXEL = (Coordinates.HALF_PIXEL, Coordinates.HALF_PIXEL_SYMMETRIC, Coordinates.PYTORCH_HALF_PIXEL)
 
 
@@ -79,9 +81,24 @@ def _has_pixel_centres(node: Node, axis: int) -> bool:
     return coordinates in _HALF_PIXEL
 
 
+def _nearest_picks(placement: _Placement, before: int, after: int) -> Array:
+    """What the kernel reads for each result. It computes in float32, and that decides at exact boundaries."""
+    trim = int(placement is _Placement.CORNERS and after > 1)
+    offset = np.float32(0.5 if placement is _Placement.CENTRES else 0)
+    positions = (np.arange(after, dtype=np.float32) + offset) * (np.float32(before - trim) / np.float32(after - trim))
+    rounded = np.floor(positions.astype(np.float64) + (0.5 if placement is _Placement.CORNERS else 0))
+    return np.asarray(np.minimum(rounded, before - 1))
+
+
 def _placements(node: Node, axis: int) -> set[_Placement]:
     """The kernel's modes that resample this axis as the node does."""
     op = node.op_as(ops.Resize)
+    before, after = node.inputs[0].shape[axis], node.output.shape[axis]
+    if op.interpolation is ops.Interpolation.NEAREST and isinstance(before, int) and isinstance(after, int):
+        if not (before and 0 < after <= _MAX_COMPARED) or op.crop is not None:
+            return set()
+        wanted = resize_taps(op, op.axes.index(axis), before, after).indices[:, 0]
+        return {mode for mode in _Placement if np.array_equal(_nearest_picks(mode, before, after), wanted)}
     if not _follows_sizes(node, axis):
         return set()
     if op.interpolation is ops.Interpolation.LINEAR:
@@ -118,6 +135,13 @@ def _height_and_width(node: Node) -> str | None:
     return None if set(resized_axes(node)) <= {1, 2} else "not channels last"
 
 
+def _ratio(node: Node, axis: int) -> Fraction:
+    before, after = node.inputs[0].shape[axis], node.output.shape[axis]
+    if isinstance(before, int) and isinstance(after, int):
+        return Fraction(after, max(before, 1))
+    return Fraction(_scale(node, axis) or 1) if axis in node.op_as(ops.Resize).axes else Fraction(1)
+
+
 def _new_size(call: Call) -> Tensor:
     g, op, wanted = call.subgraph, call.node.op_as(ops.Resize), call.output.shape[1:3]
     if all(isinstance(size, int) for size in wanted):
@@ -130,7 +154,7 @@ def _new_size(call: Call) -> Tensor:
         g.emit("CONCATENATION", [g.shape_of(call.inputs[0]), call.sizes(1)], both, Table("ConcatenationOptions"))
         picks = [4 + op.axes.index(axis) if axis in op.axes else axis for axis in (1, 2)]
         return g.emit("GATHER", [both, g.constant(picks)], pair, Table("GatherOptions"))
-    ratios = [Fraction(_scale(call.node, axis) or 1) if axis in op.axes else Fraction(1) for axis in (1, 2)]
+    ratios = [_ratio(call.node, axis) for axis in (1, 2)]
     size = g.emit("GATHER", [g.shape_of(call.inputs[0]), g.constant([1, 2])], pair, Table("GatherOptions"))
     size = g.emit("MUL", [size, g.constant([ratio.numerator for ratio in ratios])], pair.like(), Table("MulOptions"))
     if any(ratio.denominator > 1 for ratio in ratios):
