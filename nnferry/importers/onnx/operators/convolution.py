@@ -1,0 +1,148 @@
+"""Convolutions and pools."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.importers.onnx.call import MICROSOFT, Call, converts, size_product
+from nnferry.importers.onnx.operators.elementwise import clipped
+from nnferry.ir import Builder, Layout, Value, ops
+
+NCHW = Layout.CHANNELS_FIRST
+_PADDINGS = {
+    "": ops.Padding.EXPLICIT,
+    "NOTSET": ops.Padding.EXPLICIT,
+    "VALID": ops.Padding.EXPLICIT,
+    "SAME_UPPER": ops.Padding.SAME_UPPER,
+    "SAME_LOWER": ops.Padding.SAME_LOWER,
+}
+
+
+def window_of(call: Call, kernel: Sequence[int]) -> ops.Window:
+    pads = call.attribute("pads", None)
+    if pads and len(pads) != 2 * len(kernel):
+        raise InvalidModelError(f"there are {len(pads)} pads for {len(kernel)} spatial axes")
+    is_padded = pads and call.attribute("auto_pad", None) != "VALID"
+    return ops.Window.of(
+        kernel,
+        call.attribute("strides", None),
+        call.attribute("dilations", None),
+        list(zip(pads, pads[len(kernel) :])) if is_padded else None,
+        call.choice("auto_pad", _PADDINGS, "NOTSET"),
+        ops.Rounding.CEIL if call.flag("ceil_mode") else ops.Rounding.FLOOR,
+    )
+
+
+def filter_window(call: Call, filters: Value) -> ops.Window:
+    kernel = call.attribute("kernel_shape", None) or filters.type.with_shape(filters.shape[2:]).static_shape
+    return window_of(call, kernel)
+
+
+def convolved(call: Call, x: Value, filters: Value, bias: Value | None = None) -> Value:
+    op = ops.Conv(NCHW, filter_window(call, filters), call.integer("group", 1))
+    return call.b.emit(op, x, filters, *filter(None, [bias]))
+
+
+@converts("Conv")
+def conv(call: Call) -> Value:
+    return convolved(call, call.x, call.input(1), call.optional(2))
+
+
+def activated(b: Builder, x: Value, name: str, parameters: Sequence[float]) -> Value:
+    """The activation that ONNX Runtime's optimizer fused into an operator."""
+    match name, parameters:
+        case "", _:
+            return x
+        case "Relu" | "Sigmoid" | "Tanh" | "HardSwish" | "Softplus" | "Softsign", _:
+            return b.emit(getattr(ops, name)(), x)
+        case "LeakyRelu" | "Elu", [alpha, *_]:
+            return b.emit(getattr(ops, name)(alpha), x)
+        case "HardSigmoid", [alpha, beta]:
+            return b.emit(ops.HardSigmoid(alpha, beta), x)
+        case "Clip", [low, high]:
+            return clipped(b, x, low, high)
+    raise UnsupportedError(f'the fused activation "{name}"')
+
+
+@converts("FusedConv", domain=MICROSOFT)
+def fused_conv(call: Call) -> Value:
+    result = call.b.add(conv(call), call.input(3)) if call.optional(3) else conv(call)
+    return activated(call.b, result, call.attribute("activation", ""), call.attribute("activation_params", []))
+
+
+@converts("ConvTranspose")
+def conv_transpose(call: Call) -> Value:
+    b, (x, filters), groups = call.b, call.inputs(2), call.integer("group", 1)
+    window = filter_window(call, filters)
+    window = replace(window, pads=_transposed_pads(call, window), padding=ops.Padding.EXPLICIT)
+    if groups == 1:
+        filters = b.move_axis(filters, 1, 0)
+    elif filters.shape[:2] != (groups, 1):
+        inputs, outputs, *kernel = filters.type.static_shape
+        by_group = b.reshape(filters, [groups, inputs // groups, outputs, -1])
+        filters = b.reshape(b.move_axis(by_group, 2, 1), [groups * outputs, inputs // groups, *kernel])
+    return b.emit(ops.ConvTranspose(NCHW, window, groups), x, filters, *filter(None, [call.optional(2)]))
+
+
+def _transposed_pads(call: Call, window: ops.Window) -> ops.Pads:
+    extras = call.attribute("output_padding", None) or [0] * window.rank
+    wanted = (call.attribute("output_shape", None) or [])[-window.rank :]
+    if not wanted and window.padding is ops.Padding.EXPLICIT:
+        return tuple((before, after - extra) for (before, after), extra in zip(window.pads, extras, strict=True))
+    pads = []
+    for n, (stride, extent, extra) in enumerate(zip(window.strides, window.extents, extras, strict=True)):
+        total = (call.x.shape[n + 2] - 1) * stride + extra + extent - wanted[n] if wanted else extra + extent - stride
+        if not isinstance(total, int):
+            raise UnsupportedError("a fixed output shape for an input of free size")
+        total = total if wanted else max(total, 0)
+        before = max(total if window.padding is ops.Padding.SAME_UPPER else total + 1, 0) // 2
+        pads.append((before, total - before - extra))
+    return tuple(pads)
+
+
+@converts("MaxPool")
+def max_pool(call: Call) -> list[Value]:
+    b, x, window = call.b, call.x, window_of(call, call.attribute("kernel_shape"))
+    result = b.emit(ops.MaxPool(NCHW, window), x)
+    if not call.wants(1):
+        return [result]
+    batch, channels, *sizes = b.dims(x)
+    positions = b.emit(ops.ArgMaxPool(NCHW, window), x)
+    if call.flag("storage_order"):
+        by_column = b.reshape(b.arange(size_product(b, sizes)), sizes[::-1])
+        positions = b.gather(b.reshape(b.transpose(by_column, reversed(range(len(sizes)))), [-1]), positions)
+    planes = b.reshape(b.arange(b.mul(batch, channels)), [batch, channels, *[1] * len(sizes)])
+    return [result, b.add(positions, b.mul(planes, size_product(b, sizes)))]
+
+
+def average_pooled(call: Call, x: Value) -> Value:
+    window = window_of(call, call.attribute("kernel_shape"))
+    return call.b.emit(ops.AveragePool(NCHW, window, call.flag("count_include_pad")), x)
+
+
+@converts("AveragePool")
+def average_pool(call: Call) -> Value:
+    return average_pooled(call, call.x)
+
+
+@converts("LpPool", "GlobalLpPool")
+def lp_pool(call: Call) -> Value:
+    b, x, order = call.b, call.x, call.number("p", 2)
+    powers = b.mul(x, x) if order == 2 else b.emit(ops.Pow(), b.emit(ops.Abs(), x), order)
+    if call.op == "GlobalLpPool":
+        total = b.reduce(ops.Reduction.SUM, powers, range(2, x.rank))
+    else:
+        window = window_of(call, call.attribute("kernel_shape"))
+        if window.rounding is ops.Rounding.CEIL:
+            window = window.floored(x.shape[2:]) or window
+        total = b.mul(b.emit(ops.AveragePool(NCHW, window, counts_padding=True), powers), math.prod(window.kernel))
+    return b.emit(ops.Pow(), total, 1 / order)
+
+
+@converts("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(call: Call) -> Value:
+    kind = ops.Reduction.MAX if call.op == "GlobalMaxPool" else ops.Reduction.MEAN
+    return call.b.reduce(kind, call.x, range(2, call.x.rank))

@@ -1,0 +1,122 @@
+"""Operators that pick or place elements by index."""
+
+from __future__ import annotations
+
+import math
+
+from nnferry.errors import UnsupportedError
+from nnferry.importers.onnx.call import MICROSOFT, Call, as_size, converts, size_product
+from nnferry.ir import Builder, DType, Value, ops
+
+_COMBINE = {"none": ops.Combine.REPLACE} | {combine.value: combine for combine in ops.Combine}
+
+
+def _may_be_negative(indices: Value) -> bool:
+    return not indices.is_constant or bool((indices.array() < 0).any())
+
+
+@converts("Gather")
+def gather(call: Call) -> Value:
+    return call.b.gather(call.x, call.input(1), call.axis(0), wraps=True)
+
+
+@converts("GatherElements")
+def gather_elements(call: Call) -> Value:
+    x, indices = call.inputs(2)
+    return call.b.emit(ops.GatherElements(call.axis(0), _may_be_negative(indices)), x, indices)
+
+
+@converts("GatherND")
+@converts("GatherND", domain=MICROSOFT)
+def gather_nd(call: Call) -> Value:
+    x, indices = call.inputs(2)
+    return call.b.emit(ops.GatherND(call.integer("batch_dims", 0), _may_be_negative(indices)), x, indices)
+
+
+@converts("Scatter", "ScatterElements")
+def scatter_elements(call: Call) -> Value:
+    op = ops.ScatterElements(call.axis(0), call.choice("reduction", _COMBINE, "none"), _may_be_negative(call.input(1)))
+    return call.b.emit(op, *call.inputs(3))
+
+
+@converts("ScatterND")
+def scatter_nd(call: Call) -> Value:
+    op = ops.ScatterND(call.choice("reduction", _COMBINE, "none"), _may_be_negative(call.input(1)))
+    return call.b.emit(op, *call.inputs(3))
+
+
+@converts("TensorScatter")
+def tensor_scatter(call: Call) -> Value:
+    b, (cache, update), axis = call.b, call.inputs(2), call.axis(-2)
+    places = b.along(b.arange(b.dim(update, axis)), axis, cache.rank)
+    if starts := call.optional(2):
+        places = b.add(places, b.along(starts, 0, cache.rank))
+    if call.choice("mode", {"linear": False, "circular": True}, "linear"):
+        places = b.emit(ops.Mod(), places, b.dim(cache, axis))
+    return b.emit(ops.ScatterElements(axis), cache, b.expand(places, b.shape(update)), update)
+
+
+@converts("TopK")
+def top_k(call: Call) -> list[Value]:
+    count = as_size(call.b, call.integer("k")) if call.version < 10 else call.scalar(1)
+    return call.b.emit_all(ops.TopK(call.axis(-1), call.flag("largest", True)), call.x, count)
+
+
+@converts("NonZero")
+def non_zero(call: Call) -> Value:
+    b = call.b
+    return b.transpose(b.emit(ops.NonZero(), call.x), (1, 0))
+
+
+@converts("Compress")
+def compress(call: Call) -> Value:
+    b, (x, condition) = call.b, call.inputs(2)
+    picks = b.squeeze(b.emit(ops.NonZero(), condition), [1])
+    return b.gather(x, picks, call.axis()) if "axis" in call.attributes else b.gather(b.reshape(x, [-1]), picks)
+
+
+@converts("Unique")
+def unique(call: Call) -> list[Value]:
+    x, axis = (call.x, call.axis()) if "axis" in call.attributes else (call.b.reshape(call.x, [-1]), 0)
+    return call.b.emit_all(ops.Unique(axis, call.flag("sorted", True)), x)
+
+
+def is_at(b: Builder, positions: Value, length: Value, axis: int) -> Value:
+    """True at each of `positions`, which has size 1 along `axis`."""
+    return b.emit(ops.Equal(), positions, b.along(b.arange(length), axis, positions.rank))
+
+
+@converts("OneHot")
+def one_hot(call: Call) -> Value:
+    b, values = call.b, call.input(2)
+    axis, depth = call.axis(-1, call.x.rank + 1), call.scalar(1, DType.INT64)
+    indices = b.unsqueeze(b.cast(call.x, DType.INT64), [axis])
+    indices = b.where(b.emit(ops.Less(), indices, 0), b.add(indices, depth), indices)
+    return b.where(is_at(b, indices, depth, axis), b.gather(values, 1), b.gather(values, 0))
+
+
+@converts("MaxUnpool")
+def max_unpool(call: Call) -> Value:
+    b, (x, indices), kernel = call.b, call.inputs(2), call.attribute("kernel_shape")
+    strides, pads = call.attribute("strides", [1] * len(kernel)), call.attribute("pads", [0] * 2 * len(kernel))
+    sizes = b.dims(x)
+    for n, (size, stride) in enumerate(zip(kernel, strides, strict=True)):
+        sizes[n + 2] = b.add(b.mul(b.sub(sizes[n + 2], 1), stride), size - pads[n] - pads[n + len(kernel)])
+    zeros = b.full([size_product(b, sizes)], 0, x.dtype)
+    result = b.reshape(b.emit(ops.ScatterElements(0), zeros, b.reshape(indices, [-1]), b.reshape(x, [-1])), sizes)
+    if call.optional(2) is None:
+        return result
+    return b.pad(result, [0] * x.rank, b.sub(call.sizes(2), b.vector(sizes)))
+
+
+@converts("NonMaxSuppression")
+def non_max_suppression(call: Call) -> Value:
+    b, (boxes, scores) = call.b, call.inputs(2)
+    if boxes.dtype is not scores.dtype:
+        raise UnsupportedError("boxes and scores of different types")
+    if call.flag("center_point_box"):
+        centre, size = b.split(boxes, 2, [2, 2])
+        boxes = b.concat([b.sub(centre, b.mul(size, 0.5)), b.add(centre, b.mul(size, 0.5))], 2)
+    defaults = {2: as_size(b, 0), 3: b.constant(0, boxes.dtype), 4: b.constant(-math.inf, boxes.dtype)}
+    settings = [call.scalar(index) if call.optional(index) else default for index, default in defaults.items()]
+    return b.emit(ops.NonMaxSuppression(), boxes, scores, *settings)

@@ -1,0 +1,160 @@
+"""Operators that reorder, repeat, cut or join elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.importers.onnx.call import Call, as_size, converts, elements
+from nnferry.ir import Builder, Layout, Value, ops
+from nnferry.ir.dims import is_nonnegative
+from nnferry.ir.types import normalize_axis
+
+_PAD_MODES = {mode.value: mode for mode in ops.PadMode}
+_BLOCK_ORDERS = {order.value: order for order in ops.BlockOrder}
+_LARGEST_INTEGERS = (2**31 - 1, 2**63 - 1)
+
+
+@converts("Transpose")
+def transpose(call: Call) -> Value:
+    return call.b.transpose(call.x, call.attribute("perm", None) or reversed(range(call.x.rank)))
+
+
+@converts("Expand")
+def expand(call: Call) -> Value:
+    return call.b.expand(call.x, call.sizes(1))
+
+
+@converts("Tile")
+def tile(call: Call) -> Value:
+    return call.b.emit(ops.Tile(), call.x, call.sizes(1))
+
+
+@converts("Concat")
+def concat(call: Call) -> Value:
+    parts = call.inputs()
+    # Runtimes skip an empty operand, whatever its other sizes.
+    filled = [part for part in parts if part.type.size != 0]
+    return call.b.concat(filled or parts, call.integer("axis"))
+
+
+@converts("Split")
+def split(call: Call) -> list[Value]:
+    b, x, axis, count = call.b, call.x, call.axis(0), len(call.step.outputs)
+    if call.optional(1) and call.input(1).type.size != 0:
+        return split_into(b, x, axis, elements(b, call.sizes(1)))
+    if sizes := call.attribute("split", None):
+        return split_into(b, x, axis, sizes)
+    length = b.dim(x, axis)
+    each = b.emit(ops.FloorDiv(), b.add(length, count - 1) if call.version >= 18 else length, count)
+    last = b.sub(length, b.mul(each, count - 1)) if call.version >= 18 else each
+    return split_into(b, x, axis, [each] * (count - 1) + [last])
+
+
+def split_into(b: Builder, x: Value, axis: int, sizes: Sequence[int | Value]) -> list[Value]:
+    if (known := b.vector(sizes).type.integers) is not None:
+        return b.split(x, axis, known)
+    parts, start = [], as_size(b, 0)
+    for size in sizes:
+        stop = b.add(start, size)
+        parts.append(b.slice(x, [axis], [start], [stop]))
+        start = stop
+    return parts
+
+
+@converts("Slice", "DynamicSlice")
+def strided_slice(call: Call) -> Value:
+    b, x = call.b, call.x
+    if len(call.items) == 1:
+        bounds = [b.vector(call.attribute(name)) for name in ("starts", "ends")]
+    else:
+        bounds = [call.sizes(1), call.sizes(2)]
+    count = bounds[0].type.static_shape[0]
+    axes = [normalize_axis(axis, x.rank) for axis in call.setting("axes", 3) or range(count)]
+    steps = [max(-ops.END, min(step, ops.END)) for step in call.setting("steps", 4) or [1] * count]
+    starts, stops = (elements(b, bound) for bound in bounds)
+    if not len(axes) == len(steps) == len(starts) == len(stops):
+        raise InvalidModelError("the starts, ends, axes and steps differ in length")
+    for n, (axis, step) in enumerate(zip(axes, steps)):
+        start, stop, size = starts[n], stops[n], x.shape[axis]
+        if step < 0 and isinstance(start, int) and isinstance(size, int) and start < -size:
+            start = 0  # Python's slice would be empty
+        if step < 0 and stop in _LARGEST_INTEGERS:
+            stop = -ops.END  # runtimes take it for an open bound
+        starts[n], stops[n] = _clamped(start), _clamped(stop)
+    return b.slice(x, axes, _unless_changed(bounds[0], starts), _unless_changed(bounds[1], stops), steps)
+
+
+def _clamped(bound: int | Value) -> int | Value:
+    return max(-ops.END, min(bound, ops.END)) if isinstance(bound, int) else bound
+
+
+def _unless_changed(vector: Value, items: list[int | Value]) -> Value | list[int | Value]:
+    known = vector.type.contents or ()
+    return items if any(isinstance(new, int) and new != old for old, new in zip(known, items)) else vector
+
+
+@converts("Pad")
+def pad(call: Call) -> Value:
+    b, x = call.b, call.x
+    mode = call.choice("mode", _PAD_MODES, "constant")
+    amounts = call.attribute("pads") if call.version < 11 else elements(b, call.sizes(1))
+    has_fill = call.optional(2) and call.input(2).type.size != 0
+    fill = call.scalar(2) if has_fill else call.number("value", 0)
+    axes = [normalize_axis(axis, x.rank) for axis in call.setting("axes", 3) or range(x.rank)]
+    if len(amounts) != 2 * len(axes):
+        raise InvalidModelError(f"there are {len(amounts)} amounts for {len(axes)} axes")
+    before, after = (dict(zip(axes, side)) for side in (amounts[: len(axes)], amounts[len(axes) :]))
+    padding = [[_positive_part(b, side.get(axis, 0)) for axis in range(x.rank)] for side in (before, after)]
+    if mode is ops.PadMode.CONSTANT:
+        return _cropped(b, b.pad(x, padding[0], padding[1], mode, fill), before, after)
+    return b.pad(_cropped(b, x, before, after), padding[0], padding[1], mode)
+
+
+def _cannot_be_negative(amount: int | Value) -> bool:
+    (known,) = (amount,) if isinstance(amount, int) else amount.type.contents or (None,)
+    return known is not None and is_nonnegative(known)
+
+
+def _positive_part(b: Builder, amount: int | Value) -> int | Value:
+    return amount if _cannot_be_negative(amount) else b.maximum(as_size(b, amount), 0)
+
+
+def _cropped(b: Builder, x: Value, before: dict[int, int | Value], after: dict[int, int | Value]) -> Value:
+    """x without what negative padding takes away."""
+    axes = [axis for axis in before if not (_cannot_be_negative(before[axis]) and _cannot_be_negative(after[axis]))]
+
+    def stop(axis: int) -> int | Value:
+        amount = after[axis]
+        if isinstance(amount, int):
+            return amount if amount < 0 else ops.END
+        return b.add(b.dim(x, axis), b.minimum(amount, 0))
+
+    starts = [b.maximum(b.emit(ops.Neg(), as_size(b, before[axis])), 0) for axis in axes]
+    return b.slice(x, axes, starts, [stop(axis) for axis in axes])
+
+
+@converts("DepthToSpace", "SpaceToDepth")
+def blocks(call: Call) -> Value:
+    kind = ops.DepthToSpace if call.op == "DepthToSpace" else ops.SpaceToDepth
+    order = call.choice("mode", _BLOCK_ORDERS, "DCR")
+    return call.b.emit(kind(Layout.CHANNELS_FIRST, call.integer("blocksize"), order), call.x)
+
+
+@converts("ReverseSequence")
+def reverse_sequence(call: Call) -> Value:
+    b, x = call.b, call.x
+    time, batch = call.integer("time_axis", 0), call.integer("batch_axis", 1)
+    steps, lengths = b.along(b.arange(b.dim(x, time)), time, x.rank), b.along(call.input(1), batch, x.rank)
+    picks = b.where(b.emit(ops.Less(), steps, lengths), b.sub(b.sub(lengths, 1), steps), steps)
+    return b.emit(ops.GatherElements(time), x, b.expand(picks, b.shape(x)))
+
+
+@converts("Crop")
+def crop(call: Call) -> Value:
+    left, top, right, bottom = call.attribute("border")
+    if scale := call.attribute("scale", None):
+        return call.b.slice(call.x, [2, 3], [top, left], [top + scale[0], left + scale[1]])
+    if min(left, top, right, bottom) < 0:
+        raise UnsupportedError("a negative border")
+    return call.b.slice(call.x, [2, 3], [top, left], [-bottom or ops.END, -right or ops.END])

@@ -1,0 +1,138 @@
+"""Constants, and operators that read or change a shape."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.importers.onnx.call import MICROSOFT, Call, as_size, converts, elements, size_product
+from nnferry.importers.onnx.scope import ForeignConstant, Item
+from nnferry.importers.onnx.tensors import element_type
+from nnferry.ir import Builder, DType, Value, ops
+from nnferry.ir.dims import product
+
+
+@converts("Constant")
+def constant(call: Call) -> Item:
+    if len(call.attributes) != 1:
+        raise InvalidModelError("it must have exactly one value")
+    (name,) = call.attributes
+    value = call.attribute(name)
+    if name == "value":
+        return call.reader.constant(value)
+    if name == "sparse_value":
+        return call.b.constant(call.reader.store.dense(value))
+    if name.startswith("value_string"):
+        return ForeignConstant("element type string")
+    return call.b.constant(value, DType.INT64 if name.startswith("value_int") else DType.FLOAT32)
+
+
+@converts("ConstantOfShape")
+def constant_of_shape(call: Call) -> Value:
+    b, tensor = call.b, call.attribute("value", None)
+    fill = b.constant(0, DType.FLOAT32) if tensor is None else b.constant(call.reader.store.weights(tensor))
+    return b.expand(b.reshape(fill, []), call.sizes(0))
+
+
+@converts("Shape")
+def shape(call: Call) -> Value:
+    b, rank = call.b, call.x.rank
+    start, stop, _ = slice(call.integer("start", 0), call.integer("end", rank)).indices(rank)
+    sizes = b.shape(call.x)
+    return sizes if (start, stop) == (0, rank) else b.slice(sizes, [0], [start], [stop])
+
+
+@converts("Size")
+def size(call: Call) -> Value:
+    return size_product(call.b, call.b.dims(call.x))
+
+
+@converts("Reshape")
+def reshape(call: Call) -> Value:
+    b, x, sizes = call.b, call.x, call.sizes(1)
+    known = sizes.type.contents or (None,) * sizes.type.static_shape[0]
+    if call.flag("allowzero") or not any(size is None or size == 0 for size in known[: x.rank]):
+        return b.reshape(x, sizes)
+    resolved = elements(b, sizes)
+    for axis, (size, given) in enumerate(zip(known[: x.rank], resolved)):
+        if size == 0:
+            resolved[axis] = b.dim(x, axis)
+        elif size is None:
+            resolved[axis] = b.where(b.emit(ops.Equal(), given, 0), b.dim(x, axis), given)
+    return b.reshape(x, resolved)
+
+
+def flattened(b: Builder, x: Value, axis: int) -> Value:
+    """x as a matrix whose columns are the axes from `axis` on."""
+    rows, columns = product(x.shape[:axis]), product(x.shape[axis:])
+    if isinstance(columns, int) and columns:
+        return b.reshape(x, [rows if isinstance(rows, int) else -1, columns])
+    if isinstance(rows, int) and rows:
+        return b.reshape(x, [rows, -1])
+    sizes = b.dims(x)
+    return b.reshape(x, [size_product(b, sizes[:axis]), size_product(b, sizes[axis:])])
+
+
+@converts("Flatten")
+def flatten(call: Call) -> Value:
+    axis = call.integer("axis", 1)
+    return flattened(call.b, call.x, axis if axis == call.x.rank else call.axis(1))
+
+
+@converts("Squeeze")
+def squeeze(call: Call) -> Value:
+    x, axes = call.x, call.setting("axes", 1)
+    if not axes:
+        if not x.type.is_static:
+            raise UnsupportedError("no axes and free sizes, so that the rank is known only at run time")
+        axes = [axis for axis, size in enumerate(x.shape) if size == 1]
+    return call.b.squeeze(x, axes)
+
+
+@converts("Unsqueeze")
+@converts("ExpandDims", domain=MICROSOFT)
+def unsqueeze(call: Call) -> Value:
+    axes = call.setting("axes", 1)
+    if axes is None:
+        raise InvalidModelError("the axes are missing")
+    return call.b.unsqueeze(call.x, axes)
+
+
+@converts("Range")
+@converts("Range", domain=MICROSOFT)
+def arange(call: Call) -> Value:
+    b, dtype = call.b, call.x.dtype
+    inner = DType.FLOAT32 if dtype is DType.FLOAT16 else dtype
+    step = call.scalar(2, inner) if call.optional(2) else 1
+    return b.cast(b.emit(ops.Range(), call.scalar(0, inner), call.scalar(1, inner), step), dtype)
+
+
+def diagonal_offsets(b: Builder, x: Value) -> Value:
+    """Column minus row, for each element of a matrix with the last two sizes of x."""
+    return b.sub(b.arange(b.dim(x, -1)), b.unsqueeze(b.arange(b.dim(x, -2)), [1]))
+
+
+@converts("EyeLike")
+def eye_like(call: Call) -> Value:
+    b, code = call.b, call.attribute("dtype", None)
+    diagonal = b.emit(ops.Equal(), diagonal_offsets(b, call.x), call.integer("k", 0))
+    return b.cast(diagonal, call.x.dtype if code is None else element_type(code))
+
+
+@converts("Trilu")
+@converts("Trilu", domain=MICROSOFT)
+def triangle(call: Call) -> Value:
+    b, compare = call.b, ops.GreaterEqual() if call.flag("upper", True) else ops.LessEqual()
+    diagonal = call.scalar(1) if call.optional(1) else as_size(b, 0)
+    return b.where(b.emit(compare, diagonal_offsets(b, call.x), diagonal), call.x, 0)
+
+
+@converts("Dropout")
+def dropout(call: Call) -> list[Value]:
+    b, x = call.b, call.x
+    if call.optional(2) and call.constant(2, "training mode").any():
+        if not call.optional(1) or np.any(call.constant(1, "a ratio")):
+            raise UnsupportedError("training mode")
+    if not call.wants(1):
+        return [x]
+    return [x, b.full(b.shape(x), 1, DType.BOOL if call.version >= 10 else x.dtype)]

@@ -1,0 +1,90 @@
+"""What the `onnx` package's schemas tell: function bodies, attributes, and the result types of any node."""
+
+from __future__ import annotations
+
+from onnx import FunctionProto, NodeProto, TypeProto, checker, defs, helper, shape_inference
+
+from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.formats.onnx import ELEMENT_CODES
+from nnferry.importers.onnx.call import NEWEST_OPSET, Call
+from nnferry.importers.onnx.scope import Item
+from nnferry.ir import DType, Value
+
+
+def schema_of(call: Call, version: int | None = None) -> defs.OpSchema | None:
+    try:
+        return defs.get_schema(call.op, version or call.version, call.domain)
+    except (defs.SchemaError, TypeError):
+        return None
+
+
+def check_attributes_are_known(call: Call) -> None:
+    """An attribute that the converter did not need must be one that it was written to know."""
+    schema = schema_of(call, min(call.version, NEWEST_OPSET))
+    for name in sorted(call.unread, key=str):
+        if not (schema and name in schema.attributes) and not str(name).startswith("_"):
+            raise UnsupportedError(f'the unknown attribute "{name}"')
+
+
+def function_body(call: Call) -> FunctionProto:
+    """The operator's definition by other operators, with the defaults of its attributes."""
+    schema = schema_of(call)
+    if schema is None:
+        raise UnsupportedError("unknown operator")
+    if schema.has_context_dependent_function:
+        version = _newest(schema.context_dependent_function_opset_versions, call.version)  # type: ignore[attr-defined]
+        types = [_type_proto(item).SerializeToString() for item in call.items]
+        try:
+            encoded = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+                version, resolved_node(call).SerializeToString(), types
+            )
+        except (RuntimeError, checker.ValidationError, shape_inference.InferenceError) as error:
+            raise InvalidModelError(f"its attributes or operands are not valid ({error})") from error
+    elif schema.has_function:
+        version = _newest(schema.function_opset_versions, call.version)  # type: ignore[attr-defined]
+        encoded = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
+    else:
+        raise UnsupportedError("not implemented")
+    if not encoded:
+        raise UnsupportedError("these attributes or operand types")
+    body: FunctionProto = FunctionProto.FromString(encoded)
+    for name, attribute in schema.attributes.items():
+        if attribute.default_value.type:
+            body.attribute_proto.append(attribute.default_value)
+            body.attribute_proto[-1].name = name
+    if not body.opset_import:
+        body.opset_import.append(helper.make_opsetid(call.domain, version))
+    return body
+
+
+def inferred_types(call: Call) -> dict[str, TypeProto]:
+    schema = schema_of(call)
+    operands = {name: item for name, item in zip(call.step.inputs, call.items) if name}
+    if schema is None or not all(isinstance(item, Value) and item.type.is_known for item in operands.values()):
+        return {}
+    types = {name: _type_proto(item) for name, item in operands.items()}
+    try:
+        return shape_inference.infer_node_outputs(schema, resolved_node(call), types)
+    except (RuntimeError, ValueError, LookupError, checker.ValidationError, shape_inference.InferenceError):
+        return {}
+
+
+def resolved_node(call: Call) -> NodeProto:
+    """The node without references to the attributes and omitted operands of an enclosing function."""
+    inputs = ["" if item is None else name for name, item in zip(call.step.inputs, call.items)]
+    node = helper.make_node(call.op, inputs, call.step.outputs, call.step.name, domain=call.domain)
+    for name, attribute in call.attributes.items():
+        node.attribute.append(attribute)
+        node.attribute[-1].name = name
+    return node
+
+
+def _newest(versions: list[int], limit: int) -> int:
+    return max((version for version in versions if version <= limit), default=min(versions))
+
+
+def _type_proto(item: Item | None) -> TypeProto:
+    if not isinstance(item, Value) or item.dtype is DType.UNKNOWN:
+        return TypeProto()
+    shape = [size if isinstance(size, int) else size.name for size in item.shape]
+    return helper.make_tensor_type_proto(ELEMENT_CODES[item.dtype], shape)

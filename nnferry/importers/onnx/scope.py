@@ -1,0 +1,75 @@
+"""What the names of a graph stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from onnx import AttributeProto, OperatorSetIdProto
+
+from nnferry.errors import InvalidModelError
+from nnferry.ir import Value, Weights
+
+
+@dataclass(frozen=True)
+class TensorList:
+    """A sequence whose length is known on import, so that it leaves no trace in the IR."""
+
+    tensors: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Nothing:
+    """An optional without an element. One with an element is that element."""
+
+
+@dataclass(frozen=True)
+class ForeignConstant:
+    """A constant of a type that the IR lacks."""
+
+    reason: str
+    widened: Weights | None = None  # its values as float32, if that is exact
+
+
+Item: TypeAlias = Value | TensorList | Nothing | ForeignConstant
+
+
+@dataclass
+class Scope:
+    opsets: Mapping[str, int]
+    is_main: bool = False
+    # Nodes of a schema's function body are not in the file: they count as the node that they define.
+    is_hidden: bool = False
+    caller: str = ""  # the path of calls to a local function
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)  # the enclosing function's attributes
+    outer: Scope | None = None
+    items: dict[str, Item | None] = field(default_factory=dict)  # None: an argument that the caller omitted
+
+    def nested(self) -> Scope:
+        return replace(self, is_main=False, outer=self, items={})
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.items or (self.outer is not None and name in self.outer)
+
+    def __getitem__(self, name: str) -> Item | None:
+        if name in self.items:
+            return self.items[name]
+        if self.outer is None:
+            raise InvalidModelError(f'the tensor "{name}" is used, but is no input, weight or result of a node')
+        return self.outer[name]
+
+
+def domain_name(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {domain_name(entry.domain): entry.version for entry in imports}
+
+
+def tensors_in(items: Iterable[Item | None]) -> list[Value]:
+    found: list[Value] = []
+    for item in items:
+        found += [item] if isinstance(item, Value) else item.tensors if isinstance(item, TensorList) else []
+    return found
