@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nnferry.blockers import blocked
+from nnferry.collector import collector_paused
 from nnferry.exporters import exporter_for, format_of
 from nnferry.ir import Model
 from nnferry.options import ExportOptions
@@ -20,6 +21,7 @@ class Written:
     notices: list[str]
 
 
+@collector_paused()
 def write_model(model: Model, path: Path, options: ExportOptions) -> Written:
     """Fit the model to the format that the suffix names, and write it in place: stage the path first."""
     format = format_of(path)

@@ -6,6 +6,7 @@ import importlib
 from collections.abc import Mapping
 from pathlib import Path
 
+from nnferry.collector import collector_paused
 from nnferry.errors import context
 from nnferry.importers.detection import identify
 from nnferry.importers.session import ImportSession
@@ -13,6 +14,7 @@ from nnferry.ir import Array, Model
 from nnferry.options import ImportOptions
 
 
+@collector_paused()
 def read_model(path: Path, options: ImportOptions, given: Mapping[str, Array] | None = None) -> Model:
     format, path = identify(path)
     with context(f"cannot read {path}"):

@@ -166,9 +166,7 @@ def free(name: str | None = None) -> Free:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    total: Dim = 1
-    for dim in dims:
-        total = total * dim
+    total: Dim = math.prod(dims)  # type: ignore[arg-type]
     return total
 
 

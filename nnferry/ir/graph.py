@@ -161,6 +161,8 @@ def remove_unused(nodes: Iterable[Node]) -> list[Node]:
             continue
         node.is_removed = True
         removed.append(node)
+        for value in node.outputs:
+            value.node = None  # without the cycle, its weights are freed at once
         for index, value in enumerate(node.inputs):
             del value.uses[node, index]
             if value.node is not None and not value.uses:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 import numpy as np
 
 from nnferry.ir import ops
-from nnferry.ir.graph import Value
+from nnferry.ir.graph import Node, Value
 
 
 def uniform_value(value: Value) -> float | None:
@@ -35,3 +37,13 @@ def is_weight(value: Value) -> bool:
 
 def is_half(value: Value) -> bool:
     return value.weights is not None and value.weights.half
+
+
+def situation_of(node: Node) -> Hashable:
+    """Equal for nodes that differ only in their weights' values and in which unknowns their sizes are."""
+
+    def operand(value: Value) -> Hashable:
+        sizes = tuple([size if isinstance(size, int) else None for size in value.shape])
+        return value.dtype, sizes, value.type.integers, value.is_constant
+
+    return node.op, *map(operand, node.inputs)

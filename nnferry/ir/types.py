@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from nnferry.errors import InvalidModelError, UnsupportedError
-from nnferry.ir.dims import Dim, free, product
+from nnferry.ir.dims import Dim, Free, free, product
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[Dim, ...]
@@ -112,7 +112,7 @@ class TensorType:
 
     @property
     def is_static(self) -> bool:
-        return all(isinstance(dim, int) for dim in self.shape)
+        return Free not in map(type, self.shape)
 
     @property
     def static_shape(self) -> tuple[int, ...]:
@@ -165,7 +165,7 @@ class TensorType:
         """Whether one tensor could have both types."""
         if self.dtype is not other.dtype or self.rank != other.rank:
             return False
-        return not any(differ(a, b) for a, b in zip(self.shape, other.shape))
+        return self.shape == other.shape or not any(map(differ, self.shape, other.shape))
 
     def __str__(self) -> str:
         return f"{self.dtype}[{','.join(map(str, self.shape))}]" if self.is_known else "unknown"
@@ -179,6 +179,8 @@ class Layout(enum.Enum):
 
     CHANNELS_FIRST = "channels first"
     CHANNELS_LAST = "channels last"
+
+    __hash__ = object.__hash__
 
     @property
     def other(self) -> Layout:
@@ -208,11 +210,11 @@ class Layout(enum.Enum):
 
 
 def inverse(perm: Perm) -> Perm:
-    return tuple(perm.index(axis) for axis in range(len(perm)))
+    return tuple(map(perm.index, range(len(perm))))
 
 
 def permute(items: Sequence[T], perm: Perm) -> tuple[T, ...]:
-    return tuple(items[axis] for axis in perm)
+    return tuple([items[axis] for axis in perm])
 
 
 def normalize_axis(axis: int, rank: int) -> int:

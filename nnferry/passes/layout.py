@@ -7,14 +7,14 @@ It is permuted if fewer bytes are transposed afterwards.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 from nnferry.executor.folding import FoldingBuilder
 from nnferry.ir import Builder, Graph, Node, Perm, Value, Weights, ops
 from nnferry.ir.graph import remove_unused
 from nnferry.ir.op import Follows, Permuted
-from nnferry.ir.queries import is_weight
+from nnferry.ir.queries import is_weight, situation_of
 from nnferry.ir.types import inverse, permute
 from nnferry.passes import layout_cleanup
 from nnferry.passes.canonical import reshapes
@@ -66,6 +66,7 @@ class _Round:
         self._crosses_reshapes = crosses_reshapes
         self._visited: set[tuple[Value, Perm]] = set()
         self._changed: set[Value] = set()
+        self._accepted: dict[Hashable, bool] = {}
 
     def run(self, graph: Graph) -> bool:
         chosen = []
@@ -110,22 +111,23 @@ class _Round:
         permuted = node.op.permuted(perm, node.input_types)
         if permuted is None or (index is not None and permuted.operands[index] is not Follows.AXES):
             return None
-        b = FoldingBuilder()
-        operands = [
-            _stand_in(x, perm) if follows is Follows.AXES else x for x, follows in zip(node.inputs, permuted.operands)
-        ]
-        rest = tuple(Follows.NOTHING if follows is Follows.AXES else follows for follows in permuted.operands)
-        trial = Node(permuted.op, permuted_operands(b, operands, Permuted(permuted.op, rest), perm))
-        is_refused = self._refusal(trial) is not None or any(self._refusal(n) for n in b.created if _is_live(n))
-        remove_unused([trial])
-        b.discard_unused()
-        if is_refused:
+        situation = situation_of(node), perm
+        if situation not in self._accepted:
+            self._accepted[situation] = _is_accepted(node, permuted, perm, self._refusal)
+        if not self._accepted[situation]:
             return None
         return _Move(tuple(perm if follows is Follows.AXES else None for follows in permuted.operands), perm)
 
 
-def _is_live(node: Node) -> bool:
-    return any(value.uses for value in node.outputs)
+def _is_accepted(node: Node, permuted: Permuted, perm: Perm, refusal: Refusal) -> bool:
+    b = FoldingBuilder()
+    roles = zip(node.inputs, permuted.operands)
+    operands = [_stand_in(x, perm) if follows is Follows.AXES else x for x, follows in roles]
+    rest = tuple(Follows.NOTHING if follows is Follows.AXES else follows for follows in permuted.operands)
+    trial = Node(permuted.op, permuted_operands(b, operands, Permuted(permuted.op, rest), perm))
+    is_accepted = not any(refusal(new) for new in (trial, *b.discard_unused()))
+    remove_unused([trial])
+    return is_accepted
 
 
 def _stand_in(value: Value, perm: Perm) -> Value:

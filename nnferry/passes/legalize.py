@@ -13,6 +13,7 @@ from nnferry.errors import UnsupportedError
 from nnferry.executor.folding import FoldingBuilder
 from nnferry.ir import Graph, Node, ops
 from nnferry.ir.graph import remove_unused
+from nnferry.ir.queries import situation_of
 from nnferry.passes import lowering
 from nnferry.passes.engine import merged_sources, replace
 from nnferry.passes.rules import Journal, Rule, RuleIndex, rules_in
@@ -72,7 +73,7 @@ class _Legalizer:
         return [] if self._lower(node) else [Gap(node, reason)]
 
     def _lower(self, node: Node) -> bool:
-        situation = _situation(node)
+        situation = situation_of(node)
         if situation in self._trying or len(self._trying) >= _MAX_DEPTH:
             return False
         self._trying.append(situation)
@@ -107,16 +108,3 @@ class _Legalizer:
 
     def _all_legal(self, nodes: Sequence[Node]) -> bool:
         return not any(self._gaps_of(node) for node in reversed(nodes))
-
-
-def _situation(node: Node) -> Hashable:
-    """Equal for a node that a chain of lowerings has come back to."""
-    operands = tuple(
-        (
-            value.dtype,
-            tuple(size if isinstance(size, int) else None for size in value.shape),
-            value.type.integers,
-        )
-        for value in node.inputs
-    )
-    return node.op, operands, tuple(value.is_constant for value in node.inputs)

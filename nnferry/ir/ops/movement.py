@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nnferry.errors import InvalidModelError
 from nnferry.ir.dims import Dim, ceil_div, free, is_nonnegative
 from nnferry.ir.op import (
     AlongAxis,
@@ -37,7 +38,8 @@ class Transpose(Op):
     moves_data = True
 
     def infer(self, x: TensorType) -> TensorType:
-        require(sorted(self.perm) == list(range(x.rank)), f"{list(self.perm)} is no order of the axes of {x}")
+        if sorted(self.perm) != list(range(x.rank)):
+            raise InvalidModelError(f"{list(self.perm)} is no order of the axes of {x}")
         result = x.with_shape(permute(x.shape, self.perm))
         return result.with_contents(x.elements().transpose(self.perm).flat) if x.contents else result
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -59,7 +60,7 @@ class Window:
     def rank(self) -> int:
         return len(self.kernel)
 
-    @property
+    @functools.cached_property
     def extents(self) -> tuple[int, ...]:
         """The kernel's reach, with dilation."""
         return tuple((size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations))
@@ -69,7 +70,7 @@ class Window:
             return tuple(ceil_div(size, stride) for size, stride in zip(sizes, self.strides))
         counts = []
         for size, extent, stride, (before, after) in zip(sizes, self.extents, self.strides, self.pads):
-            require(min(before, after) >= 0, "the padding is negative")
+            require(before >= 0 and after >= 0, "the padding is negative")
             slack = after - extent
             if self.rounding is Rounding.CEIL:
                 slack = max(slack, min(slack + stride - 1, -1))
