@@ -10,9 +10,11 @@ from nnferry.errors import ArgumentError, UnsupportedError
 from nnferry.exporters.onnx import lowerings, operators
 from nnferry.exporters.onnx.files import write_files
 from nnferry.exporters.onnx.kernels import OLDEST_OPSET
+from nnferry.exporters.onnx.operators.control import is_standard
 from nnferry.exporters.onnx.protos import GraphEncoder, Initializer
 from nnferry.exporters.onnx.steps import TABLE, Body, Emitter, Step, Tensor, Unfit, rehearse
-from nnferry.ir import Model, Node, Weights
+from nnferry.formats.onnx import ForeignNode
+from nnferry.ir import Model, Node, Weights, ops
 from nnferry.options import ExportOptions
 from nnferry.passes.legalize import Target
 from nnferry.passes.rules import rules_in
@@ -31,9 +33,11 @@ def target(model: Model, options: ExportOptions) -> Target:
     if options.opset is not None and not OLDEST_OPSET <= options.opset <= newest:
         raise ArgumentError(f"cannot write opset {options.opset}", f"choose one from {OLDEST_OPSET} to {newest}")
 
+    opset = opset_limit(model, options)
+
     def refusal(node: Node) -> str | None:
         try:
-            rehearse(node, options.opset or NEWEST_OPSET)
+            rehearse(node, opset)
         except Unfit as unfit:
             return unfit.reason
         return None
@@ -41,9 +45,21 @@ def target(model: Model, options: ExportOptions) -> Target:
     return Target(f"ONNX opset {options.opset}" if options.opset else "ONNX", refusal, rules_in(lowerings))
 
 
+def opset_limit(model: Model, options: ExportOptions) -> int:
+    """The newest opset that the file may get."""
+    return _fixed_opset(model, options) or NEWEST_OPSET
+
+
+def _fixed_opset(model: Model, options: ExportOptions) -> int | None:
+    """The opset asked for, or else that of the source's standard nodes that are written back as they were."""
+    payloads = (node.op.payload for node in model.graph.walk() if isinstance(node.op, ops.Opaque))
+    versions = [each.version for each in payloads if isinstance(each, ForeignNode) and is_standard(each)]
+    return options.opset or (max(*versions, OLDEST_OPSET) if versions else None)
+
+
 def write(model: Model, path: Path, options: ExportOptions) -> list[str]:
     notices: list[str] = []
-    w, body = _emitted(model, options.opset, notices)
+    w, body = _emitted(model, _fixed_opset(model, options), notices)
     graph = onnx.GraphProto(name=model.name or "model")
     encoder = GraphEncoder(graph)
     _name_interface(model, body, encoder, notices)
@@ -51,6 +67,10 @@ def write(model: Model, path: Path, options: ExportOptions) -> list[str]:
     header = onnx.ModelProto(producer_name="nnferry")
     header.opset_import.add(domain="", version=w.opset)
     header.ir_version = max(onnx.helper.find_min_ir_version_for(header.opset_import), _OLDEST_IR_VERSION)
+    for domain, version in encoder.domains.items():
+        if domain not in ("", "ai.onnx"):
+            header.opset_import.add(domain=domain, version=version)
+            notices.append(f'kept the operators of the domain "{domain}" as they were: the runtime must have them')
     for key, value in model.properties.items():
         header.metadata_props.add(key=key, value=value)
     if (data := write_files(header, graph, encoder.initializers, path)) is not None:

@@ -13,7 +13,8 @@ from typing import BinaryIO
 import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto
 
-from nnferry.exporters.onnx.protos import Initializer, element_type
+from nnferry.exporters.onnx.protos import Initializer
+from nnferry.formats.onnx import ELEMENT_CODES
 
 # Protobuf reads no message of 2 GiB.
 MAX_EMBEDDED = 2**31 - 2**24
@@ -26,7 +27,7 @@ _ALIGNMENT = 2**16
 def write_files(model: ModelProto, graph: GraphProto, initializers: Sequence[Initializer], path: Path) -> Path | None:
     """Write `model`, which lacks its graph. Returns the file beside it that holds the weights, if they need one."""
     structure = graph.SerializeToString(deterministic=True)
-    headers = [TensorProto(name=i.name, data_type=element_type(i.dtype), dims=i.weights.shape) for i in initializers]
+    headers = [TensorProto(name=i.name, data_type=ELEMENT_CODES[i.dtype], dims=i.weights.shape) for i in initializers]
     total = len(structure) + sum(header.ByteSize() + _byte_count(i) + 12 for header, i in zip(headers, initializers))
     data = path.with_name(f"{path.name}.data") if total > MAX_EMBEDDED else None
     if data is not None:

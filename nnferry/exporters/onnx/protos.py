@@ -9,18 +9,14 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto
 
 from nnferry.exporters.onnx.steps import Body, Step, Tensor
+from nnferry.formats.onnx import ELEMENT_CODES
 from nnferry.ir import DType, Weights
 
 # Equal constants up to this many elements are written once.
 _MAX_SHARED = 4096
-_TYPE_NAMES = {DType.FLOAT32: "FLOAT", DType.FLOAT64: "DOUBLE"}
-
-
-def element_type(dtype: DType) -> int:
-    return int(TensorProto.DataType.Value(_TYPE_NAMES.get(dtype, dtype.name)))
 
 
 @dataclass(frozen=True)
@@ -54,6 +50,7 @@ class GraphEncoder:
 
     def __init__(self, graph: GraphProto) -> None:
         self.initializers: list[Initializer] = []
+        self.domains: dict[str, int] = {}  # those of the source's own nodes, with their versions
         self._main = graph
         self._tensor_names, self._node_names = Names(), Names()
         self._names: dict[Tensor, str] = {}
@@ -104,7 +101,7 @@ class GraphEncoder:
         if not tensor.type.is_known:
             return
         declared = info.type.tensor_type
-        declared.elem_type = element_type(tensor.dtype)
+        declared.elem_type = ELEMENT_CODES[tensor.dtype]
         declared.shape.SetInParent()
         for size in tensor.type.shape:
             dim = declared.shape.dim.add()
@@ -120,8 +117,9 @@ class GraphEncoder:
         for name, value in step.attributes.items():
             self._attribute(node, name, value)
         if step.original is not None:
-            node.domain = step.original.domain
-            node.attribute.extend(step.original.attribute)
+            node.domain = step.original.node.domain
+            node.attribute.extend(step.original.node.attribute)
+            self.domains[node.domain] = step.original.version
             # Nobody can infer what an unknown operator gives.
             for tensor in step.outputs:
                 if tensor is not None and tensor.type.is_known:
@@ -132,10 +130,10 @@ class GraphEncoder:
             graph = node.attribute.add(name=name, type=AttributeProto.GRAPH).g
             graph.name = self._node_names.claim(name)
             self._fill(graph, value, _needed_steps(value))
-        elif isinstance(value, int | DType):
-            node.attribute.add(
-                name=name, type=AttributeProto.INT, i=value if isinstance(value, int) else element_type(value)
-            )
+        elif isinstance(value, DType):
+            self._attribute(node, name, ELEMENT_CODES[value])
+        elif isinstance(value, int):
+            node.attribute.add(name=name, type=AttributeProto.INT, i=value)
         elif isinstance(value, list) and isinstance(value[0], int):
             node.attribute.add(name=name, type=AttributeProto.INTS, ints=value)
         else:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnferry.exporters.onnx import kernels
+from nnferry.formats.onnx import ForeignNode
 from nnferry.ir import DType, Graph, Node, TensorType, Value, Weights
 from nnferry.targets.table import OperatorTable
 
@@ -41,7 +42,7 @@ class Step:
     outputs: Sequence[Tensor | None]
     attributes: dict[str, Any]
     label: str = ""
-    original: Any = None  # a node of the source, to write back as it was
+    original: ForeignNode | None = None  # a node of the source, to write back as it was
 
 
 @dataclass(eq=False)
@@ -106,9 +107,9 @@ class Emitter:
         self,
         op: str,
         inputs: Sequence[Tensor | None],
-        outputs: Sequence[Tensor],
+        outputs: Sequence[Tensor | None],
         attributes: dict[str, Any],
-        original: object = None,
+        original: ForeignNode | None = None,
     ) -> None:
         """A step that no kernel's types limit."""
         operands = list(inputs)

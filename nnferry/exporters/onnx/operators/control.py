@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import onnx
+
 from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor, Unfit
+from nnferry.formats.onnx import ForeignNode
 from nnferry.ir import DType, Node, TensorType, ops
+
+_RANDOM = ("Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 
 
 @TABLE.add(ops.If, "If")
@@ -39,4 +44,27 @@ def _loop(w: Emitter, node: Node, *operands: Tensor) -> list[Tensor]:
 
 @TABLE.add(ops.Opaque, "the source's own operator")
 def _written_back(w: Emitter, node: Node, *operands: Tensor) -> list[Tensor]:
-    raise Unfit(node.op_as(ops.Opaque).reason)
+    op = node.op_as(ops.Opaque)
+    foreign = op.payload
+    if not isinstance(foreign, ForeignNode):
+        raise Unfit(op.reason)
+    original = foreign.node
+    if is_standard(foreign):
+        # Most standard operators that we cannot read are ones that ONNX Runtime cannot run.
+        if not (op.is_consequence or original.op_type in _RANDOM):
+            raise Unfit(op.reason)
+        if _edition(original.op_type, foreign.version) != _edition(original.op_type, w.opset):
+            raise Unfit(f"{original.op_type} cannot be taken from opset {foreign.version} to {w.opset}")
+    given = iter(operands)
+    results = [Tensor(value.type) for value in node.outputs]
+    outputs = [result if name else None for result, name in zip(results, original.output)]
+    w.add(original.op_type, [next(given) if name else None for name in original.input], outputs, {}, foreign)
+    return results
+
+
+def is_standard(foreign: ForeignNode) -> bool:
+    return foreign.node.domain in ("", "ai.onnx")
+
+
+def _edition(op: str, opset: int) -> int | None:
+    return onnx.defs.get_schema(op, opset).since_version if onnx.defs.has(op, opset) else None
