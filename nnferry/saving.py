@@ -19,31 +19,41 @@ class Written:
     model: Model  # as it was written
     journal: Journal
     notices: list[str]
+    warnings: list[str]  # what a delegate will leave to the CPU
 
 
 @collector_paused()
 def write_model(model: Model, path: Path, options: ExportOptions) -> Written:
     """Fit the model to the format that the suffix names, and write it in place: stage the path first."""
     format = format_of(path)
-    exporter = exporter_for(format)
-
-    def fitted(signature: Model) -> Written:
-        target = exporter.target(signature, options)
-        result = fit(signature, target, options)
-        if result.gaps:
-            name = model.path.name if model.path else model.name
-            raise blocked(f"convert {name} to {target.name}", result.model, result.gaps)
-        return Written(result.model, result.journal, [*result.model.notices, *result.journal.notices])
-
-    main = fitted(model)
+    main, options = _fitted(model, format, options)
     # Only TFLite has signatures.
     others = model.other_signatures if format == "tflite" else []
-    main.model.other_signatures = [fitted(other).model for other in others]
+    main.model.other_signatures = [_fitted(other, format, options)[0].model for other in others]
     if model.other_signatures and not others:
         names = ", ".join(f'"{other.signature}"' for other in model.other_signatures)
         main.notices.append(f'took the signature "{model.signature}"; choose one of {names} with --signature')
     if model.format != format:
         main.notices.extend(f"{format} cannot carry the source's {what}" for what in model.attachments)
         main.model.attachments = {}
-    main.notices.extend(exporter.write(main.model, path, options))
+    main.notices.extend(exporter_for(format).write(main.model, path, options))
     return main
+
+
+def _fitted(model: Model, format: str, options: ExportOptions) -> tuple[Written, ExportOptions]:
+    """The model ready to write, and the options to write it with: a narrower target may set the opset."""
+    warnings: list[str] = []
+    if options.target is None:
+        target = exporter_for(format).target(model, options)
+        result = fit(model, target, options)
+        gaps = result.gaps
+    else:
+        from nnferry.narrowing import narrowed  # reads the targets' files, which other conversions do not need
+
+        narrow = narrowed(model, format, options)
+        target, options = narrow.target, narrow.options
+        result = fit(model, target, options)
+        gaps, warnings = narrow.review(result.model)
+    if gaps:
+        raise blocked(f"convert {model.path.name if model.path else model.name} to {target.name}", result.model, gaps)
+    return Written(result.model, result.journal, [*result.model.notices, *result.journal.notices], warnings), options
