@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from nnferry.destination import staged
+from nnferry.destination import check_destination, staged
+from nnferry.errors import ArgumentError
 from nnferry.exporters import format_of
 from nnferry.importers import read_model
 from nnferry.options import ExportOptions, ImportOptions, PathLike
 from nnferry.saving import write_model
+
+if TYPE_CHECKING:
+    from nnferry.verify import Comparison, Inputs
 
 
 @dataclass(frozen=True)
@@ -19,30 +23,88 @@ class Conversion:
 
     source: Path
     destination: Path
+    files: list[Path]  # all that were written
     operators_before: int
     operators_after: int
     size_before: int
     size_after: int
     rewrites: dict[str, int]
     notices: list[str]
+    warnings: list[str]  # what the back end that `target` names will not run
+    verification: Comparison | None  # None if it was turned off
 
 
-def convert(src: PathLike, dst: PathLike, *, verify: bool = True, **options: Any) -> Conversion:
-    """Convert a model to the format that the suffix of `dst` names."""
-    reading = {field.name: options.pop(field.name) for field in fields(ImportOptions) if field.name in options}
+def convert(
+    src: PathLike,
+    dst: PathLike,
+    *,
+    verify: bool | Literal["strict"] = True,
+    verify_with: Inputs = (),
+    tolerance: float | None = None,
+    demo: bool = False,
+    browser: PathLike | None = None,
+    **options: Any,
+) -> Conversion:
+    """Convert a model to the format that the suffix of `dst` names, and compare the result with it.
+
+    A result that is wrong raises VerificationError and is not written; with `verify="strict"`, so does one that
+    cannot be checked. `options` are those of ImportOptions and of ExportOptions.
+    """
+    reading = ImportOptions(**{f.name: options.pop(f.name) for f in fields(ImportOptions) if f.name in options})
+    writing = ExportOptions(**options)
     source, destination = Path(src), Path(dst)
-    format_of(destination)
-    model = read_model(source, ImportOptions(**reading))
-    with staged(destination) as stage:
-        written = write_model(model, stage, ExportOptions(**options))
-        size = sum(file.stat().st_size for file in stage.parent.iterdir())
+    is_webnn = format_of(destination) == "webnn"
+    if (demo or browser) and not is_webnn:
+        raise ArgumentError("--demo and --browser are for WebNN", "end the destination's name with .mjs")
+    if verify not in (True, False, "strict"):
+        raise ArgumentError(f'verify is {verify!r}, but must be True, False or "strict"')
+    check_destination(destination, [source])
+    model = read_model(source, reading)
+    size_before = sum(file.stat().st_size for file in set(model.files))
+    verifier = verification = None
+    if verify:
+        from nnferry.verify import Verifier
+
+        verifier = Verifier(model, reading, verify_with, tolerance, _browser(browser) if is_webnn else None)
+    with staged(destination, model.files) as stage:
+        written = write_model(model, stage, writing)
+        size_after = sum(file.stat().st_size for file in stage.parent.iterdir())
+        if demo:
+            from nnferry.exporters.webnn.demo import write_demo
+
+            write_demo(written.model, stage)
+        files = [destination.with_name(file.name) for file in sorted(stage.parent.iterdir())]
+        if verifier is not None:
+            verification = verifier.check(written.model, stage, writing)
+            _insist(verification, destination, is_strict=verify == "strict")
     return Conversion(
-        source,
-        destination,
-        len(model.sources),
-        sum(1 for _ in written.model.graph.walk()),
-        sum(file.stat().st_size for file in set(model.files)),
-        size,
-        written.journal.counts(),
-        written.notices,
+        source=source,
+        destination=destination,
+        files=files,
+        operators_before=len(model.sources),
+        operators_after=sum(1 for _ in written.model.graph.walk()),
+        size_before=size_before,
+        size_after=size_after,
+        rewrites=written.journal.counts(),
+        notices=written.notices,
+        warnings=written.warnings,
+        verification=verification,
     )
+
+
+def _browser(given: PathLike | None) -> Path | None:
+    from nnferry.runtimes.browser import find_browser
+
+    return find_browser(None if given is None else str(given))
+
+
+def _insist(verification: Comparison, destination: Path, is_strict: bool) -> None:
+    from nnferry.verify import VerificationError
+
+    if verification.status == "mismatch":
+        hint = "please report this. --tolerance allows a larger error, and --no-verify writes the file as it is"
+    elif verification.status == "unverified" and is_strict:
+        hint = "without --verify strict, the file is written all the same"
+    else:
+        return
+    raise VerificationError(f"did not write {destination}: {verification}", hint, verification)

@@ -2,43 +2,128 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import asdict
-from typing import Any
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
+import nnferry
+from nnferry.cli.compare import comparison_options
+from nnferry.cli.failure import as_error, report_failure
 from nnferry.cli.shared import import_options, tell
-from nnferry.report.text import byte_size, printable
+from nnferry.errors import ArgumentError, Error
+from nnferry.report.text import printable
+
+if TYPE_CHECKING:
+    from nnferry.conversion import Conversion
 
 
 @click.command("convert")
-@click.argument("src")
-@click.argument("dst")
-@import_options
+@click.argument("paths", nargs=-1, required=True, metavar="SRC DST | SRC... --to FORMAT")
+@click.option("--to", type=click.Choice(["onnx", "tflite", "openvino", "webnn"]), help="Convert every SRC to this.")
+@click.option("--out-dir", metavar="DIR", help="Where --to writes.  [default: the working folder]")
 @click.option("--target", metavar="NAME|FILE", help="Fit a back end that takes less than the format.")
 @click.option("--opset", type=int, help="The ONNX opset to write.")
 @click.option("--fp16", is_flag=True, help="Store weights as float16.")
-@click.option("--io-layout", type=click.Choice(["keep", "nhwc", "nchw"]), default="keep", help="Of picture ports.")
-@click.option("--io-type", type=click.Choice(["float32", "int8", "uint8"]), help="Of a quantized model's ports.")
+@click.option(
+    "--io-layout", type=click.Choice(["keep", "nhwc", "nchw"]), default="keep", help="Move the ports' channel axes."
+)
+@click.option("--io-type", type=click.Choice(["float32", "int8", "uint8"]), help="Set a quantized model's port type.")
 @click.option("--dequantize", is_flag=True, help="Make a quantized model a float one.")
-@click.option("--no-verify", is_flag=True, help="Skip the check of the result.")
-@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-def command(src: str, dst: str, no_verify: bool, as_json: bool, **options: Any) -> None:
-    """Convert a model to the format that the suffix of DST names.
+@import_options
+@click.option(
+    "--verify", type=click.Choice(["on", "strict"]), help="With strict, fail if the result cannot be checked."
+)
+@click.option("--no-verify", is_flag=True, help="Do not compare the result with the source.")
+@comparison_options
+@click.option("--demo", is_flag=True, help="For WebNN: also write a page that runs the model on a picture.")
+@click.option("--browser", metavar="PROGRAM", help="For WebNN: verify in this browser.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(
+    paths: tuple[str, ...],
+    to: str | None,
+    out_dir: str | None,
+    verify: str | None,
+    no_verify: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Convert a model, and check that the result gives the same outputs.
+
+    The suffix of DST names the format: .onnx, .tflite, .xml (OpenVINO IR) or .mjs (WebNN).
 
     \b
-    Example:
+    Examples:
       nnferry convert model.onnx model.tflite
+      nnferry convert a.onnx b.xml --to tflite --out-dir converted
     """
-    from nnferry.conversion import convert
+    if no_verify and (verify or options["verify_with"] or options["tolerance"] is not None):
+        raise click.UsageError("--no-verify excludes --verify, --verify-with and --tolerance")
+    options["verify"] = "strict" if verify == "strict" else not no_verify
+    if to is not None:
+        _convert_all([Path(path) for path in paths], to, Path(out_dir or "."), as_json, options)
+    elif len(paths) == 2 and out_dir is None:
+        _convert_one(Path(paths[0]), Path(paths[1]), as_json, options)
+    else:
+        raise click.UsageError("give a source and a destination, or any number of sources and --to FORMAT")
 
-    result = convert(src, dst, verify=not no_verify, **options)
+
+def _convert_one(source: Path, destination: Path, as_json: bool, options: dict[str, Any]) -> None:
+    from nnferry.report.conversion import failure_record, render_conversion, render_json
+
+    try:
+        result = nnferry.convert(source, destination, **options)
+    except Error as error:
+        if as_json:
+            click.echo(render_json(failure_record(source, error)))
+        raise
     tell("note", result.notices)
-    if as_json:
-        click.echo(json.dumps(asdict(result), indent=2, default=str))
-        return
-    for says, count in result.rewrites.items():
-        click.echo(f"rewrote {count} x {printable(says)}")
-    click.echo(f"operators: {result.operators_before} -> {result.operators_after}")
-    click.echo(f"wrote {printable(dst)}: {byte_size(result.size_before)} -> {byte_size(result.size_after)}")
+    tell("warning", result.warnings)
+    click.echo(render_json(result) if as_json else render_conversion(result))
+
+
+def _convert_all(sources: list[Path], format: str, folder: Path, as_json: bool, options: dict[str, Any]) -> None:
+    from nnferry.exporters import SUFFIXES
+    from nnferry.report.conversion import failure_record, render_batch, render_json
+    from nnferry.runtimes.isolated import reusing_children
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ArgumentError(f"cannot make the folder {folder}: {error.strerror}") from error
+    destinations = _destinations(list(dict.fromkeys(sources)), folder, SUFFIXES[format])
+    outcomes: list[tuple[Path, Conversion | Error]] = []
+    with reusing_children():
+        for number, (source, destination) in enumerate(destinations.items(), 1):
+            click.echo(printable(f"[{number}/{len(destinations)}] {source} -> {destination}"), err=True)
+            try:
+                _check_spares(destination, [other for other in sources if other != source])
+                result = nnferry.convert(source, destination, **options)
+            except Exception as error:
+                report_failure(error)
+                outcomes.append((source, as_error(error)))
+                continue
+            is_unverified = result.verification is not None and result.verification.status != "verified"
+            tell("note", result.notices)
+            tell("warning", [*result.warnings, *([str(result.verification)] if is_unverified else [])])
+            outcomes.append((source, result))
+    records = [failure_record(source, found) if isinstance(found, Error) else found for source, found in outcomes]
+    click.echo(render_json(records) if as_json else render_batch(outcomes))
+    if any(isinstance(outcome, Error) for _, outcome in outcomes):
+        raise click.exceptions.Exit(1)
+
+
+def _destinations(sources: list[Path], folder: Path, suffix: str) -> dict[Path, Path]:
+    """A name for each result. Namesakes, such as FP16/model.xml and FP32/model.xml, are numbered."""
+    stems: dict[str, Path] = {}
+    for source in sources:
+        candidates = (source.stem + f"-{n}" * (n > 1) for n in range(1, len(sources) + 1))
+        taken = {stem.casefold() for stem in stems}
+        stems[next(stem for stem in candidates if stem.casefold() not in taken)] = source
+    return {source: folder / (stem + suffix) for stem, source in stems.items()}
+
+
+def _check_spares(destination: Path, others: list[Path]) -> None:
+    if destination.exists() and any(os.path.exists(other) and destination.samefile(other) for other in others):
+        raise ArgumentError(f"cannot write {destination}: it is one of the sources", "choose another --out-dir")

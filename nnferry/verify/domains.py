@@ -1,0 +1,138 @@
+"""Which values an input may take, read from what the graph does with it."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nnferry.ir import Dim, Node, Value, ops
+from nnferry.verify.flow import encoding_at
+
+_MAX_VISITS = 400
+_MAX_COUNT = 4  # for an input that sets a size
+_SIZED_BY_OPERANDS = (ops.Expand, ops.Pad, ops.Range, ops.Reshape, ops.Resize, ops.Slice, ops.Tile, ops.TopK)
+
+
+@dataclass
+class Domain:
+    """`low` and `high`, both included, are None where the graph does not tell."""
+
+    low: float | None = None
+    high: float | None = None
+    is_exact: bool = False  # indices, lengths or counts: only whole numbers within the bounds are valid
+    landmarks: list[float] = field(default_factory=list)  # constants that it is tested for being equal to
+
+    def restrict(self, low: float, high: float) -> None:
+        if self.is_exact and self.low is not None and self.high is not None:
+            low, high = max(low, self.low), min(high, self.high)
+        self.low, self.high, self.is_exact = low, max(low, high), True
+
+
+@dataclass(frozen=True)
+class _Image:
+    """A value whose elements are `scale` times the input's, plus `offset`."""
+
+    value: Value
+    scale: float = 1.0
+    offset: float = 0.0
+
+    def before(self, low: float, high: float) -> tuple[float, float]:
+        first, second = ((bound - self.offset) / self.scale for bound in (low, high))
+        return min(first, second), max(first, second)
+
+
+def domain_of(value: Value) -> Domain:
+    domain, pending, seen = Domain(), deque([_Image(value)]), {value}
+    while pending and len(seen) < _MAX_VISITS:
+        image = pending.popleft()
+        for node, index in image.value.uses:
+            _note(domain, image, node, index)
+            for later in _images(image, node, index):
+                if later.value not in seen:
+                    seen.add(later.value)
+                    pending.append(later)
+    return domain
+
+
+def _note(domain: Domain, image: _Image, node: Node, index: int) -> None:
+    if (valid := _valid_operands(node, index)) is not None:
+        domain.restrict(*image.before(*valid))
+    elif index == 0 and domain.low is None and (grid := _quantized_range(node)) is not None:
+        domain.low, domain.high = image.before(*grid)
+    elif isinstance(node.op, ops.Equal | ops.NotEqual):
+        other = node.inputs[1 - index]
+        if other.is_constant and other.type.size == 1:
+            domain.landmarks.append((float(other.array().item()) - image.offset) / image.scale)
+
+
+def _valid_operands(node: Node, index: int) -> tuple[int, int] | None:
+    op = node.op
+    if index == 1 and isinstance(op, ops.Gather | ops.GatherElements | ops.ScatterElements):
+        return _indices(node.inputs[0].shape[op.axis])
+    if index == 1 and isinstance(op, ops.GatherND | ops.ScatterND):
+        start = op.batch_axes if isinstance(op, ops.GatherND) else 0
+        depth = node.inputs[1].shape[-1]
+        assert isinstance(depth, int)
+        return min(map(_indices, node.inputs[0].shape[start : start + depth]), default=None)
+    if not node.inputs[index].dtype.is_integer:
+        return None
+    if isinstance(op, ops.Recurrent):
+        return 1, _indices(node.inputs[0].shape[0])[1] + 1
+    if isinstance(op, ops.RoiAlign):
+        return _indices(node.inputs[0].shape[0])
+    if index == 1 and isinstance(
+        op, ops.Div | ops.FloorDiv | ops.Mod | ops.Rem | ops.Pow | ops.ShiftLeft | ops.ShiftRight
+    ):
+        return 1, _MAX_COUNT
+    if isinstance(op, _SIZED_BY_OPERANDS) and (index > 0 or isinstance(op, ops.Range)):
+        return 1, _MAX_COUNT
+    return None
+
+
+def _indices(size: Dim) -> tuple[int, int]:
+    return 0, size - 1 if isinstance(size, int) else 0
+
+
+def _quantized_range(node: Node) -> tuple[float, float] | None:
+    if isinstance(node.op, ops.Quantize) and (encoding := encoding_at(node)):
+        low, high = encoding.decode(np.array(node.output.dtype.limits))
+        return float(low), float(high)
+    if isinstance(node.op, ops.FakeQuantize) and all(bound.is_constant for bound in node.inputs[1:3]):
+        low, high = (float(np.median(bound.array())) for bound in node.inputs[1:3])
+        return (low, high) if low < high else None
+    return None
+
+
+def _images(image: _Image, node: Node, index: int) -> list[_Image]:
+    """The values that the node makes of the input's elements, while the way back to these stays known."""
+    op, scale, offset = node.op, image.scale, image.offset
+    if isinstance(op, ops.If):
+        return [_Image(region.inputs[index - 1], scale, offset) for region in op.regions if index > 0]
+    if isinstance(op, ops.While):
+        return [_Image(region.inputs[index], scale, offset) for region in op.regions]
+    if (
+        (index == 0 and op.moves_data)
+        or isinstance(op, ops.Concat | ops.Cast)
+        or (index > 0 and isinstance(op, ops.Where))
+    ):
+        return [_Image(value, scale, offset) for value in node.outputs]
+    if not isinstance(op, ops.Add | ops.Sub | ops.Mul | ops.Div):
+        return []
+    other = node.inputs[1 - index]
+    if not other.is_constant or other.type.size == 0:
+        # Indices often pass through arithmetic with sizes, such as the wrapping of negative ones.
+        return [] if other.type.is_float else [_Image(node.output, scale, offset)]
+    number = float(other.array().mean() if other.type.is_float else other.array().max())
+    if isinstance(op, ops.Add):
+        offset += number
+    elif isinstance(op, ops.Sub):
+        scale, offset = (scale, offset - number) if index == 0 else (-scale, number - offset)
+    elif isinstance(op, ops.Mul):
+        scale, offset = scale * number, offset * number
+    elif index == 0 and number:
+        scale, offset = scale / number, offset / number
+    else:
+        return []
+    return [_Image(node.output, scale, offset)] if scale and np.isfinite([scale, offset]).all() else []

@@ -1,0 +1,125 @@
+"""What a graph tells about how its results may differ between two right implementations."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnferry.ir import Array, DType, Model, Node, Value, ops
+
+# A tiny change of an operand can change their results by much.
+_DECISIONS = (
+    ops.ArgMaxPool,
+    ops.ArgReduce,
+    ops.Atan2,
+    ops.Comparison,
+    ops.FloorDiv,
+    ops.Mod,
+    ops.NonMaxSuppression,
+    ops.NonZero,
+    ops.Opaque,
+    ops.Rem,
+    ops.Rounder,
+    ops.Sign,
+    ops.TopK,
+    ops.Unique,
+)
+_SATURATING = (ops.Sigmoid, ops.HardSigmoid, ops.Softmax, ops.Tanh)
+
+
+def is_decision(node: Node) -> bool:
+    if isinstance(node.op, ops.Cast):
+        return node.inputs[0].type.is_float and not node.output.type.is_float
+    if isinstance(node.op, ops.GridSample):
+        return node.op.interpolation is ops.Interpolation.NEAREST
+    return isinstance(node.op, _DECISIONS)
+
+
+def is_blinding(node: Node) -> bool:
+    """Whether the node may give the same for operands that differ much."""
+    return is_decision(node) or isinstance(node.op, _SATURATING)
+
+
+class Flow:
+    """Sorts the values of a model's main graph by what they depend on."""
+
+    def __init__(self, model: Model) -> None:
+        graph = model.graph
+        self.varying = set(graph.inputs)  # on the inputs' elements, not only their shapes
+        self.inexact = {value for value in graph.inputs if value.type.is_float}  # on rounded arithmetic
+        self.decided: set[Value] = set()  # on a decision about something inexact, which a tie can turn
+        self.quantized: set[Value] = set()  # on quantized weights or activations
+        self.has_quantized_activations = False
+        self.has_half_arithmetic = False
+        for node in graph.nodes():
+            if not isinstance(node.op, ops.ShapeOf):
+                self._follow(node)
+        if model.states:  # these bring anything to any output, a call later
+            for values in (self.decided, self.quantized):
+                if not values.isdisjoint(graph.outputs[len(model.outputs) :]):
+                    values.update(graph.outputs)
+
+    def _follow(self, node: Node) -> None:
+        nodes = [node, *(inner for region in node.op.regions for inner in region.walk())]
+        is_varying = not self.varying.isdisjoint(node.inputs)
+        is_inexact = is_varying and any(v in self.inexact or v.type.is_float for v in (*node.inputs, *node.outputs))
+        quantizes = any(isinstance(each.op, ops.Affine | ops.FakeQuantize | ops.Fused) for each in nodes)
+        decides = is_inexact and any(map(is_decision, nodes))
+        for values, applies in (
+            (self.varying, is_varying),
+            (self.inexact, is_inexact),
+            (self.decided, decides or not self.decided.isdisjoint(node.inputs)),
+            (self.quantized, quantizes or not self.quantized.isdisjoint(node.inputs)),
+        ):
+            if applies:
+                values.update(node.outputs)
+        self.has_quantized_activations |= is_varying and quantizes
+        self.has_half_arithmetic |= is_varying and any(value.dtype is DType.FLOAT16 for value in node.outputs)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How a quantized tensor's integers stand for real numbers."""
+
+    scale: float
+    zero_point: int
+
+    def decode(self, integers: Array) -> Array:
+        return (integers.astype(np.float32) - self.zero_point) * np.float32(self.scale)
+
+    def encode(self, reals: Array, dtype: DType) -> Array:
+        integers: Array = np.clip(np.rint(reals / np.float32(self.scale)) + self.zero_point, *dtype.limits)
+        return integers.astype(dtype.numpy)
+
+
+def encoding_at(node: Node) -> Encoding | None:
+    """The parameters of a Quantize or Dequantize node, if they are one constant pair."""
+    if not isinstance(node.op, ops.Affine) or not all(v.is_constant and v.type.size == 1 for v in node.inputs[1:]):
+        return None
+    scale = float(node.inputs[1].array().item())
+    return Encoding(scale, int(node.inputs[2].array().item())) if 0 < scale < np.inf else None
+
+
+def _passes_on(node: Node) -> bool:
+    return node.op.moves_data or isinstance(node.op, ops.Concat)
+
+
+def input_encoding(value: Value) -> Encoding | None:
+    """How an integer input is read, if it is dequantized."""
+    pending, seen = [value], set()
+    while pending:
+        for node, index in pending.pop().uses:
+            if index == 0 and isinstance(node.op, ops.Dequantize):
+                return encoding_at(node)
+            if index == 0 and _passes_on(node) and node not in seen:
+                seen.add(node)
+                pending += node.outputs
+    return None
+
+
+def output_encoding(value: Value) -> Encoding | None:
+    """The grid that an output lies on, as integers or as real numbers, if it was quantized last."""
+    while value.node is not None and value.node.op.moves_data:
+        value = value.node.inputs[0]
+    return encoding_at(value.node) if value.node is not None else None

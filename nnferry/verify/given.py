@@ -1,0 +1,46 @@
+"""The inputs that the user wants a comparison made on."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from numpy.typing import ArrayLike
+
+from nnferry.ir import Model
+from nnferry.options import PathLike
+from nnferry.presets import PictureOptions
+from nnferry.running.inputs import find_port
+
+# Arrays by name, or what `nnferry run -i` takes.
+Inputs: TypeAlias = Mapping[str, ArrayLike] | PathLike | Sequence[PathLike]
+
+
+@dataclass(frozen=True)
+class Given:
+    arrays: Mapping[str, ArrayLike] = field(default_factory=dict)
+    pictures: tuple[str, ...] = ()  # those of `arrays` that hold a picture in 0..1, to be tried in every usual range
+
+
+def read_given(model: Model, inputs: Inputs) -> Given:
+    if not inputs:
+        return Given()
+    from nnferry.running.input_files import read_input_files
+    from nnferry.running.inputs import checked_arrays
+
+    if isinstance(inputs, Mapping):
+        given = Given(inputs)
+    else:
+        items = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+        files = read_input_files(model, [os.fspath(item) for item in items])
+        given = Given(files.arrays)
+        if files.pictures or files.named_pictures:
+            from nnferry.images.whole import picture_tensors
+
+            tensors, _ = picture_tensors(model, files.pictures, files.named_pictures, files.arrays, PictureOptions())
+            floats = (name for name in tensors if model.graph.inputs[find_port(model.inputs, name)].type.is_float)
+            given = Given({**files.arrays, **tensors}, tuple(floats))
+    checked_arrays(model, model.inputs, given.arrays)
+    return given

@@ -1,0 +1,97 @@
+"""What a comparison found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from nnferry.errors import Error
+
+SUPPLY_INPUTS = "give inputs that the model was made for with --verify-with [NAME=]FILE"
+
+
+@dataclass(frozen=True)
+class TensorError:
+    """How far a tensor of the second model is from the first's. `error` is None if they could not be compared."""
+
+    name: str
+    other_name: str
+    error: float | None
+    tolerance: float
+    node: str | None = None  # the first model's node that gives an inner tensor
+
+    @property
+    def diverges(self) -> bool:
+        return self.error is not None and self.error > self.tolerance
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The first node of the first model whose result the second does not have."""
+
+    node: str
+    op: str
+    tensor: str
+    other_suspects: list[str]  # later nodes that it may be fused with, so that the fault may be theirs
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two models on the same inputs. "unverified" means that nothing could show a difference, if there is one."""
+
+    status: Literal["verified", "unverified", "mismatch"]
+    engines: tuple[str, str]
+    reason: str | None = None  # why it is unverified, or what is wrong other than an error too large
+    weaker: str | None = None  # why our executor stood in for a runtime
+    runs: int = 0
+    sizes: list[dict[str, list[int]]] = field(default_factory=list)  # the inputs' shapes, for each size tried
+    outputs: list[TensorError] = field(default_factory=list)
+    layers: list[TensorError] = field(default_factory=list)
+    divergence: Divergence | None = None
+
+    @property
+    def worst(self) -> TensorError | None:
+        """The tensor that the verdict rests on."""
+        compared = [tensor for tensor in self.outputs if tensor.error is not None]
+        inner = [tensor for tensor in self.layers if tensor.error is not None]
+        if not compared or (self.status == "mismatch" and not any(tensor.diverges for tensor in compared)):
+            compared = inner
+        return max(compared, key=lambda tensor: (tensor.diverges, tensor.error), default=None)
+
+    def __str__(self) -> str:
+        if self.status == "unverified":
+            return f"not verified: {self.reason}"
+        worst, engines = self.worst, f"{self.engines[1]} against {self.engines[0]}"
+        weaker = f"; a weaker check, since {self.weaker}" if self.weaker else ""
+        if self.status == "mismatch":
+            what = self.reason or (f'"{worst.name}" has the error {_figures(worst)}' if worst else "the outputs differ")
+            return f"mismatch: {what}, {engines}{weaker}{self._whereabouts()}"
+        runs = f"{self.runs} input{'s' * (self.runs != 1)}" + f" of {len(self.sizes)} sizes" * (len(self.sizes) > 1)
+        error = f"error {_figures(worst)}, " if worst else ""
+        return f"verified: {error}{engines} on {runs}{self._omissions()}{weaker}"
+
+    def _whereabouts(self) -> str:
+        if (found := self.divergence) is None:
+            return ""
+        others = ", ".join(f'"{name}"' for name in found.other_suspects)
+        text = f'\n  the first tensor that diverges is "{found.tensor}", of the {found.op} node "{found.node}"'
+        return text + (f"\n  it cannot be told apart from what follows: {others}" if others else "")
+
+    def _omissions(self) -> str:
+        silent = [tensor.name for tensor in self.outputs if tensor.error is None]
+        if not silent:
+            return ""
+        what = f'"{silent[0]}"' + (f" and {len(silent) - 1} more" if silent[1:] else "")
+        return f"; {what} told nothing" + (", so tensors before were compared" if self.layers else "")
+
+
+def _figures(tensor: TensorError) -> str:
+    return f"{tensor.error:.2g} (tolerance {tensor.tolerance:.2g})"
+
+
+class VerificationError(Error):
+    """A converted model is wrong, or had to be verified and could not be."""
+
+    def __init__(self, message: str, hint: str | None, comparison: Comparison) -> None:
+        super().__init__(message, hint)
+        self.comparison = comparison

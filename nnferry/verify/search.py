@@ -1,0 +1,230 @@
+"""Tries inputs until two models are shown to agree or to differ, or nothing is left to try."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnferry.errors import Error
+from nnferry.ir import Array
+from nnferry.runtimes import EngineUnavailable
+from nnferry.verify.gauge import has_nan
+from nnferry.verify.layers import Layers
+from nnferry.verify.pair import Pair, Reading
+from nnferry.verify.results import SUPPLY_INPUTS, Comparison, TensorError
+from nnferry.verify.sampling import STYLES, Recipe
+from nnferry.verify.sizes import Shapes, first_sizes, second_sizes
+
+_MAX_REFUSALS = 40
+_RETRIES = 2
+_PATIENCE = 30.0  # seconds, after which no further input is tried just in case it tells more
+_SAFE_STYLES = (2, 4, 6)  # positive numbers, ones and zeros: for a model that fails on the first
+
+
+class FirstModelFails(Error):
+    """The first model runs on none of the inputs that were tried."""
+
+
+@dataclass(frozen=True)
+class _Probe:
+    recipe: Recipe
+    inputs: list[Array]
+    expected: list[Array]
+
+
+class _Mismatch(Exception):
+    def __init__(self, probe: _Probe, readings: list[Reading], reason: str | None = None) -> None:
+        self.probe, self.readings, self.reason = probe, readings, reason
+
+
+class Search:
+    def __init__(self, pair: Pair) -> None:
+        self._pair = pair
+        self._deadline = time.monotonic() + _PATIENCE
+        self._refusals: list[Error] = []
+        self._probes: list[_Probe] = []
+        outputs = pair.first.outputs
+        self._agreed: list[list[tuple[_Probe, Reading]]] = [[] for _ in outputs]
+        # An output that no input's elements reach has been seen whole after one run.
+        self._silent = {n for n, value in enumerate(outputs) if value in pair.flow.varying}
+
+    def run(self, with_layers: bool) -> Comparison:
+        try:
+            self._explore()
+        except _Mismatch as mismatch:
+            return self._mismatch(mismatch, with_layers)
+        result = self._result()
+        with suppress(Error):
+            result = self._look_inside(result, with_layers)
+        if result.worst is None:
+            return replace(result, status="unverified", reason=f"{self._why_silent()}: {SUPPLY_INPUTS}")
+        return result
+
+    def _explore(self) -> None:
+        model, sampler = self._pair.first.driven, self._pair.sampler
+        first = self._first_that_runs(first_sizes(model, sampler.known_sizes), 0)
+        if first is None:
+            raise FirstModelFails(self._refusals[0].message if self._refusals else "no size was found that it accepts")
+        if not any(map(has_nan, first.expected)):
+            self._judge(first)
+        rejected = [first]
+        for style in range(first.recipe.style + 1, 0 if sampler.is_all_given else STYLES):
+            if len(self._probes) >= 2 and (not self._silent or time.monotonic() > self._deadline):
+                break
+            if probe := self._probe(Recipe(first.recipe.shapes, style)):
+                if any(map(has_nan, probe.expected)):
+                    rejected.append(probe)
+                else:
+                    self._judge(probe)
+        if not self._probes:  # NaN it is, then: compare what is beside it
+            for probe in rejected[:3]:
+                self._judge(probe)
+        self._refusals.clear()
+        good = next((agreed[0][0] for agreed in self._agreed if agreed), first).recipe
+        if second := self._first_that_runs(second_sizes(model, sampler.known_sizes, good.shapes), good.style):
+            self._judge(second)
+
+    def _first_that_runs(self, candidates: Iterator[Shapes], style: int) -> _Probe | None:
+        may_vary = not self._probes and not self._pair.sampler.is_all_given
+        has_integers = not all(value.type.is_float for value in self._pair.first.driven.graph.inputs)
+        for shapes in candidates:
+            for each in (style, *(_SAFE_STYLES if may_vary and has_integers else ())):
+                if probe := self._probe(Recipe(shapes, each)):
+                    return probe
+            if len(self._refusals) >= _MAX_REFUSALS or time.monotonic() > self._deadline + _PATIENCE:
+                break
+        return None
+
+    def _probe(self, recipe: Recipe) -> _Probe | None:
+        inputs = self._pair.sampler.make(recipe)
+        try:
+            return _Probe(recipe, inputs, self._pair.first.run(inputs))
+        except EngineUnavailable:
+            raise
+        except Error as error:
+            self._refusals.append(error)
+            return None
+
+    def _judge(self, probe: _Probe) -> None:
+        readings = self._measure(probe)
+        if any(reading.diverges for reading in readings) and self._is_confirmed(probe, readings):
+            raise _Mismatch(probe, readings)
+        self._probes.append(probe)
+        for n, reading in enumerate(readings):
+            if reading.agrees:
+                if n in self._silent and self._tells(n, probe, reading):
+                    self._silent.remove(n)
+                self._agreed[n].append((probe, reading))
+
+    def _measure(self, probe: _Probe) -> list[Reading]:
+        try:
+            return self._pair.measure(probe.inputs, probe.expected)
+        except EngineUnavailable:
+            raise
+        except Error as error:
+            with suppress(Error):
+                if self._pair.first.unstable(probe.inputs, 0) is None:
+                    return [Reading(np.inf, 0, is_excused=True) for _ in probe.expected]
+            raise _Mismatch(probe, [], error.message) from error
+
+    def _is_confirmed(self, probe: _Probe, readings: list[Reading]) -> bool:
+        """Where chance has a part, a difference must show again on other inputs of the same kind."""
+        pair = self._pair
+        wrong = [n for n, reading in enumerate(readings) if reading.diverges]
+        is_chancy = all(pair.gauges[n].is_quantized or pair.first.outputs[n] in pair.flow.decided for n in wrong)
+        if not is_chancy or pair.sampler.is_all_given:
+            return True
+        retries = (self._probe(replace(probe.recipe, seed=seed + 1)) for seed in range(_RETRIES))
+        return any(retry is None or any(r.diverges for r in self._measure(retry)) for retry in retries)
+
+    def _tells(self, n: int, probe: _Probe, reading: Reading) -> bool:
+        """Whether the output follows the input by well over the error that is allowed."""
+        array, gauge = probe.expected[n], self._pair.gauges[n]
+        if self._pair.sampler.is_all_given:
+            finite = array[np.isfinite(array)]
+            return bool(finite.size and (array[0].size == 1 or (finite != finite[0]).any()))
+        for earlier, its in self._agreed[n]:
+            other = earlier.expected[n]
+            if earlier.recipe.shapes == probe.recipe.shapes:
+                masks = [r.ignored for r in (reading, its) if r.ignored is not None and r.ignored.shape == array.shape]
+                ignored = (
+                    np.isnan(array) | np.isnan(other) if array.shape == other.shape else np.zeros(array.shape, bool)
+                )
+                ignored = np.logical_or.reduce([ignored, *masks])
+                response = max(gauge.error(array, other, ignored), gauge.error(other, array, ignored))
+                if response > 2 * max(reading.allowance, its.allowance):
+                    return True
+        return False
+
+    def _result(self) -> Comparison:
+        worst = [
+            None if n in self._silent else max((r for _, r in agreed), key=lambda r: r.error, default=None)
+            for n, agreed in enumerate(self._agreed)
+        ]
+        return self._comparison(self._probes, worst)
+
+    def _comparison(self, probes: list[_Probe], readings: list[Reading | None]) -> Comparison:
+        pair = self._pair
+        outputs = [
+            TensorError(
+                port.name,
+                pair.second.model.outputs[link.position].name if link else "",
+                reading.error if reading else None,
+                reading.allowance if reading else gauge.tolerance,
+            )
+            for port, link, reading, gauge in zip(pair.first.model.outputs, pair.bridge.outputs, readings, pair.gauges)
+        ]
+        names = [port.name for port in pair.first.driven.inputs]
+        sizes = [dict(zip(names, map(list, shapes))) for shapes in dict.fromkeys(p.recipe.shapes for p in probes)]
+        return Comparison("verified", (pair.first.title, pair.second.title), None, None, len(probes), sizes, outputs)
+
+    def _output_names(self, positions: list[int]) -> list[str]:
+        model = self._pair.first.model
+        return [name for n in positions for name in (*model.outputs[n].names, model.graph.outputs[n].name or "")]
+
+    def _look_inside(self, result: Comparison, with_layers: bool) -> Comparison:
+        silent = [n for n in sorted(self._silent) if self._pair.bridge.outputs[n]]
+        if not with_layers and not (silent and len(self._probes) > 1):
+            return result
+        layers = Layers(self._pair, self._probes[0].inputs)
+        found = layers.before_blinding(self._output_names(silent), self._probes[1].inputs) if self._probes[1:] else []
+        if wrong := [tensor.name for tensor in found if tensor.diverges and not self._pair.is_quantized]:
+            result = replace(result, status="mismatch", divergence=layers.divergence(wrong))
+        elif any(tensor.diverges for tensor in found):
+            found = []
+        if result.worst is None and not found:
+            result = replace(result, status="unverified", reason=f"{self._why_silent()}: {SUPPLY_INPUTS}")
+        return replace(result, layers=list(layers.errors.values()) if with_layers else found)
+
+    def _mismatch(self, mismatch: _Mismatch, with_layers: bool) -> Comparison:
+        probe, readings = mismatch.probe, mismatch.readings
+        result = self._comparison([probe], [None if reading.is_excused else reading for reading in readings])
+        wrong = [n for n, reading in enumerate(readings) if reading.diverges]
+        result = replace(result, status="mismatch", reason=mismatch.reason)
+        with suppress(Error):
+            if wrong:
+                result = replace(result, reason=self._other_shape(probe, wrong))
+                layers = Layers(self._pair, probe.inputs)
+                errors = list(layers.errors.values()) if with_layers else []
+                result = replace(result, layers=errors, divergence=layers.divergence(self._output_names(wrong)))
+        return result
+
+    def _other_shape(self, probe: _Probe, wrong: list[int]) -> str | None:
+        actual = self._pair.actual(probe.inputs, probe.expected)
+        for n in wrong:
+            if (array := actual[n]) is not None and array.shape != probe.expected[n].shape:
+                name, wanted = self._pair.first.model.outputs[n].name, list(probe.expected[n].shape[1:])
+                return f'"{name}" has the shape {list(array.shape[1:])}, not {wanted}'
+        return None
+
+    def _why_silent(self) -> str:
+        inputs = "the given inputs" if self._pair.sampler.is_all_given else "every input that was tried"
+        if not any(self._pair.bridge.outputs):
+            return "no output of one model corresponds to one of the other"
+        if any(self._agreed):
+            return f"the outputs are constant or NaN on {inputs}"
+        return f"ties, noise or undefined values decide the outputs on {inputs}"

@@ -1,0 +1,224 @@
+"""One of the two models of a comparison, with whatever can run it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from nnferry.errors import Error
+from nnferry.importers import read_model
+from nnferry.ir import Array, Model, Port, SourceTensor, Value
+from nnferry.options import ImportOptions
+from nnferry.runtimes import ENGINE_OF, ENGINES, EngineUnavailable, open_runtime
+from nnferry.runtimes.base import Runtime, RuntimeOptions
+from nnferry.runtimes.harness import Harness, Sketch, Wiring
+from nnferry.runtimes.isolated import Isolated
+from nnferry.verify import interpreter
+from nnferry.verify.flow import Encoding
+
+
+class Side:
+    """A model's file, run by its format's runtime in a child process, or failing that by our executor.
+
+    `model` gives the ports. It is what was imported from the file, or with `is_imported` unset, written to it.
+    """
+
+    def __init__(self, model: Model, path: Path, format: str, reading: ImportOptions, is_imported: bool = True) -> None:
+        self.model = model
+        self.path = path.absolute()
+        self.format = format
+        self.reading = reading
+        self.weaker: str | None = None  # why the executor runs it
+        self._is_imported = is_imported
+        self._children: dict[object, Isolated] = {}
+
+    @property
+    def title(self) -> str:
+        return interpreter.TITLE if self.weaker else ENGINES[ENGINE_OF[self.format]].title
+
+    @property
+    def driven(self) -> Model:
+        """The model whose inputs `run` takes."""
+        return self.model
+
+    @cached_property
+    def imported(self) -> Model:
+        """The model as the file has it, which names every inner tensor."""
+        return self.model if self._is_imported else read_model(self.path, self.reading)
+
+    @property
+    def inputs(self) -> list[Value]:
+        return self.model.graph.inputs[: len(self.model.inputs)]
+
+    @property
+    def outputs(self) -> list[Value]:
+        return self.model.graph.outputs[: len(self.model.outputs)]
+
+    def start(self) -> None:
+        """Begin to open the file, without waiting."""
+        if not self.weaker and not ENGINES[ENGINE_OF[self.format]].is_installed:
+            self.weaker = f"{self.title} is not installed (pip install {ENGINES[ENGINE_OF[self.format]].requirement})"
+        self._child()
+
+    def stand_in(self, why: str) -> None:
+        self.close()
+        self.weaker = why
+
+    def check(self) -> None:
+        """Raise unless the file opens."""
+        self._child().call("check")
+
+    def run(self, inputs: Sequence[Array], plain: bool = False) -> list[Array]:
+        outputs: list[Array] = self._child(plain).call("run", inputs)
+        return outputs
+
+    def entering(self, inputs: list[Array]) -> list[Array]:
+        """What `model` takes when `driven` is given `inputs`."""
+        return inputs
+
+    def sketch(self, inputs: Sequence[Array], names: tuple[str, ...]) -> dict[str, Sketch]:
+        sketches: dict[str, Sketch] = self._child(True, names).call("sketch", inputs)
+        return sketches
+
+    def unstable(self, inputs: list[Array], tolerance: float) -> list[Array] | None:
+        """See `Examiner.unstable`."""
+        if "examiner" not in self._children:
+            arguments = (self.path, self.reading, wiring_of(self.model))
+            self._children["examiner"] = Isolated(interpreter.TITLE, interpreter.Examiner, *arguments)
+        masks: list[Array] | None = self._children["examiner"].call("unstable", self.entering(inputs), tolerance)
+        return masks
+
+    def close(self) -> None:
+        while self._children:
+            self._children.popitem()[1].close()
+
+    def _child(self, plain: bool = False, exposed: tuple[str, ...] = ()) -> Isolated:
+        key = (plain and not self.weaker, exposed)
+        if key not in self._children:
+            self._children[key] = Isolated(self.title, Harness, *self._opening(*key))
+        return self._children[key]
+
+    def _opening(self, plain: bool, exposed: tuple[str, ...]) -> tuple[Callable[[], Runtime], Wiring]:
+        if self.weaker:
+            options = RuntimeOptions(exposed=exposed)
+            return partial(interpreter.Interpreter, self.path, options, self.reading), wiring_of(self.model)
+        signature = self.model.signature if self._is_imported else self.reading.signature
+        # The importer may have found the weights where the runtime would not look.
+        is_pair = self._is_imported and self.format == "openvino"
+        weights = next((file.absolute() for file in self.model.files[1:] if is_pair), None)
+        settings = {"plain": plain, "exposed": exposed, "signature": signature, "weights": weights}
+        return partial(open_runtime, ENGINE_OF[self.format], self.path, **settings), wiring_of(self.driven)
+
+
+class CutSide(Side):
+    """A part of a model. The runtime runs the whole, and shows the tensors where the part begins and ends."""
+
+    @property
+    def driven(self) -> Model:
+        return self.model if self.weaker else self._whole
+
+    @cached_property
+    def _whole(self) -> Model:
+        return read_model(self.path, replace(self.reading, inputs=(), outputs=()))
+
+    def start(self) -> None:
+        try:
+            self.driven  # noqa: B018
+        except Error:
+            self.weaker = f"{self.title} cannot run a part of a model at other sizes"
+        super().start()
+
+    def run(self, inputs: Sequence[Array], plain: bool = False) -> list[Array]:
+        arrays = super().run(inputs, plain)
+        return [self._as_imported(*each) for each in zip(arrays, self.model.outputs, self.outputs)]
+
+    def entering(self, inputs: list[Array]) -> list[Array]:
+        if self.weaker:
+            return inputs
+        arrays = {name: array for port, array in zip(self._whole.inputs, inputs) for name in port.names}
+        if inner := self._inner_inputs:
+            arrays.update(zip((port.name for port in inner), super().run(inputs)[len(self.model.outputs) :]))
+        return [self._as_imported(arrays[port.name], port, x) for port, x in zip(self.model.inputs, self.inputs)]
+
+    @property
+    def _inner_inputs(self) -> list[Port]:
+        outer = {name for port in self._whole.inputs for name in port.names}
+        return [port for port in self.model.inputs if port.name not in outer]
+
+    def _opening(self, plain: bool, exposed: tuple[str, ...]) -> tuple[Callable[[], Runtime], Wiring]:
+        if self.weaker:
+            return super()._opening(plain, exposed)
+        shown = [*self.model.outputs, *self._inner_inputs]
+        opening, wiring = super()._opening(plain, (*(port.name for port in shown), *exposed))
+        return opening, replace(wiring, outputs=[port.names for port in shown], is_cut=True)
+
+    def _as_imported(self, array: Array, port: Port, value: Value) -> Array:
+        tensors = (tensor for source in self.model.sources for tensor in source.outputs if tensor)
+        if value.type.is_float and array.dtype.kind != "f":
+            array = real_values(array, next((tensor for tensor in tensors if tensor.name in port.names), None))
+        return array.astype(value.dtype.numpy, copy=False)
+
+
+class BrowserSide(Side):
+    """A WebNN module. The browser is a process of its own already."""
+
+    def __init__(self, model: Model, path: Path, browser: Path | None) -> None:
+        super().__init__(model, path, "webnn", ImportOptions(), is_imported=False)
+        self._browser = browser
+        self._harness: Harness | None = None
+
+    @property
+    def title(self) -> str:
+        return "WebNN"
+
+    @cached_property
+    def imported(self) -> Model:
+        return self.model
+
+    def start(self) -> None:
+        pass
+
+    def check(self) -> None:
+        self._open()
+
+    def run(self, inputs: Sequence[Array], plain: bool = False) -> list[Array]:
+        return self._open().run(inputs)
+
+    def sketch(self, inputs: Sequence[Array], names: tuple[str, ...]) -> dict[str, Sketch]:
+        raise EngineUnavailable("a browser does not show inner tensors")
+
+    def close(self) -> None:
+        if self._harness is not None:
+            self._harness.close()
+        self._harness = None
+
+    def _open(self) -> Harness:
+        from nnferry.runtimes import browser
+
+        if self._browser is None:
+            raise EngineUnavailable("no browser was found", "name one that has WebNN with --browser")
+        if self._harness is None:
+            opening: Any = partial(browser.Adapter, self.path, RuntimeOptions(browser=self._browser))
+            self._harness = Harness(opening, wiring_of(self.model))
+        return self._harness
+
+
+def side_of(model: Model, reading: ImportOptions) -> Side:
+    """The side of a model that was read from a file."""
+    assert model.path is not None and model.format is not None
+    return (CutSide if reading.inputs or reading.outputs else Side)(model, model.path, model.format, reading)
+
+
+def wiring_of(model: Model) -> Wiring:
+    states = [(state.name, state.initial.array()) for state in model.states]
+    return Wiring([port.names for port in model.inputs], [port.names for port in model.outputs], states)
+
+
+def real_values(array: Array, tensor: SourceTensor | None) -> Array:
+    """The numbers that a file's tensor stands for."""
+    if tensor is None or array.dtype.kind not in "iu" or len(tensor.scales) != 1:
+        return array
+    return Encoding(tensor.scales[0], tensor.zero_points[0] if tensor.zero_points else 0).decode(array)
