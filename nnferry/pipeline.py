@@ -40,12 +40,10 @@ def canonicalize(model: Model, journal: Journal, options: ExportOptions | None =
 
 def fit_canonical(model: Model, target: Target, journal: Journal) -> list[Gap]:
     """Fit a canonical model to the target in place, as far as possible."""
+    legalize(model.graph, target, journal)
+    settle_layout(model.graph, target.refusal, journal)
+    # Transposes have moved, and sizes have become known: the target may refuse what it took before.
     gaps = legalize(model.graph, target, journal)
-    if settle_layout(model.graph, target.refusal, journal):
-        # The other nodes were moved only where the target accepts them.
-        moved = (node for node in model.graph.walk() if node.op.moves_data)
-        if gaps or any(target.refusal(node) for node in moved):
-            gaps = legalize(model.graph, target, journal)
     if target.fuse is not None:
         target.fuse(model.graph, journal)
     rewrite(model.graph, target.tuning, journal, target.refusal)

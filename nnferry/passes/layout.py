@@ -30,10 +30,10 @@ _FREE_SIZE = 32  # what a free dimension counts for
 _CALL_COST = 64  # in bytes: of two choices that move as much, the one with fewer operators wins
 
 
-def settle_layout(graph: Graph, refusal: Refusal, journal: Journal) -> bool:
-    """Cancel the transposes of a legal graph. Returns whether it had any."""
+def settle_layout(graph: Graph, refusal: Refusal, journal: Journal) -> None:
+    """Cancel the transposes of a legal graph."""
     if not any(isinstance(node.op, ops.Transpose) for node in graph.walk()):
-        return False
+        return
     tidying = rules_in(reshapes)
     # Small regions first: one that reaches across Reshapes is permuted whole or not at all.
     for crosses_reshapes in (False, True):
@@ -47,7 +47,6 @@ def settle_layout(graph: Graph, refusal: Refusal, journal: Journal) -> bool:
                 break
     rewrite(graph, [*tidying, *rules_in(layout_cleanup)], journal, refusal)
     merge_common(graph, ops.Transpose)
-    return True
 
 
 @dataclass(frozen=True)
