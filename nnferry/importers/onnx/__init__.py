@@ -39,14 +39,18 @@ def read(path: Path, session: ImportSession) -> Model:
 
 def _add_input(declared: ValueInfoProto, reader: GraphReader) -> Value:
     session, port = reader.session, Port(declared.name)
+    type = declared.type
+    if type.HasField("optional_type"):
+        type = type.optional_type.elem_type
+        session.notices.append(f'the optional input "{port.name}" must always be given')
     try:
-        if not declared.type.HasField("tensor_type"):
+        if not type.HasField("tensor_type"):
             raise UnsupportedError("an input that is not a plain tensor")
-        dtype = element_type(declared.type.tensor_type.elem_type)
+        dtype = element_type(type.tensor_type.elem_type)
     except UnsupportedError as error:
         stand_in = session.add_input(port, UNKNOWN.dtype, ())
         return session.b.emit(ops.Opaque("Input", f'{error.message}: "{port.name}"', (UNKNOWN,)), stand_in)
-    return session.add_input(port, dtype, declared_shape(declared.type, reader.input_dim))
+    return session.add_input(port, dtype, declared_shape(type, reader.input_dim))
 
 
 def _check_names_are_text(proto: ModelProto) -> None:

@@ -19,7 +19,6 @@ from nnferry.ir import UNKNOWN, Dim, Source, SourceTensor, TensorType, Value, fr
 
 MAX_NESTING = 32  # of subgraphs and function calls
 MAX_EXPANDED_NODES = 500_000  # converted inside them, counting each call and round
-OLDEST_OPSET = 7
 
 _PLAIN_ATTRIBUTES = frozenset(
     getattr(AttributeProto, kind) for kind in ("FLOAT", "INT", "STRING", "FLOATS", "INTS", "STRINGS")
@@ -65,11 +64,6 @@ class GraphReader:
 
     def run(self, graph: GraphProto, scope: Scope) -> list[Item]:
         """Convert the main graph."""
-        if scope.opsets.get("", OLDEST_OPSET) < OLDEST_OPSET:
-            raise UnsupportedError(
-                f"the model has opset {scope.opsets['']}, and the oldest that can be read is {OLDEST_OPSET}",
-                "upgrade it with onnx.version_converter",
-            )
         if not scope.opsets:
             raise InvalidModelError("the model does not declare its opset")
         try:
@@ -173,6 +167,8 @@ class GraphReader:
         return results
 
     def _build(self, call: Call) -> Sequence[Item]:
+        if call.version < schemas.OLDEST_OPSET and not call.domain:
+            schemas.check_is_unchanged(call)
         converter = find_converter(call.domain, call.op, call.version)
         if converter is None:
             return self.inline_definition(call)

@@ -10,6 +10,8 @@ from nnferry.importers.onnx.call import NEWEST_OPSET, Call
 from nnferry.importers.onnx.scope import Item
 from nnferry.ir import DType, Value
 
+OLDEST_OPSET = 7
+
 
 def schema_of(call: Call, version: int | None = None) -> defs.OpSchema | None:
     try:
@@ -24,6 +26,13 @@ def check_attributes_are_known(call: Call) -> None:
     for name in sorted(call.unread, key=str):
         if not (schema and name in schema.attributes) and not str(name).startswith("_"):
             raise UnsupportedError(f'the unknown attribute "{name}"')
+
+
+def check_is_unchanged(call: Call) -> None:
+    """In an older opset, only the operators that the oldest supported one still has can be read."""
+    schema = schema_of(call, OLDEST_OPSET)
+    if schema is not None and schema.since_version > call.version:
+        raise UnsupportedError(f"opset {call.version}; upgrade the model to {OLDEST_OPSET} with onnx.version_converter")
 
 
 def function_body(call: Call) -> FunctionProto:

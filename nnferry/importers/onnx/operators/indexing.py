@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from nnferry.errors import UnsupportedError
-from nnferry.importers.onnx.call import MICROSOFT, Call, as_size, converts, size_product
+from nnferry.importers.onnx.call import MICROSOFT, Call, as_size, converts
 from nnferry.ir import Builder, DType, Value, ops
 
-_COMBINE = {"none": ops.Combine.REPLACE} | {combine.value: combine for combine in ops.Combine}
+_COMBINE = {"none": ops.Combine.REPLACE, "mean": ops.Combine.ADD} | {combine.value: combine for combine in ops.Combine}
 
 
 def _may_be_negative(indices: Value) -> bool:
@@ -33,16 +33,17 @@ def gather_nd(call: Call) -> Value:
     return call.b.emit(ops.GatherND(call.integer("batch_dims", 0), _may_be_negative(indices)), x, indices)
 
 
-@converts("Scatter", "ScatterElements")
-def scatter_elements(call: Call) -> Value:
-    op = ops.ScatterElements(call.axis(0), call.choice("reduction", _COMBINE, "none"), _may_be_negative(call.input(1)))
-    return call.b.emit(op, *call.inputs(3))
-
-
-@converts("ScatterND")
-def scatter_nd(call: Call) -> Value:
-    op = ops.ScatterND(call.choice("reduction", _COMBINE, "none"), _may_be_negative(call.input(1)))
-    return call.b.emit(op, *call.inputs(3))
+@converts("Scatter", "ScatterElements", "ScatterND")
+def scatter(call: Call) -> Value:
+    b, (x, indices, updates) = call.b, call.inputs(3)
+    settings = call.choice("reduction", _COMBINE, "none"), _may_be_negative(indices)
+    op = ops.ScatterND(*settings) if call.op == "ScatterND" else ops.ScatterElements(call.axis(0), *settings)
+    if call.attribute("reduction", None) != "mean":
+        return b.emit(op, x, indices, updates)
+    wide = DType.INT64 if x.dtype.is_integer else DType.FLOAT32 if x.dtype is DType.FLOAT16 else x.dtype
+    total = b.emit(op, b.cast(x, wide), indices, b.cast(updates, wide))
+    counts = b.emit(op, b.full(b.shape(x), 1, wide), indices, b.full(b.shape(updates), 1, wide))
+    return b.cast(b.emit(ops.Div() if wide.is_float else ops.FloorDiv(), total, counts), x.dtype)
 
 
 @converts("TensorScatter")
@@ -102,11 +103,9 @@ def max_unpool(call: Call) -> Value:
     sizes = b.dims(x)
     for n, (size, stride) in enumerate(zip(kernel, strides, strict=True)):
         sizes[n + 2] = b.add(b.mul(b.sub(sizes[n + 2], 1), stride), size - pads[n] - pads[n + len(kernel)])
-    zeros = b.full([size_product(b, sizes)], 0, x.dtype)
-    result = b.reshape(b.emit(ops.ScatterElements(0), zeros, b.reshape(indices, [-1]), b.reshape(x, [-1])), sizes)
-    if call.optional(2) is None:
-        return result
-    return b.pad(result, [0] * x.rank, b.sub(call.sizes(2), b.vector(sizes)))
+    shape = call.sizes(2) if call.optional(2) else b.vector(sizes)
+    zeros = b.full(b.reduce(ops.Reduction.PROD, shape, [0]), 0, x.dtype)
+    return b.reshape(b.emit(ops.ScatterElements(0), zeros, b.reshape(indices, [-1]), b.reshape(x, [-1])), shape)
 
 
 @converts("NonMaxSuppression")

@@ -32,8 +32,10 @@ def _scaled(b: Builder, x: Value, factor: float) -> Value:
 
 def general_product(call: Call, left: Value, right: Value, addend: Value | None, alpha: float) -> Value:
     b, transpose_a, transpose_b = call.b, call.flag("transA"), call.flag("transB")
-    if left.rank != 2 or right.rank != 2:
-        raise InvalidModelError(f"{left.type} and {right.type} are not both matrices")
+    if left.rank == 1:
+        return b.squeeze(general_product(call, b.unsqueeze(left, [int(transpose_a)]), right, addend, alpha), [0])
+    if right.rank != 2:
+        raise InvalidModelError(f"{right.type} is not a matrix")
     if is_weight(right) and not transpose_a and alpha == 1 and left.type.is_float:
         weights = right if transpose_b else b.transpose(right, (1, 0))
         if addend is not None and addend.shape in (weights.shape[:1], (1, weights.shape[0])):
