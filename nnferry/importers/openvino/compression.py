@@ -1,0 +1,135 @@
+"""Integers that a file widens, shifts and scales in three layers, as one Dequantize."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnferry.importers.openvino.site import Site
+from nnferry.ir import Array, DType, Value, ops
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """How a float value comes from integers. The parameters have the integers' rank, and broadcast to them."""
+
+    integers: Value
+    zero_point: Array
+    scale: Array | None = None
+
+
+def note_widening(at: Site, x: Value, widened: Value) -> None:
+    is_stored = x.dtype.is_integer and x.dtype.bits <= 16
+    is_bias = x.dtype is DType.INT32 and x.is_constant and not x.type.contents
+    if widened.dtype is DType.FLOAT32 and (is_stored or is_bias):
+        at.context.scaled[widened] = Scaled(x, np.zeros((1,) * x.rank, np.float32))
+
+
+def _parameter(at: Site, x: Value, operand: Value) -> tuple[Scaled, Array] | None:
+    """If x is integers that are not yet scaled, and the operand is a constant that does not enlarge them."""
+    found, widened = at.context.scaled.get(x), at.context.scaled.get(operand)
+    if widened is not None and widened.scale is None and not widened.zero_point.any():
+        operand = widened.integers
+    if found is None or found.scale is not None or not operand.is_constant or operand.rank > x.rank:
+        return None
+    array = operand.array().astype(np.float32)
+    array = array.reshape((1,) * (x.rank - array.ndim) + array.shape)
+    fits = array.size and all(size in (1, whole) for size, whole in zip(array.shape, x.shape))
+    return (found, array) if fits and np.isfinite(array).all() else None
+
+
+def note_shift(at: Site, x: Value, zero_point: Value, shifted: Value) -> None:
+    if (found := _parameter(at, x, zero_point)) and not found[0].zero_point.any():
+        at.context.scaled[shifted] = Scaled(found[0].integers, found[1])
+
+
+def scaled_by(at: Site, x: Value, scale: Value) -> Value | None:
+    found = _parameter(at, x, scale)
+    if found is None or not found[1].all():
+        return None
+    return _dequantized(at, Scaled(found[0].integers, found[0].zero_point, found[1]))
+
+
+def _narrowed(array: Array) -> Array:
+    """With size 1 on every axis along which nothing changes."""
+    for axis in range(array.ndim):
+        first = array.take([0], axis)
+        if (array == first).all():
+            array = first
+    return array
+
+
+def _dequantized(at: Site, scaled: Scaled) -> Value | None:
+    b, integers = at.b, scaled.integers
+    assert scaled.scale is not None
+    scale, zero_point = np.broadcast_arrays(_narrowed(scaled.scale), _narrowed(scaled.zero_point))
+    low, high = integers.dtype.limits
+    is_whole = bool(((zero_point == np.rint(zero_point)) & (low <= zero_point) & (zero_point <= high)).all())
+    parameters = [scale, zero_point if is_whole else np.zeros_like(zero_point)]
+    varying = [axis for axis, size in enumerate(scale.shape) if size != 1]
+    if len(varying) <= 1:
+        op = ops.Dequantize(*varying)
+        parameters = [array.reshape([-1] * len(varying)) for array in parameters]
+    elif integers.is_constant:
+        shape = list(integers.type.static_shape)
+        axis = max(range(len(shape)), key=lambda n: shape[n] // scale.shape[n])
+        op = ops.Dequantize(axis, shape[axis] // scale.shape[axis])
+        shape[axis] = scale.shape[axis]
+        parameters = [np.broadcast_to(array, shape) for array in parameters]
+    else:
+        return None
+    real = b.emit(op, integers, b.constant(parameters[0], DType.FLOAT32), b.constant(parameters[1], integers.dtype))
+    if not is_whole:
+        real = b.sub(real, b.constant(zero_point * scale, DType.FLOAT32))
+    at.context.scaled[real] = scaled
+    return real
+
+
+def as_float_constant(at: Site, x: Value) -> Value:
+    """Constant integers that were only widened, which folding leaves alone when they are many."""
+    found = at.context.scaled.get(x)
+    if found is None or found.scale is not None or found.zero_point.any() or not found.integers.is_constant:
+        return x
+    return at.b.constant(found.integers.array(), DType.FLOAT32)
+
+
+def rearranged(at: Site, filters: Value, axes: int, move: Callable[[Value], Value]) -> Value:
+    """`move(filters)`, which mixes only the first `axes` axes, done before any quantization of the filters."""
+    b, leading = at.b, filters.type.static_shape[:axes]
+
+    def moved(array: Array) -> Array:
+        array = array.reshape((1,) * (filters.rank - array.ndim) + array.shape)
+        return _narrowed(move(b.constant(np.broadcast_to(array, leading + array.shape[axes:]))).array())
+
+    found = at.context.scaled.get(filters)
+    if found is not None and found.scale is not None and found.integers.is_constant:
+        result = _dequantized(at, Scaled(move(found.integers), moved(found.zero_point), moved(found.scale)))
+        return result or move(filters)
+    if (made := filters.made_by(ops.FakeQuantize)) and all(value.is_constant for value in made[1]):
+        op, (x, *bounds) = made
+        if x.shape == filters.shape and filters.type.size:
+            return b.emit(op, move(x), *(b.constant(moved(bound.array())) for bound in bounds))
+    return move(filters)
+
+
+def as_quantize(at: Site, x: Value, dtype: DType) -> Value | None:
+    """A FakeQuantize onto all the values of an integer type, with the Convert to that type."""
+    made = x.made_by(ops.FakeQuantize)
+    if made is None or not dtype.is_integer or not all(bound.is_constant for bound in made[1][1:]):
+        return None
+    (op, (real, *bounds)), (least, most) = made, dtype.limits
+    low, high, first, last = (bound.array().astype(np.float64) for bound in bounds)
+    if op.levels != most - least + 1 or (first != least).any() or (last != most).any() or not (low < high).all():
+        return None
+    scale = (high - low) / (op.levels - 1)
+    zero_point = least - low / scale
+    varying = [real.rank - scale.ndim + axis for axis, size in enumerate(scale.shape) if size != 1]
+    # The bounds are a scale and a zero point, rounded to float32.
+    is_whole = (np.abs(zero_point - np.rint(zero_point)) <= op.levels * 2.0**-22).all()
+    if len(varying) > 1 or real.shape != x.shape or not is_whole or (low > 0).any() or (high < 0).any():
+        return None
+    shape = [-1] * len(varying)
+    parameters = at.b.constant(scale.reshape(shape), x.dtype), at.b.constant(np.rint(zero_point).reshape(shape), dtype)
+    return at.b.emit(ops.Quantize(*varying), real, *parameters)

@@ -1,0 +1,207 @@
+"""Convolutions and pools."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nnferry.errors import UnsupportedError
+from nnferry.importers.openvino.compression import rearranged
+from nnferry.importers.openvino.site import Site, elements, modern, numbers
+from nnferry.ir import Builder, Dim, DType, Layout, Value, Weights, ops
+from nnferry.ir.op import require
+from nnferry.ir.types import normalize_axis
+
+FIRST = Layout.CHANNELS_FIRST
+_MAX_ADAPTIVE_SIZE = 1024
+
+
+def window(at: Site, kernel: Sequence[int]) -> ops.Window:
+    zeros, auto_pad = [0] * len(kernel), at.word("auto_pad", "explicit")
+    padding = ops.Padding(auto_pad) if auto_pad.startswith("same") else ops.Padding.EXPLICIT
+    pads = None
+    if auto_pad in ("explicit", "notset"):
+        pads = list(zip(at.integers("pads_begin", zeros), at.integers("pads_end", zeros), strict=True))
+    return ops.Window.of(kernel, at.integers("strides", ()), at.integers("dilations", ()), pads, padding)
+
+
+def _kernel(x: Value, filters: Value) -> tuple[int, ...]:
+    require(filters.rank >= x.rank >= 3, f"the filter {filters.type} does not fit the input {x.type}")
+    return filters.type.with_shape(filters.shape[2 - x.rank :]).static_shape
+
+
+def _convolved(at: Site, x: Value, filters: Value, groups: int) -> Value:
+    geometry = window(at, _kernel(x, filters))
+    if min(map(min, geometry.pads)) < 0:
+        starts = [max(-before, 0) for before, _ in geometry.pads]
+        x = at.b.slice(x, range(2, x.rank), starts, [after if after < 0 else ops.END for _, after in geometry.pads])
+        geometry = replace(geometry, pads=tuple((max(before, 0), max(after, 0)) for before, after in geometry.pads))
+    return at.b.emit(ops.Conv(FIRST, geometry, groups), x, filters)
+
+
+@modern("Convolution")
+def convolution(at: Site, x: Value, filters: Value) -> Value:
+    return _convolved(at, x, filters, 1)
+
+
+def _without_group_axis(b: Builder, filters: Value) -> Value:
+    return b.reshape(filters, [-1, *filters.type.static_shape[2:]])
+
+
+@modern("GroupConvolution")
+def group_convolution(at: Site, x: Value, filters: Value) -> Value:
+    merged = rearranged(at, filters, 2, lambda part: _without_group_axis(at.b, part))
+    return _convolved(at, x, merged, filters.type.static_shape[0])
+
+
+def signs(bits: Weights) -> Weights:
+    """A binary filter's bits as the -1 and 1 that they stand for."""
+    return Weights(DType.FLOAT32, bits.shape, lambda: bits.array().astype(np.float16) * 2 - 1, half=True)
+
+
+def binary_convolved(at: Site, x: Value, filters: Value, geometry: ops.Window, groups: int = 1) -> Value:
+    b = at.b
+    x = b.sub(b.mul(b.cast(b.emit(ops.Greater(), x, 0), x.dtype), 2), 1)
+    if fill := at.real("pad_value", 0):
+        pads = geometry.explicit_pads(x.shape[2:])
+        if pads is None:
+            raise UnsupportedError("a padding value with free dimensions")
+        x = b.pad(x, [0, 0, *(pad[0] for pad in pads)], [0, 0, *(pad[1] for pad in pads)], fill=fill)
+        geometry = ops.Window.of(geometry.kernel, geometry.strides, geometry.dilations)
+    return b.emit(ops.Conv(FIRST, geometry, groups), x, filters)
+
+
+@modern("BinaryConvolution")
+def binary_convolution(at: Site, x: Value, filters: Value) -> Value:
+    bits, shape = filters.array().ravel(), filters.type.static_shape
+    # The plug-in takes the bits of a byte from the lowest, where a constant numbers them from the highest.
+    if bits.size % 8:
+        raise UnsupportedError("a binary filter that ends within a byte")
+    reordered = Weights.of(bits.reshape(-1, 8)[:, ::-1].reshape(shape))
+    return binary_convolved(at, x, at.b.constant(signs(reordered)), window(at, _kernel(x, filters)))
+
+
+def transposed_filters(at: Site, filters: Value) -> Value:
+    """From [groups, inputs, outputs, ...] to our order."""
+    return rearranged(at, filters, 3, lambda part: _without_group_axis(at.b, at.b.move_axis(part, 1, 2)))
+
+
+def uncropped_sizes(x: Value, geometry: ops.Window) -> list[Dim]:
+    return [
+        (size - 1) * stride + extent for size, stride, extent in zip(x.shape[2:], geometry.strides, geometry.extents)
+    ]
+
+
+@modern("ConvolutionBackpropData", "GroupConvolutionBackpropData")
+def backprop_data(at: Site, x: Value, filters: Value, sizes: Value | None = None) -> Value:
+    b, geometry = at.b, window(at, _kernel(x, filters))
+    if filters.rank > x.rank:
+        groups, filters = filters.type.static_shape[0], transposed_filters(at, filters)
+    else:
+        groups, filters = 1, rearranged(at, filters, 2, lambda part: b.move_axis(part, 0, 1))
+    extras = at.integers("output_padding", [0] * geometry.rank)
+    pads = [(before, after - extra) for (before, after), extra in zip(geometry.pads, extras, strict=True)]
+    if sizes is not None:
+        wanted = [size.type.contents and size.type.contents[0] for size in elements(b, sizes)]
+        for axis, (full, size) in enumerate(zip(uncropped_sizes(x, geometry), wanted, strict=True)):
+            surplus = None if size is None or isinstance(size, tuple) else full - size
+            if not isinstance(surplus, int):
+                raise UnsupportedError("an output size that is computed at run time")
+            total = max(surplus + extras[axis], 0)
+            halves = {ops.Padding.SAME_UPPER: total // 2, ops.Padding.SAME_LOWER: total - total // 2}
+            before = halves.get(geometry.padding, pads[axis][0])
+            pads[axis] = before, surplus - before
+    explicit = ops.Window.of(geometry.kernel, geometry.strides, geometry.dilations, pads)
+    return b.emit(ops.ConvTranspose(FIRST, explicit, groups), x, filters)
+
+
+def _pool_window(at: Site, x: Value) -> ops.Window:
+    geometry, rounding = window(at, at.integers("kernel")), at.word("rounding_type", "floor")
+    if rounding == "floor" or geometry.padding is not ops.Padding.EXPLICIT:
+        return geometry
+    geometry = replace(geometry, rounding=ops.Rounding.CEIL)
+    sizes = x.shape[2:]
+    for size, count, extent, stride, pads in zip(
+        sizes, geometry.output_sizes(sizes), geometry.extents, geometry.strides, geometry.pads
+    ):
+        if rounding == "ceil" and (size + sum(pads) - extent + stride - 1) // stride + 1 != count:
+            raise UnsupportedError("a last window that holds only padding")
+    return geometry
+
+
+@modern("AvgPool")
+def average_pool(at: Site, x: Value) -> Value:
+    excludes = at.flag(at.spelling("exclude-pad", "exclude_pad"))
+    return at.b.emit(ops.AveragePool(FIRST, _pool_window(at, x), not excludes), x)
+
+
+@modern("MaxPool")
+def max_pool(at: Site, x: Value) -> list[Value]:
+    b, geometry = at.b, _pool_window(at, x)
+    pooled = b.emit(ops.MaxPool(FIRST, geometry), x)
+    if len(at.layer.outputs) < 2:
+        return [pooled]
+    positions, sizes = b.emit(ops.ArgMaxPool(FIRST, geometry), x), b.dims(x)
+    # Positions count from the axis that the layer names.
+    first, stride = normalize_axis(at.integer("axis", 0), x.rank), b.constant(1, DType.INT64)
+    for axis in reversed(range(first, x.rank)):
+        if axis < 2:
+            positions = b.add(positions, b.along(b.mul(b.arange(sizes[axis]), stride), axis, x.rank))
+        stride = b.mul(stride, sizes[axis])
+    if first > 2:
+        positions = b.emit(ops.Mod(), positions, stride)
+    return [pooled, b.cast(positions, at.dtype("index_element_type", "i64"))]
+
+
+def _adaptive(b: Builder, kind: ops.Reduction, x: Value, counts: Sequence[int]) -> Value:
+    if set(counts) == {1}:
+        return b.reduce(kind, x, range(2, x.rank))
+    sizes = x.type.with_shape(x.shape[2:]).static_shape
+    require(len(sizes) == len(counts) and min(counts) > 0, f"the sizes {list(counts)} do not fit {x.type}")
+    if all(size % count == 0 for size, count in zip(sizes, counts)):
+        kernel = [size // count for size, count in zip(sizes, counts)]
+        pool = ops.MaxPool if kind is ops.Reduction.MAX else ops.AveragePool
+        return b.emit(pool(FIRST, ops.Window.of(kernel, kernel)), x)
+    if max(counts) > _MAX_ADAPTIVE_SIZE:
+        raise UnsupportedError(f"more than {_MAX_ADAPTIVE_SIZE} uneven windows")
+    for axis, (size, count) in enumerate(zip(sizes, counts), 2):
+        bins = [b.slice(x, [axis], [n * size // count], [math.ceil((n + 1) * size / count)]) for n in range(count)]
+        x = b.concat([b.reduce(kind, part, [axis]) for part in bins], axis)
+    return x
+
+
+@modern("AdaptiveAvgPool")
+def adaptive_average_pool(at: Site, x: Value, sizes: Value) -> Value:
+    return _adaptive(at.b, ops.Reduction.MEAN, x, numbers(sizes))
+
+
+@modern("AdaptiveMaxPool")
+def adaptive_max_pool(at: Site, x: Value, sizes: Value) -> list[Value]:
+    pooled = _adaptive(at.b, ops.Reduction.MAX, x, numbers(sizes))
+    dtype = at.dtype("index_element_type", "i64")
+    if made := pooled.made_by(ops.MaxPool):
+        return [pooled, at.b.cast(at.b.emit(ops.ArgMaxPool(FIRST, made[0].window), x), dtype)]
+    # The indices are seldom used, and then this node goes.
+    unknown = ops.Opaque("AdaptiveMaxPool", "the indices of uneven windows", (pooled.type.with_dtype(dtype),))
+    return [pooled, at.b.emit(unknown, x)]
+
+
+@modern("ExtractImagePatches")
+def extract_image_patches(at: Site, x: Value) -> Value:
+    b, auto_pad = at.b, at.word("auto_pad")
+    padding = ops.Padding.EXPLICIT if auto_pad == "valid" else ops.Padding(auto_pad)
+    geometry = ops.Window.of(at.integers("sizes"), at.integers("strides"), at.integers("rates"), None, padding)
+    sizes = x.type.with_shape(x.shape[2:]).static_shape
+    before, after = zip(*(geometry.explicit_pads(sizes) or ()))
+    counts = x.type.with_shape(geometry.output_sizes(sizes)).static_shape
+    if math.prod(geometry.kernel) > _MAX_ADAPTIVE_SIZE:
+        raise UnsupportedError(f"patches of more than {_MAX_ADAPTIVE_SIZE} pixels")
+    x, taps = b.pad(x, [0, 0, *before], [0, 0, *after]), []
+    for tap in np.ndindex(geometry.kernel):
+        starts = [index * rate for index, rate in zip(tap, geometry.dilations)]
+        stops = [start + (count - 1) * stride + 1 for start, count, stride in zip(starts, counts, geometry.strides)]
+        taps.append(b.slice(x, [2, 3], starts, stops, geometry.strides))
+    return b.concat(taps, 1)

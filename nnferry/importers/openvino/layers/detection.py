@@ -1,0 +1,137 @@
+"""The heads of object detectors."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nnferry.errors import UnsupportedError
+from nnferry.importers.openvino.site import Site, float32, modern, number, real, scalar
+from nnferry.ir import Builder, DType, Layout, Value, ops
+from nnferry.ir.op import require
+from nnferry.ir.types import normalize_axis
+from nnferry.passes.lowering.detection import moved_priors, top
+
+
+@modern("DetectionOutput")
+def detection_output(at: Site, offsets: Value, scores: Value, priors: Value, *refinement: Value) -> Value:
+    b, background = at.b, at.integer("background_label_id", 0)
+    candidates, limit = at.integer("top_k", -1), at.integers("keep_top_k", [-1])[0]
+    op = ops.DetectionOutput(
+        overlap=float32(at.real("nms_threshold")),
+        floor=float32(at.real("confidence_threshold", 0)),
+        background=background if background >= 0 else None,
+        candidates=candidates if candidates > 0 else None,
+        limit=limit if limit > 0 else None,
+        centered=at.choice("code_type", {True: "center_size", False: "corner"}, "corner"),
+        shares_boxes=at.flag("share_location", True),
+        clips_before=at.flag("clip_before_nms") or at.flag("clip"),
+        clips_after=at.flag("clip_after_nms"),
+        best_class_only=at.flag("decrease_label_id"),
+    )
+    require(candidates and limit, "top_k or keep_top_k is 0")
+    require(background == 0 or not op.best_class_only, "decrease_label_id needs the background to be class 0")
+    offsets, scores = (b.reshape(x, [b.dim(x, 0), -1]) for x in (offsets, scores))
+    priors = b.reshape(priors, [*b.dims(priors)[:2], -1])
+    if at.flag("variance_encoded_in_target"):
+        priors = b.slice(priors, [1], [0], [1])
+    if not at.flag("normalized", at.context.is_legacy):
+        priors, scores = _from_pixels(at, op, priors, scores)
+    if refinement:
+        priors, scores = _refined(at, op, priors, scores, *refinement)
+    return b.emit(op, offsets, scores, priors)
+
+
+def _from_pixels(at: Site, op: ops.DetectionOutput, priors: Value, scores: Value) -> tuple[Value, Value]:
+    """Proposals have an image number before their corners, and end at the first that is -1."""
+    b, batch, count = at.b, at.b.dim(priors, 0), priors.type.static_shape[2] // 5
+    proposals, *factors = b.split(priors, 1, [1] * priors.type.static_shape[1])
+    images, corners = b.split(b.reshape(proposals, [batch, count, 5]), 2, [1, 4])
+    sides = [at.integer("input_width", 1), at.integer("input_height", 1)] * 2
+    corners = b.reshape(b.div(corners, b.constant(sides, corners.dtype)), [batch, 1, -1])
+    ended = b.emit(ops.Accumulate(1), b.cast(b.emit(ops.Equal(), images, -1), scores.dtype))
+    by_prior = b.reshape(scores, [b.dim(scores, 0), count, -1])
+    scores = b.reshape(b.where(b.emit(ops.Equal(), ended, 0), by_prior, op.floor - 1), b.shape(scores))
+    return b.concat([corners, *(b.slice(part, [2], [0], [count * 4]) for part in factors)], 1), scores
+
+
+def _refined(
+    at: Site, op: ops.DetectionOutput, priors: Value, scores: Value, objectness: Value, offsets: Value
+) -> tuple[Value, Value]:
+    """RefineDet's first stage moves the priors, and rules out those that hold no object."""
+    b, batch = at.b, at.b.dim(scores, 0)
+    if not op.shares_boxes:
+        raise UnsupportedError("refined priors for each class")
+    _, rows, length = priors.type.static_shape
+    corners, *factors = b.split(b.reshape(priors, [-1, rows, length // 4, 4]), 1, [1] * rows)
+    offsets = b.reshape(offsets, [batch, 1, -1, 4])
+    corners = moved_priors(b, b.mul(offsets, factors[0]) if factors else offsets, corners, centered=op.centered)
+    corners = b.emit(ops.Clip(0, 1), corners) if op.clips_before else corners
+    priors = b.concat([corners, *(b.expand(part, b.shape(corners)) for part in factors)], 1)
+    chance = b.slice(b.reshape(objectness, [batch, -1, 2]), [2], [1], [2])
+    is_empty = b.emit(ops.Less(), chance, at.real("objectness_score", 0))
+    scores = b.where(is_empty, 0, b.reshape(scores, [batch, length // 4, -1]))
+    return b.reshape(priors, [batch, rows, length]), b.reshape(scores, [batch, -1])
+
+
+def _just_below(b: Builder, overlap: Value) -> Value:
+    """OpenVINO also drops a box whose overlap equals the threshold."""
+    if overlap.is_constant and real(overlap) <= 0:
+        raise UnsupportedError("an overlap threshold of 0, which drops even boxes that are apart")
+    return b.mul(overlap, float(np.nextafter(np.float32(1), np.float32(0))))
+
+
+@modern("NonMaxSuppression")
+def non_max_suppression(at: Site, boxes: Value, scores: Value, *settings: Value) -> list[Value]:
+    b = at.b
+    limit, overlap, floor, softness = (*settings, *[b.constant(0, boxes.dtype)] * 4)[:4]
+    if real(softness):
+        raise UnsupportedError("soft suppression")
+    if at.word("box_encoding", "corner") == "center" or at.flag("center_point_box"):
+        centre, sides = b.split(boxes, 2, [2, 2])
+        boxes = b.concat([b.sub(centre, b.mul(sides, 0.5)), b.add(centre, b.mul(sides, 0.5))], 2)
+    limit, overlap = scalar(b, limit, DType.INT64), _just_below(b, scalar(b, overlap, boxes.dtype))
+    rows = b.emit(ops.NonMaxSuppression(), boxes, scores, limit, overlap, scalar(b, floor, boxes.dtype))
+    kept, count = b.emit(ops.GatherND(), scores, rows), b.dim(rows, 0)
+    if at.flag("sort_result_descending", True):
+        kept, order = top(b, kept, count)
+        rows = b.gather(rows, order)
+    dtype = at.dtype("output_type", "i32" if at.context.is_legacy else "i64")
+    if at.opset < 5:
+        return [b.cast(_filled_up(at, rows, scores, limit), dtype)]
+    described = b.concat([b.cast(b.slice(rows, [1], [0], [2]), scores.dtype), b.unsqueeze(kept, [1])], 1)
+    return [b.cast(rows, dtype), described, b.cast(b.reshape(count, [1]), dtype)]
+
+
+def _filled_up(at: Site, rows: Value, scores: Value, limit: Value) -> Value:
+    """The first versions give a fixed number of rows, the spare ones -1."""
+    b, (batch, classes, count) = at.b, scores.type.static_shape
+    if at.declared and at.context.is_legacy:
+        total = at.declared[0]
+    else:
+        total = min(count, number(limit)) * batch * classes if at.opset == 4 else min(count, number(limit) * classes)
+    return b.reshape(b.slice(b.pad(rows, [0, 0], [total, 0], fill=-1), [0], [0], [total]), [total, 3])
+
+
+@modern("RegionYolo")
+def region_yolo(at: Site, x: Value) -> Value:
+    b, coordinates, classes = at.b, at.integer("coords"), at.integer("classes")
+    softens, sizes = at.flag("do_softmax", True), at.b.dims(x)
+    regions = at.integer("num") if softens else len(at.integers("mask"))
+    entries = b.reshape(x, [sizes[0], regions, coordinates + 1 + classes, -1])
+    centre, sides, objectness, labels = b.split(entries, 2, [2, coordinates - 2, 1, classes])
+    labels = b.emit(ops.Softmax(2) if softens else ops.Sigmoid(), labels)
+    entries = b.concat([b.emit(ops.Sigmoid(), centre), sides, b.emit(ops.Sigmoid(), objectness), labels], 2)
+    if not softens:
+        return b.reshape(entries, sizes)
+    first, last = at.axis(x, 1), normalize_axis(at.integer("end_axis", -1), x.rank)
+    return b.reshape(entries, [*sizes[:first], -1, *sizes[last + 1 :]])
+
+
+@modern("ReorgYolo")
+def reorg_yolo(at: Site, x: Value) -> Value:
+    """Darknet reads the tensor as one with fewer channels and larger planes, and takes blocks from those."""
+    b, stride = at.b, at.integers("stride")[0]
+    channels, height, width = x.type.with_shape(x.shape[1:]).static_shape
+    planes = b.reshape(x, [b.dim(x, 0), channels // stride**2, height * stride, width * stride])
+    blocks = b.emit(ops.SpaceToDepth(Layout.CHANNELS_FIRST, stride, ops.BlockOrder.DCR), planes)
+    return b.reshape(blocks, [b.dim(x, 0), channels * stride**2, height // stride, width // stride])

@@ -1,0 +1,182 @@
+"""Constants, conversions, arithmetic and activations."""
+
+from __future__ import annotations
+
+import math
+
+from nnferry.errors import UnsupportedError
+from nnferry.formats.openvino import BINARY, UNARY
+from nnferry.importers.openvino import compression
+from nnferry.importers.openvino.site import Site, by_channel, float32, modern, real
+from nnferry.ir import DType, Op, Value, ops
+
+_ROUNDERS = (ops.Floor, ops.Ceil)
+
+
+@modern("Const", "Constant")
+def constant(at: Site) -> Value:
+    (port,) = at.layer.outputs
+    shape = at.integers("shape", ()) if "shape" in at.attributes else port.dims
+    type_name = at.text("element_type", port.precision)
+    return at.b.constant(at.context.weights.tensor(type_name, shape, at.integer("offset"), at.integer("size")))
+
+
+@modern("Identity")
+def identity(at: Site, x: Value) -> Value:
+    return x
+
+
+@modern("Convert")
+def convert(at: Site, x: Value) -> Value:
+    return _converted(at, x, at.dtype("destination_type"))
+
+
+@modern("ConvertLike")
+def convert_like(at: Site, x: Value, like: Value) -> Value:
+    return _converted(at, x, like.dtype)
+
+
+def _converted(at: Site, x: Value, dtype: DType) -> Value:
+    result = compression.as_quantize(at, x, dtype) or at.b.cast(x, dtype)
+    compression.note_widening(at, x, result)
+    return result
+
+
+@modern("ConvertPromoteTypes")
+def promote(at: Site, a: Value, b: Value) -> list[Value]:
+    dtype = at.dtype("precision", at.layer.outputs[0].precision)
+    return [at.b.cast(a, dtype), at.b.cast(b, dtype)]
+
+
+@modern("FakeQuantize")
+def fake_quantize(at: Site, x: Value, *bounds: Value) -> Value:
+    operands = [compression.as_float_constant(at, operand) for operand in (x, *bounds)]
+    return at.b.emit(ops.FakeQuantize(at.integer("levels")), *operands)
+
+
+def _add_unary(name: str, op: Op) -> None:
+    modern(name)(lambda at, x: x if isinstance(op, _ROUNDERS) and x.dtype.is_integer else at.b.emit(op, x))
+
+
+def _add_binary(name: str, op: Op) -> None:
+    modern(name)(lambda at, a, b: _binary(at, op, a, b))
+
+
+def _binary(at: Site, op: Op, a: Value, b: Value) -> Value:
+    if at.word("auto_broadcast", "numpy") == "pdpd" and a.rank != b.rank and b.type.size != 1:
+        raise UnsupportedError("PaddlePaddle's broadcasting")
+    if a.dtype is DType.BOOL:
+        op = {ops.BitAnd: ops.And(), ops.BitOr: ops.Or(), ops.BitXor: ops.Xor()}.get(type(op), op)
+    return at.b.emit(op, a, b)
+
+
+for _kind, (_name, _) in UNARY.items():
+    _add_unary(_name, _kind())
+for _kind, (_name, _) in BINARY.items():
+    _add_binary(_name, _kind())
+_add_binary("Xor", ops.Xor())
+_add_unary("HSigmoid", ops.HardSigmoid(1 / 6, 0.5))
+
+
+@modern("BitwiseNot")
+def bitwise_not(at: Site, x: Value) -> Value:
+    return at.b.emit(ops.Not() if x.dtype is DType.BOOL else ops.BitNot(), x)
+
+
+@modern("Subtract")
+def subtract(at: Site, a: Value, b: Value) -> Value:
+    result = _binary(at, ops.Sub(), a, b)
+    compression.note_shift(at, a, b, result)
+    return result
+
+
+@modern("Multiply")
+def multiply(at: Site, a: Value, b: Value) -> Value:
+    dequantized = compression.scaled_by(at, a, b) if at.word("auto_broadcast", "numpy") != "pdpd" else None
+    return dequantized or _binary(at, ops.Mul(), a, b)
+
+
+@modern("Divide")
+def divide(at: Site, a: Value, b: Value) -> Value:
+    floors = a.dtype.is_integer and at.flag("m_pythondiv", True)
+    return _binary(at, ops.FloorDiv() if floors else ops.Div(), a, b)
+
+
+@modern("Select")
+def select(at: Site, condition: Value, a: Value, b: Value) -> Value:
+    return at.b.where(at.b.cast(condition, DType.BOOL), a, b)
+
+
+@modern("Round")
+def round_(at: Site, x: Value) -> Value:
+    b = at.b
+    if not x.dtype.is_float:
+        return x
+    if at.word("mode", "half_to_even") == "half_to_even":
+        return b.emit(ops.Round(), x)
+    magnitude = b.emit(ops.Abs(), x)
+    whole = b.emit(ops.Floor(), magnitude)
+    carry = b.cast(b.emit(ops.GreaterEqual(), b.sub(magnitude, whole), 0.5), x.dtype)
+    return b.mul(b.add(whole, carry), b.emit(ops.Sign(), x))
+
+
+@modern("IsInf")
+def is_inf(at: Site, x: Value) -> Value:
+    signs = [sign for sign, name in ((1, "detect_positive"), (-1, "detect_negative")) if at.flag(name, True)]
+    if len(signs) == 2:
+        return at.b.emit(ops.IsInf(), x)
+    return at.b.emit(ops.Equal(), x, signs[0] * math.inf) if signs else at.b.full(at.b.shape(x), 0, DType.BOOL)
+
+
+@modern("IsFinite")
+def is_finite(at: Site, x: Value) -> Value:
+    return at.b.emit(ops.Not(), at.b.emit(ops.Or(), at.b.emit(ops.IsInf(), x), at.b.emit(ops.IsNaN(), x)))
+
+
+@modern("Clamp")
+def clamp(at: Site, x: Value) -> Value:
+    low, high = at.real("min"), at.real("max")
+    if not low <= high:
+        raise UnsupportedError(f"the bounds {low} and {high}")
+    if x.dtype.is_integer:
+        least, most = x.dtype.limits
+        return at.b.minimum(at.b.maximum(x, math.ceil(max(low, least))), math.floor(min(high, most)))
+    return at.b.emit(ops.Clip(float32(low), float32(high)), x)
+
+
+@modern("Elu")
+def elu(at: Site, x: Value) -> Value:
+    return at.b.emit(ops.Elu(float32(at.real("alpha", 1))), x)
+
+
+@modern("Selu")
+def selu(at: Site, x: Value, alpha: Value, factor: Value) -> Value:
+    return at.b.mul(at.b.emit(ops.Elu(real(alpha)), x), real(factor))
+
+
+@modern("Gelu")
+def gelu(at: Site, x: Value) -> Value:
+    return at.b.emit(ops.Gelu(at.word("approximation_mode", "erf") == "tanh"), x)
+
+
+@modern("HardSigmoid")
+def hard_sigmoid(at: Site, x: Value, alpha: Value, beta: Value) -> Value:
+    return at.b.emit(ops.HardSigmoid(real(alpha), real(beta)), x)
+
+
+@modern("Swish")
+def swish(at: Site, x: Value, beta: Value | None = None) -> Value:
+    if beta is None or (beta.is_constant and real(beta) == 1):
+        return at.b.emit(ops.Swish(), x)
+    return at.b.mul(x, at.b.emit(ops.Sigmoid(), at.b.mul(x, at.b.reshape(beta, []))))
+
+
+@modern("PReLU")
+def prelu(at: Site, x: Value, slope: Value) -> Value:
+    if slope.is_constant and slope.type.size == 1:
+        return at.b.emit(ops.LeakyRelu(real(slope)), x)
+    if slope.rank == 1 and x.rank > 2 and slope.shape[0] == x.shape[1]:
+        slope = by_channel(at.b, slope, x)
+    elif slope.rank == 1 and x.rank > 2 and not isinstance(x.shape[1], int):
+        raise UnsupportedError("slopes whose axis depends on a free dimension")
+    return at.b.emit(ops.PRelu(), x, slope)

@@ -1,0 +1,244 @@
+"""Layers that pick, place, sort or search."""
+
+from __future__ import annotations
+
+from nnferry.errors import UnsupportedError
+from nnferry.formats.openvino import COMBINATIONS
+from nnferry.importers.openvino.site import Site, indices, modern, number, scalar
+from nnferry.ir import Builder, DType, Value, ops
+from nnferry.ir.types import normalize_axis
+
+
+def _merged(b: Builder, x: Value, count: int) -> Value:
+    """With the first `count` axes as one."""
+    return b.reshape(x, [-1, *b.dims(x)[count:]])
+
+
+@modern("Gather")
+def gather(at: Site, x: Value, picks: Value, axis_operand: Value) -> Value:
+    b, picks, axis = at.b, indices(at.b, picks), normalize_axis(number(axis_operand), x.rank)
+    batch_axes = at.integer("batch_dims", 0)
+    batch_axes += picks.rank if batch_axes < 0 else 0
+    if not batch_axes:
+        return b.gather(x, picks, axis, wraps=at.opset >= 8)
+    op = ops.GatherND(batch_axes, wraps=at.opset >= 8)
+    picked = b.emit(op, b.move_axis(x, axis, batch_axes), b.unsqueeze(picks, [-1]))
+    between = range(picks.rank, picks.rank + axis - batch_axes)
+    order = [*range(batch_axes), *between, *range(batch_axes, picks.rank), *range(between.stop, picked.rank)]
+    return b.transpose(picked, order)
+
+
+@modern("GatherElements")
+def gather_elements(at: Site, x: Value, picks: Value) -> Value:
+    return at.b.emit(ops.GatherElements(at.axis(x), wraps=True), x, indices(at.b, picks))
+
+
+@modern("GatherND")
+def gather_nd(at: Site, x: Value, picks: Value) -> Value:
+    batch_axes = at.integer("batch_dims", 0)
+    picked = at.b.emit(ops.GatherND(batch_axes, wraps=True), x, indices(at.b, picks))
+    return _merged(at.b, picked, batch_axes) if at.opset < 8 and batch_axes > 1 else picked
+
+
+@modern("ScatterUpdate")
+def scatter_update(at: Site, x: Value, places: Value, updates: Value, axis_operand: Value) -> Value:
+    b, axis = at.b, normalize_axis(number(axis_operand), x.rank)
+    sizes = b.dims(x)
+    updates = b.move_axis(b.reshape(updates, [*sizes[:axis], -1, *sizes[axis + 1 :]]), axis, 0)
+    places = b.reshape(indices(b, places), [-1, 1])
+    return b.move_axis(b.emit(ops.ScatterND(wraps=True), b.move_axis(x, axis, 0), places, updates), 0, axis)
+
+
+@modern("ScatterNDUpdate")
+def scatter_nd(at: Site, x: Value, places: Value, updates: Value) -> Value:
+    if at.word("reduction", "none") == "sub":
+        combine, updates = ops.Combine.ADD, at.b.emit(ops.Neg(), updates)
+    else:
+        combine = at.choice("reduction", COMBINATIONS, "none")
+    if places.rank == 1 and places.shape[0] == x.rank:
+        updates = at.b.reshape(updates, [])
+    return at.b.emit(ops.ScatterND(combine, wraps=True), x, indices(at.b, places), updates)
+
+
+@modern("ScatterElementsUpdate")
+def scatter_elements(at: Site, x: Value, places: Value, updates: Value, axis_operand: Value) -> Value:
+    b, axis, places = at.b, normalize_axis(number(axis_operand), x.rank), indices(at.b, places)
+
+    def scattered(into: Value, items: Value, combine: ops.Combine) -> Value:
+        return b.emit(ops.ScatterElements(axis, combine, wraps=True), into, places, items)
+
+    def filled(like: Value, fill: float) -> Value:
+        return b.full(b.shape(like), fill, x.dtype)
+
+    averages, keeps = at.word("reduction", "none") == "mean", at.flag("use_init_val", True)
+    combine = ops.Combine.ADD if averages else at.choice("reduction", COMBINATIONS, "none")
+    if not keeps and combine is not ops.Combine.REPLACE:
+        # An update is as good a start for a maximum as its absence would be.
+        neutral = {ops.Combine.ADD: 0, ops.Combine.MUL: 1}.get(combine)
+        x = scattered(x, updates if neutral is None else filled(updates, neutral), ops.Combine.REPLACE)
+    result = scattered(x, updates, combine)
+    if not averages:
+        return result
+    counts = b.maximum(scattered(filled(x, int(keeps)), filled(updates, 1), combine), 1)
+    return b.emit(ops.Div() if x.dtype.is_float else ops.FloorDiv(), result, counts)
+
+
+def one_hot_of(b: Builder, picks: Value, depth: Value, on: Value, off: Value, axis: int) -> Value:
+    axis = normalize_axis(axis, picks.rank + 1)
+    positions = b.along(b.cast(b.arange(depth), picks.dtype), axis, picks.rank + 1)
+    return b.where(b.emit(ops.Equal(), b.unsqueeze(picks, [axis]), positions), on, off)
+
+
+@modern("OneHot")
+def one_hot(at: Site, picks: Value, depth: Value, on: Value, off: Value) -> Value:
+    b, picks = at.b, indices(at.b, picks)
+    if at.word("negative_indices_mode", "ignore_negative") == "normalize":
+        picks = b.where(b.emit(ops.Less(), picks, 0), b.add(picks, scalar(b, depth, picks.dtype)), picks)
+    return one_hot_of(
+        b, picks, scalar(b, depth, DType.INT64), b.reshape(on, []), b.reshape(off, []), at.integer("axis")
+    )
+
+
+@modern("TopK")
+def top_k(at: Site, x: Value, k: Value) -> list[Value]:
+    b, axis, largest = at.b, at.axis(x, -1), at.word("mode", "max") == "max"
+    k = scalar(b, k, DType.INT64)
+    if isinstance(x.shape[axis], int) or not k.is_constant:
+        k = b.minimum(k, b.dim(x, axis))
+    if k.is_constant and number(k) == 1:
+        values = b.reduce(ops.Reduction.MAX if largest else ops.Reduction.MIN, x, [axis])
+        places = b.emit(ops.ArgReduce(axis, largest), x)
+    else:
+        values, places = b.emit_all(ops.TopK(axis, largest), x, k)
+        if at.word("sort", "value") == "index":
+            places, order = b.emit_all(ops.TopK(axis, largest=False), places, k)
+            values = b.emit(ops.GatherElements(axis), values, order)
+    places = b.cast(places, at.dtype("index_element_type", "i32"))
+    # An old converter left out the port that nobody used.
+    (first, *others) = at.layer.outputs
+    gives_places = not others and (first.precision or at.layer.element.get("precision")) in ("I32", "I64")
+    return [places] if gives_places and x.dtype.is_float else [values, places]
+
+
+@modern("NonZero")
+def non_zero(at: Site, x: Value) -> Value:
+    places = at.b.emit(ops.NonZero(), at.b.with_rank(x, 1))
+    return at.b.cast(at.b.transpose(places, [1, 0]), at.dtype("output_type", "i64"))
+
+
+@modern("Unique")
+def unique(at: Site, x: Value, axis: Value | None = None) -> list[Value]:
+    b = at.b
+    x, along = (b.reshape(x, [-1]), 0) if axis is None else (x, normalize_axis(number(axis), x.rank))
+    values, firsts, owners, counts = b.emit_all(ops.Unique(along, at.flag("sorted", True)), x)
+    index = at.dtype("index_element_type", "i64")
+    return [values, b.cast(firsts, index), b.cast(owners, index), b.cast(counts, at.dtype("count_element_type", "i64"))]
+
+
+def _insertion_points(b: Builder, edges: Value, x: Value, *, after_equal: bool) -> Value:
+    edges = b.unsqueeze(edges, [-2]) if edges.rank > 1 else edges
+    passed = b.emit(ops.LessEqual() if after_equal else ops.Less(), edges, b.unsqueeze(x, [-1]))
+    return b.reduce(ops.Reduction.SUM, b.cast(passed, DType.INT32), [-1], keep=False)
+
+
+@modern("Bucketize")
+def bucketize(at: Site, x: Value, edges: Value) -> Value:
+    b, dtype = at.b, x.dtype if x.dtype.is_float else edges.dtype
+    after_equal = not at.flag("with_right_bound", True)
+    points = _insertion_points(b, b.cast(edges, dtype), b.cast(x, dtype), after_equal=after_equal)
+    return b.cast(points, at.dtype("output_type", "i64"))
+
+
+@modern("SearchSorted")
+def search_sorted(at: Site, edges: Value, x: Value) -> Value:
+    points = _insertion_points(at.b, edges, x, after_equal=at.flag("right_mode"))
+    return at.b.cast(points, at.dtype("output_type", "i64"))
+
+
+def _looked_up(b: Builder, table: Value, picks: Value, weights: Value | None) -> Value:
+    rows = b.gather(table, picks)
+    return rows if weights is None else b.mul(rows, b.unsqueeze(weights, range(weights.rank, rows.rank)))
+
+
+@modern("EmbeddingBagPackedSum", "EmbeddingBagPacked")
+def embedding_bag_packed(at: Site, table: Value, picks: Value, weights: Value | None = None) -> Value:
+    kind = ops.Reduction(at.word("reduction", "sum"))
+    return at.b.reduce(kind, _looked_up(at.b, table, picks, weights), [1], keep=False)
+
+
+def _summed_bags(at: Site, table: Value, rows: Value, owners: Value, count: Value, default: Value | None) -> Value:
+    b, owners = at.b, at.b.reshape(owners, [-1, 1])
+    add = ops.ScatterND(ops.Combine.ADD)
+    sums = b.emit(add, b.full([count, *b.dims(table)[1:]], 0, table.dtype), owners, rows)
+    sizes = b.emit(add, b.full([count], 0, table.dtype), owners, b.full([b.dim(rows, 0)], 1, table.dtype))
+    sizes = b.along(sizes, 0, table.rank)
+    if at.word("reduction", "sum") == "mean":
+        sums = b.div(sums, b.maximum(sizes, 1))
+    if default is None or number(default) < 0:
+        return sums
+    return b.where(b.emit(ops.Equal(), sizes, 0), b.gather(table, number(default)), sums)
+
+
+@modern("EmbeddingBagOffsetsSum", "EmbeddingBagOffsets")
+def embedding_bag_offsets(
+    at: Site, table: Value, picks: Value, offsets: Value, default: Value | None = None, weights: Value | None = None
+) -> Value:
+    b = at.b
+    places = b.cast(b.arange(b.dim(picks, 0)), offsets.dtype)
+    owners = b.sub(_insertion_points(b, offsets, places, after_equal=True), 1)
+    rows = _looked_up(b, table, picks, weights)
+    # Indices before the first offset belong to no bag.
+    rows = b.mul(rows, b.along(b.cast(b.emit(ops.GreaterEqual(), owners, 0), rows.dtype), 0, rows.rank))
+    return _summed_bags(at, table, rows, b.maximum(owners, 0), b.dim(offsets, 0), default)
+
+
+@modern("EmbeddingSegmentsSum")
+def embedding_segments(at: Site, table: Value, picks: Value, owners: Value, count: Value, *optional: Value) -> Value:
+    default, weights = (*optional, None, None)[:2]
+    rows = _looked_up(at.b, table, picks, weights)
+    return _summed_bags(at, table, rows, owners, scalar(at.b, count, DType.INT64), default)
+
+
+def _decoded(b: Builder, scores: Value, valid: Value, blank: Value, *, merges: bool) -> list[Value]:
+    """From scores as [batch, time, classes]: the labels moved to the front, with -1 after them, and their counts."""
+    labels = b.cast(b.squeeze(b.emit(ops.ArgReduce(2), scores), [2]), DType.INT32)
+    kept = b.emit(ops.And(), valid, b.emit(ops.NotEqual(), labels, blank))
+    time = b.dim(labels, 1)
+    if merges:
+        previous = b.slice(b.pad(labels, [0, 1], [0, 0], fill=-1), [1], [0], [time])
+        kept = b.emit(ops.And(), kept, b.emit(ops.NotEqual(), labels, previous))
+    # Floats hold these small numbers exactly, and every target sums them.
+    ones = b.cast(kept, DType.FLOAT32)
+    places = b.mul(b.emit(ops.Accumulate(1), ones), ones)
+    slots = b.reshape(b.add(b.cast(b.arange(time), DType.FLOAT32), 1), [1, -1, 1])
+    hits = b.cast(b.emit(ops.Equal(), b.unsqueeze(places, [1]), slots), DType.FLOAT32)
+    raised = b.unsqueeze(b.add(b.cast(labels, DType.FLOAT32), 1), [1])
+    packed = b.sub(b.reduce(ops.Reduction.SUM, b.mul(hits, raised), [2], keep=False), 1)
+    return [packed, b.reduce(ops.Reduction.SUM, ones, [1], keep=False)]
+
+
+@modern("CTCGreedyDecoder")
+def ctc_greedy_decoder(at: Site, scores: Value, mask: Value) -> Value:
+    b = at.b
+    if mask.rank != 2 or scores.rank != 3:
+        raise UnsupportedError(f"a mask of {mask.type} for scores of {scores.type}")
+    # A sequence ends at its first zero. The Inference Engine did not look at the first step.
+    zeros = b.cast(b.emit(ops.Equal(), b.transpose(mask, [1, 0]), 0), DType.FLOAT32)
+    if at.context.is_legacy:
+        zeros = b.pad(b.slice(zeros, [1], [1], [ops.END]), [0, 1], [0, 0])
+    valid = b.emit(ops.Equal(), b.emit(ops.Accumulate(1), zeros), 0)
+    blank = b.cast(b.sub(b.dim(scores, 2), 1), DType.INT32)
+    labels, _ = _decoded(b, b.transpose(scores, [1, 0, 2]), valid, blank, merges=at.flag("ctc_merge_repeated", True))
+    return b.unsqueeze(b.cast(labels, scores.dtype), [2, 3])
+
+
+@modern("CTCGreedyDecoderSeqLen")
+def ctc_greedy_decoder_lengths(at: Site, scores: Value, lengths: Value, blank: Value | None = None) -> list[Value]:
+    b = at.b
+    valid = b.emit(ops.Less(), b.cast(b.arange(b.dim(scores, 1)), lengths.dtype), b.unsqueeze(lengths, [1]))
+    blank = scalar(b, blank or b.sub(b.dim(scores, 2), 1), DType.INT32)
+    labels, counts = _decoded(b, scores, valid, blank, merges=at.flag("merge_repeated", True))
+    return [
+        b.cast(labels, at.dtype("classes_index_type", "i32")),
+        b.cast(counts, at.dtype("sequence_length_type", "i32")),
+    ]

@@ -1,0 +1,261 @@
+"""Layers that reshape, reorder, cut or join."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from nnferry.errors import UnsupportedError
+from nnferry.formats.openvino import BLOCK_ORDERS
+from nnferry.importers.openvino.site import Site, elements, length, modern, number, numbers, scalar
+from nnferry.ir import Builder, DType, Layout, Value, ops
+from nnferry.ir.dims import is_nonnegative
+from nnferry.ir.op import require
+from nnferry.ir.types import differ, inverse, normalize_axis
+
+
+@modern("ShapeOf")
+def shape_of(at: Site, x: Value) -> Value:
+    return at.b.cast(at.b.shape(x), at.dtype("output_type", "i64"))
+
+
+def reshaped(b: Builder, x: Value, shape: Value) -> Value:
+    """A size of 0 copies that of x."""
+    sizes = elements(b, shape)
+    for axis, size in enumerate(sizes[: x.rank]):
+        (known,) = size.type.contents or (None,)
+        if known == 0:
+            sizes[axis] = b.dim(x, axis)
+        elif known is None:
+            sizes[axis] = b.where(b.emit(ops.Equal(), size, 0), b.dim(x, axis), size)
+    return b.reshape(x, sizes)
+
+
+@modern("Reshape")
+def reshape(at: Site, x: Value, shape: Value) -> Value:
+    if shape.rank == 0 and x.type.size == 1:
+        return at.b.reshape(x, [])
+    contents = shape.type.contents
+    if at.flag("special_zero") and (contents is None or 0 in contents or None in contents):
+        return reshaped(at.b, x, shape)
+    return at.b.reshape(x, at.b.reshape(shape, [length(shape)]))
+
+
+@modern("Squeeze")
+def squeeze(at: Site, x: Value, axes: Value | None = None) -> Value:
+    if axes is not None and length(axes):
+        chosen = [normalize_axis(axis, max(x.rank, 1)) for axis in numbers(axes)] if x.rank else []
+        return at.b.squeeze(x, [axis for axis in chosen if not differ(x.shape[axis], 1)])
+    return at.b.squeeze(x, [axis for axis, size in enumerate(x.type.static_shape) if size == 1])
+
+
+@modern("Unsqueeze")
+def unsqueeze(at: Site, x: Value, axes: Value) -> Value:
+    return at.b.unsqueeze(x, list(dict.fromkeys(numbers(axes))))
+
+
+@modern("Transpose")
+def transpose(at: Site, x: Value, order: Value) -> Value:
+    return at.b.transpose(x, [normalize_axis(axis, x.rank) for axis in numbers(order)] or reversed(range(x.rank)))
+
+
+@modern("Concat")
+def concat(at: Site, *parts: Value) -> Value:
+    return at.b.concat(parts, at.integer("axis", 1))
+
+
+def _cut(b: Builder, x: Value, axis: int, sizes: Sequence[Value]) -> list[Value]:
+    if all(size.is_constant for size in sizes):
+        return b.split(x, axis, [number(size) for size in sizes])
+    start, parts = b.constant(0, DType.INT64), []
+    for size in sizes:
+        stop = b.add(start, size)
+        parts.append(b.slice(x, [axis], [start], [stop]))
+        start = stop
+    return parts
+
+
+@modern("Split")
+def split(at: Site, x: Value, axis: Value) -> list[Value]:
+    count = len(at.layer.outputs)
+    require(count == at.integer("num_splits") > 0, "it must have one output for each part")
+    return _cut(at.b, x, number(axis), [at.b.emit(ops.FloorDiv(), at.b.dim(x, number(axis)), count)] * count)
+
+
+@modern("VariadicSplit")
+def variadic_split(at: Site, x: Value, axis: Value, lengths: Value) -> list[Value]:
+    b = at.b
+    require(length(lengths) == len(at.layer.outputs), "it must have one output for each part")
+    lengths = b.cast(b.reshape(lengths, [-1]), DType.INT64)
+    if not all(size is not None and is_nonnegative(size) for size in lengths.type.contents or [None]):
+        given = b.reduce(ops.Reduction.SUM, b.maximum(lengths, 0), [0])
+        lengths = b.where(b.emit(ops.Less(), lengths, 0), b.sub(b.dim(x, number(axis)), given), lengths)
+    return _cut(b, x, number(axis), [b.gather(lengths, n) for n in range(len(at.layer.outputs))])
+
+
+@modern("Tile")
+def tile(at: Site, x: Value, repeats: Value) -> Value:
+    counts = elements(at.b, repeats)
+    x = at.b.with_rank(x, len(counts))
+    return at.b.emit(ops.Tile(), x, at.b.vector([*[1] * (x.rank - len(counts)), *counts]))
+
+
+@modern("Broadcast")
+def broadcast(at: Site, x: Value, shape: Value, axes: Value | None = None) -> Value:
+    mode, rank = at.word("mode", "numpy"), length(shape)
+    if mode == "pdpd":
+        raise UnsupportedError("PaddlePaddle's broadcasting")
+    if mode in ("explicit", "none") and axes is not None and x.rank:
+        x = at.b.unsqueeze(x, [axis for axis in range(min(rank, 64)) if axis not in numbers(axes)])
+    return at.b.expand(x, at.b.reshape(shape, [rank]))
+
+
+@modern("Slice")
+def slice_(at: Site, x: Value, starts: Value, stops: Value, steps: Value, axes: Value | None = None) -> Value:
+    along = list(range(min(length(starts), x.rank + 1))) if axes is None else numbers(axes)
+    return at.b.slice(x, along, starts, stops, numbers(steps))
+
+
+@modern("SliceScatter")
+def slice_scatter(at: Site, x: Value, updates: Value, *bounds: Value) -> Value:
+    b = at.b
+    flat = b.reshape(x, [-1])
+    places = slice_(at, b.reshape(b.arange(b.dim(flat, 0)), b.shape(x)), *bounds)
+    return b.reshape(b.emit(ops.ScatterND(), flat, b.reshape(places, [-1, 1]), b.reshape(updates, [-1])), b.shape(x))
+
+
+@modern("StridedSlice")
+def strided_slice(at: Site, x: Value, begin: Value, end: Value, strides: Value | None = None) -> Value:
+    b, starts, stops = at.b, elements(at.b, begin), elements(at.b, end)
+    steps = [1] * len(starts) if strides is None else numbers(strides)
+
+    def marked(mask: str, bit: int = 1) -> set[int]:
+        return {n for n, given in enumerate(at.integers(f"{mask}_mask", ())[: len(starts)]) if given == bit}
+
+    # Legacy files mark the bounds that count, and later ones those that do not.
+    open_start, open_stop = (marked(mask, int(not at.context.is_legacy)) for mask in ("begin", "end"))
+    ellipsis, new, shrunk = marked("ellipsis"), marked("new_axis") - marked("ellipsis"), marked("shrink_axis")
+    cuts: list[tuple[int, int | Value, int | Value, int]] = []
+    dropped, added, axis = [], [], 0
+    for n, (start, stop, step) in enumerate(zip(starts, stops, steps)):
+        if n in ellipsis:
+            axis += x.rank - (len(starts) - len(new) - 1)
+            continue
+        if n in new:
+            added.append(axis - len(dropped) + len(added))
+            continue
+        if n in shrunk:
+            start = b.constant(0, DType.INT64) if n in open_start else start
+            cuts.append((axis, start, b.where(b.emit(ops.Equal(), start, -1), ops.END, b.add(start, 1)), 1))
+            dropped.append(axis)
+        elif not (n in open_start and n in open_stop and step == 1):
+            first, last = (0, ops.END) if step > 0 else (-1, -ops.END)
+            cuts.append((axis, first if n in open_start else start, last if n in open_stop else stop, step))
+        axis += 1
+    if cuts:
+        x = b.slice(x, *zip(*cuts))
+    return b.unsqueeze(b.squeeze(x, dropped), added)
+
+
+def padded(at: Site, x: Value, before: Value, after: Value, fill: Value | float) -> Value:
+    b, mode = at.b, ops.PadMode(at.word("pad_mode", "constant"))
+    sides = b.vector(before), b.vector(after)
+    amounts = [amount for side in sides for amount in side.type.contents or [None]]
+    may_crop = any((at.opset >= 12 if n is None else not is_nonnegative(n)) for n in amounts)
+    if not may_crop:
+        return b.pad(x, *sides, mode, fill)
+    x = b.pad(x, b.maximum(sides[0], 0), b.maximum(sides[1], 0), mode, fill)
+    stops = b.where(b.emit(ops.Less(), sides[1], 0), sides[1], ops.END)
+    return b.slice(x, range(x.rank), b.maximum(b.emit(ops.Neg(), sides[0]), 0), stops)
+
+
+@modern("Pad")
+def pad(at: Site, x: Value, before: Value, after: Value, fill: Value | None = None) -> Value:
+    return padded(at, x, before, after, 0 if fill is None else scalar(at.b, fill, x.dtype))
+
+
+@modern("Reverse")
+def reverse(at: Site, x: Value, axes: Value) -> Value:
+    given = numbers(axes)
+    chosen = [axis for axis, bit in enumerate(given) if bit] if at.word("mode") == "mask" else given
+    return at.b.emit(ops.Reverse(tuple(sorted({normalize_axis(n, x.rank) for n in chosen}))), x) if chosen else x
+
+
+@modern("ReverseSequence")
+def reverse_sequence(at: Site, x: Value, lengths: Value) -> Value:
+    b = at.b
+    batch, time = (normalize_axis(at.integer(name, n), x.rank) for n, name in enumerate(["batch_axis", "seq_axis"]))
+    if lengths.is_constant and set(numbers(lengths)) == {x.shape[time]}:
+        return b.emit(ops.Reverse((time,)), x)
+    steps, ends = b.along(b.arange(b.dim(x, time)), time, x.rank), b.along(b.cast(lengths, DType.INT64), batch, x.rank)
+    sources = b.where(b.emit(ops.Less(), steps, ends), b.sub(b.sub(ends, 1), steps), steps)
+    return b.emit(ops.GatherElements(time), x, b.expand(sources, b.shape(x)))
+
+
+@modern("Roll")
+def roll(at: Site, x: Value, shifts: Value, axes: Value) -> Value:
+    b, amounts = at.b, elements(at.b, shifts)
+    for n, axis in enumerate(numbers(axes)):
+        size = b.dim(x, axis)
+        cut = b.sub(size, b.emit(ops.Mod(), amounts[n if len(amounts) > 1 else 0], size))
+        x = b.concat([b.slice(x, [axis], [cut], [size]), b.slice(x, [axis], [0], [cut])], axis)
+    return x
+
+
+@modern("ShuffleChannels")
+def shuffle_channels(at: Site, x: Value) -> Value:
+    b, axis, groups = at.b, at.axis(x, 1), at.integer("group", 1)
+    sizes = b.dims(x)
+    grouped = b.reshape(x, [*sizes[:axis], groups, b.emit(ops.FloorDiv(), sizes[axis], groups), *sizes[axis + 1 :]])
+    return b.reshape(b.move_axis(grouped, axis, axis + 1), sizes)
+
+
+@modern("DepthToSpace", "SpaceToDepth")
+def move_blocks(at: Site, x: Value) -> Value:
+    b, block, order = at.b, at.integer("block_size", 1), at.choice("mode", BLOCK_ORDERS, "blocks_first")
+    spreads = at.layer.type.lower() == "depthtospace"
+    require(block > 0 and x.rank > 2, f"blocks of {block} do not fit {x.type}")
+    if x.rank == 4:
+        return b.emit((ops.DepthToSpace if spreads else ops.SpaceToDepth)(Layout.CHANNELS_FIRST, block, order), x)
+    (batch, channels, *sizes), rank = b.dims(x), x.rank - 2
+    blocks_first = order is ops.BlockOrder.DCR
+    # From batch, the channel's parts and the spatial axes, to each spatial axis before its block.
+    pairs = [axis for n in range(rank) for axis in (rank + 2 + n, n + (1 if blocks_first else 2))]
+    perm = (0, rank + 1 if blocks_first else 1, *pairs)
+    if spreads:
+        depth = b.emit(ops.FloorDiv(), channels, block**rank)
+        parts: list[int | Value] = [*[block] * rank, depth] if blocks_first else [depth, *[block] * rank]
+        moved = b.transpose(b.reshape(x, [batch, *parts, *sizes]), perm)
+        return b.reshape(moved, [batch, depth, *(b.mul(size, block) for size in sizes)])
+    sizes = [b.emit(ops.FloorDiv(), size, block) for size in sizes]
+    parts = [part for size in sizes for part in (size, block)]
+    moved = b.transpose(b.reshape(x, [batch, channels, *parts]), inverse(perm))
+    return b.reshape(moved, [batch, b.mul(channels, block**rank), *sizes])
+
+
+@modern("SpaceToBatch", "BatchToSpace")
+def move_to_or_from_batch(at: Site, x: Value, block_shape: Value, before: Value, after: Value) -> Value:
+    b, blocks, margins = at.b, numbers(block_shape), list(zip(numbers(before), numbers(after), strict=True))
+    require(len(blocks) == len(margins) == x.rank > 1 and min(blocks) > 0, f"the blocks do not fit {x.type}")
+    require(math.prod(blocks) < 2**31 and min(map(min, margins)) >= 0, "the blocks or their margins are impossible")
+    kind = ops.SpaceToBatch if at.layer.type.lower() == "spacetobatch" else ops.BatchToSpace
+    for layout in Layout:
+        (_, block, spatial), (_, margin, pads) = layout.split(blocks), layout.split(margins)
+        if x.rank > 2 and block == 1 and margin == (0, 0):
+            return b.emit(kind(layout, spatial, pads), x)
+    op = kind(Layout.CHANNELS_LAST, tuple(blocks[1:]), tuple(margins[1:]))
+    return b.squeeze(b.emit(op, b.unsqueeze(x, [-1])), [-1])
+
+
+@modern("Range")
+def range_(at: Site, start: Value, stop: Value, step: Value) -> Value:
+    dtype = at.dtype("output_type") if at.has("output_type") else start.dtype
+    return at.b.emit(ops.Range(), *(scalar(at.b, bound, dtype) for bound in (start, stop, step)))
+
+
+@modern("Eye")
+def eye(at: Site, rows: Value, columns: Value, diagonal: Value, batch: Value | None = None) -> Value:
+    b = at.b
+    rows, columns, diagonal = (scalar(b, value, DType.INT64) for value in (rows, columns, diagonal))
+    ones = b.emit(ops.Equal(), b.unsqueeze(b.add(b.arange(rows), diagonal), [1]), b.arange(columns))
+    return b.expand(b.cast(ones, at.dtype("output_type")), [*(elements(b, batch) if batch else ()), rows, columns])

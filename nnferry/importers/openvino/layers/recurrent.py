@@ -1,0 +1,131 @@
+"""Recurrent cells and sequences, and variables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnferry.errors import UnsupportedError
+from nnferry.formats.openvino import LSTM_GATES, RECURRENT_ACTIVATIONS
+from nnferry.importers.openvino.site import Site, indices, modern, numbers
+from nnferry.ir import Op, TensorType, Value, Weights, ops
+from nnferry.ir.op import require
+from nnferry.ir.types import inverse
+
+_ACTIVATIONS = {name: op for op, name in RECURRENT_ACTIVATIONS.items()}
+_DEFAULT_ACTIVATIONS = {"lst": ("sigmoid", "tanh", "tanh"), "gru": ("sigmoid", "tanh"), "rnn": ("tanh",)}
+
+
+def operator(at: Site, direction: ops.Direction) -> ops.Recurrent:
+    family = at.layer.type.lower()[:3]
+    names = at.words("activations", _DEFAULT_ACTIVATIONS[family])[: len(_DEFAULT_ACTIVATIONS[family])]
+    if not set(names) <= set(_ACTIVATIONS):
+        raise UnsupportedError(f"the activations {', '.join(names)}")
+    activations: tuple[Op, ...] = tuple(_ACTIVATIONS[name] for name in names)
+    activations *= 2 if direction is ops.Direction.BIDIRECTIONAL else 1
+    clip = at.real("clip", 0) or None
+    if family == "gru":
+        return ops.Gru(direction, activations, clip, at.flag("linear_before_reset"))
+    return (ops.Lstm if family == "lst" else ops.Rnn)(direction, activations, clip)
+
+
+def recur(
+    at: Site, op: ops.Recurrent, x: Value, states: Sequence[Value], parameters: Sequence[Value], *lengths: Value
+) -> list[Value]:
+    """The operands are laid out as ours, but the gates and the one bias are as OpenVINO has them."""
+    b, (weights, recurrence, bias) = at.b, parameters
+    directions, _, hidden = recurrence.type.static_shape
+    if isinstance(op, ops.Lstm):
+        order = np.arange(4 * hidden).reshape(4, hidden)[list(inverse(LSTM_GATES))].ravel()
+        weights, recurrence, bias = (b.gather(part, order, 1) for part in parameters)
+    if isinstance(op, ops.Gru) and op.linear_before_reset:
+        bias, last = b.split(bias, 1, [3 * hidden, hidden])
+        second = b.pad(last, [0, 2 * hidden], [0, 0])
+    else:
+        second = b.full([directions, op.gates * hidden], 0, bias.dtype)
+    return b.emit_all(op, x, weights, recurrence, b.concat([bias, second], 1), *states, *lengths)
+
+
+def cell_parameters(at: Site, op: ops.Recurrent, given: Sequence[Value]) -> list[Value]:
+    b, (weights, recurrence, *rest) = at.b, given
+    if len(rest) > 1 and (rest[1].array().any() or at.flag("input_forget")):
+        raise UnsupportedError("peepholes or coupled gates")
+    width = (op.gates + at.flag("linear_before_reset")) * recurrence.type.static_shape[1]
+    bias = rest[0] if rest else b.full([width], 0, weights.dtype)
+    return [b.unsqueeze(part, [0]) for part in (weights, recurrence, bias)]
+
+
+@modern("LSTMCell", "GRUCell", "RNNCell")
+def cell(at: Site, x: Value, *operands: Value) -> list[Value]:
+    b, op = at.b, operator(at, ops.Direction.FORWARD)
+    states = [b.unsqueeze(state, [0]) for state in operands[: op.state_count]]
+    _, *last = recur(at, op, b.unsqueeze(x, [0]), states, cell_parameters(at, op, operands[op.state_count :]))
+    return [b.squeeze(state, [0]) for state in last]
+
+
+@modern("LSTMSequence", "GRUSequence", "RNNSequence")
+def sequence(at: Site, x: Value, *operands: Value) -> list[Value]:
+    b, op = at.b, operator(at, ops.Direction(at.word("direction")))
+    states, (lengths, *parameters) = operands[: op.state_count], operands[op.state_count :]
+    if len(parameters) > 3 and parameters[3].array().any():
+        raise UnsupportedError("peepholes")
+    x, *states = (b.transpose(value, [1, 0, 2]) for value in (x, *states))
+    given = [] if _are_all(lengths, x) else [indices(b, lengths)]
+    every, *last = recur(at, op, x, states, parameters[:3], *given)
+    return [b.transpose(every, [2, 1, 0, 3]), *(b.transpose(state, [1, 0, 2]) for state in last)]
+
+
+def _are_all(lengths: Value, x: Value) -> bool:
+    """Whether every sequence takes all of the first axis of x."""
+    while lengths.node is not None and isinstance(lengths.node.op, ops.Expand | ops.Cast):
+        lengths = lengths.node.inputs[0]
+    return set(numbers(lengths) if lengths.is_constant else lengths.type.contents or [None]) == {x.shape[0]}
+
+
+def read_variable(at: Site, name: str, initial: Weights) -> Value:
+    if name not in at.context.read:
+        at.context.read[name] = at.context.session.add_state(name, initial)
+    return at.context.read[name]
+
+
+def zeros(type: TensorType) -> Weights:
+    shape = type.static_shape
+    return Weights(type.dtype, shape, lambda: np.zeros(shape, type.dtype.numpy))
+
+
+@modern("ReadValue")
+def read_value(at: Site, initial: Value | None = None) -> Value:
+    if initial is None:
+        if not at.text("variable_shape", "").replace(",", "").replace(" ", "").isdigit():
+            raise UnsupportedError("a variable of free size")
+        weights = zeros(TensorType(at.dtype("variable_type"), tuple(at.integers("variable_shape"))))
+    else:
+        weights = _known(initial)
+    return read_variable(at, at.text("variable_id"), weights)
+
+
+def _known(initial: Value) -> Weights:
+    if initial.weights is not None:
+        return initial.weights
+    # Folding leaves a large tensor of one value as an Expand.
+    made = initial.made_by(ops.Expand)
+    if made is None or not made[1][0].is_constant or not initial.type.is_static:
+        raise UnsupportedError("a variable whose first value or size is computed at run time")
+    shape, fill = initial.type.static_shape, made[1][0].array()
+    return Weights(initial.dtype, shape, lambda: np.broadcast_to(fill, shape))
+
+
+def assign_variable(at: Site, name: str, x: Value) -> Value:
+    start = at.context.read.get(name)
+    if start is not None:
+        require(start.dtype is x.dtype, f"the variable is {start.type}, but is given {x.type}")
+        if not start.type.admits(x.type):
+            raise UnsupportedError("a variable that changes its size")
+    at.context.assigned[name] = x
+    return x
+
+
+@modern("Assign")
+def assign(at: Site, x: Value) -> Value:
+    return assign_variable(at, at.text("variable_id"), x)

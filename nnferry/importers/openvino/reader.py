@@ -1,0 +1,168 @@
+"""Walks the layers of a file, and gives the model its interface."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from nnferry.discovery import modules_in
+from nnferry.errors import InvalidModelError, UnsupportedError, context
+from nnferry.formats.openvino import split_names
+from nnferry.importers.openvino import document, interface, layers
+from nnferry.importers.openvino import legacy as legacy_layers
+from nnferry.importers.openvino.attributes import Attributes
+from nnferry.importers.openvino.document import Layer, LayerPort, Network
+from nnferry.importers.openvino.legacy.blobs import blob_tensors, held_to_ports
+from nnferry.importers.openvino.site import Context, Site, legacy, modern
+from nnferry.importers.openvino.weights import WeightFile, computed_in, element_type
+from nnferry.importers.session import ImportSession
+from nnferry.ir import Model, Port, Source, SourceTensor, TensorType, Value, free
+
+_VERSIONS = (2, 3, 4, 5, 6, 7, 10, 11)
+_NEWEST_OPSET = 17
+# A loop's body is built several times, so the work grows exponentially with nesting.
+_MAX_NESTING = 16
+_MAX_REBUILDS = 256
+
+
+def read(path: Path, session: ImportSession) -> Model:
+    root = document.parse(path)
+    with context("<net>"):
+        version = Attributes(root.attrib).integer("version")
+    if version not in _VERSIONS:
+        raise UnsupportedError(f"IR version {version} is not supported", "versions 2 to 7, 10 and 11 are")
+    modules_in(layers)
+    modules_in(legacy_layers)
+    return _Reader(root, version, WeightFile(path, session.options.weights), session).model()
+
+
+class _Reader:
+    def __init__(self, root: Element, version: int, weights: WeightFile, session: ImportSession) -> None:
+        self._root = root
+        self._session = session
+        self._context = Context(session, weights, version, root.get("precision", "FP32"), self)
+        self._bodies: dict[tuple[Layer, str], Network] = {}
+        self._builds: dict[int, int] = {}
+        self._sources: dict[Layer, Source] = {}
+        self._constants: dict[Layer, list[Value]] = {}
+        self._depth = 0
+
+    def model(self) -> Model:
+        network, shared = document.network(self._root), self._context
+        inputs = network.of_type("Input" if shared.is_legacy else "Parameter")
+        bound = {layer: interface.declare_input(layer, shared, self._root) for layer in inputs}
+        values = self._walk(network, bound)
+        outputs = self._ends(network, values) if shared.is_legacy else self._results(network, values)
+        self._session.sources[:] = dict.fromkeys(self._session.sources)
+        return self._session.finish(
+            interface.uniquely_named(outputs),
+            [shared.assigned.get(name, start) for name, start in shared.read.items()],
+            name=self._root.get("name") or "model",
+            files=[shared.weights.path] if shared.weights.was_read else [],
+            properties=document.properties(self._root),
+        )
+
+    def _results(self, network: Network, values: Mapping[Layer, list[Value]]) -> list[tuple[Port, Value]]:
+        outputs = []
+        for result in network.of_type("Result"):
+            (feeder, index), (value,) = result.feeds[0], values[result]
+            names = split_names(result.element.get("output_names", "")) or feeder.outputs[index].names
+            stored = interface.as_stored(self._session.b, value, feeder, index)
+            outputs.append((interface.port_named(feeder.output_name(index), names, self._context), stored))
+        return outputs
+
+    def _ends(self, network: Network, values: Mapping[Layer, list[Value]]) -> list[tuple[Port, Value]]:
+        """A legacy file's outputs are whatever no layer uses."""
+        used = {feed for layer in network.layers for feed in layer.feeds}
+        return [
+            (Port(layer.output_name(index)), value)
+            for layer in network.layers
+            for index, value in enumerate(values[layer])
+            if (layer, index) not in used and layer.type != "Const"
+        ]
+
+    def body(self, layer: Layer, tag: str) -> Network:
+        if (layer, tag) not in self._bodies:
+            element = layer.element.find(tag)
+            if element is None:
+                raise InvalidModelError(f"it has no <{tag}>")
+            self._bodies[layer, tag] = document.network(element, has_open_inputs=self._context.is_legacy)
+        return self._bodies[layer, tag]
+
+    def build(self, network: Network, bound: Mapping[Layer, Value]) -> dict[Layer, list[Value]]:
+        builds = self._builds[id(network)] = self._builds.get(id(network), 0) + 1
+        if self._depth >= _MAX_NESTING or builds > _MAX_REBUILDS:
+            raise InvalidModelError("loops and branches are nested too deeply")
+        self._depth += 1
+        try:
+            return self._walk(network, bound)
+        finally:
+            self._depth -= 1
+
+    def _walk(self, network: Network, bound: Mapping[Layer, Value]) -> dict[Layer, list[Value]]:
+        values: dict[Layer, list[Value]] = {}
+        for layer in network.order:
+            inputs = [values[feeder][index] for feeder, index in layer.feeds]
+            if layer in bound:
+                values[layer] = [bound[layer]]
+            elif layer.type == "Result":
+                if len(inputs) != 1 or layer.outputs:
+                    raise InvalidModelError(f"{layer} must have one input and no output")
+                values[layer] = inputs
+            elif layer.type == "Const":
+                if layer not in self._constants:
+                    self._constants[layer] = self._converted(layer, inputs)
+                values[layer] = self._constants[layer]
+            else:
+                values[layer] = self._converted(layer, inputs)
+        return values
+
+    def _converted(self, layer: Layer, inputs: list[Value]) -> list[Value]:
+        source = self._sources.get(layer) or self._source(layer, inputs)
+        results = self._session.convert(
+            source, inputs, lambda: self._built(layer, inputs), lambda: [_declared(p, layer) for p in layer.outputs]
+        )
+        source.outputs = tuple(
+            SourceTensor(layer.output_name(index), value.type, value.weights) for index, value in enumerate(results)
+        )
+        if layer.type == "Const" and results and results[0].is_constant:
+            self._session.sources.pop()  # a constant is an operand, as in the other formats
+        if self._depth:
+            return results
+        return [
+            self._session.define((*port.names, layer.output_name(index)), value)
+            for index, (port, value) in enumerate(zip(layer.outputs, results))
+        ]
+
+    def _source(self, layer: Layer, inputs: Sequence[Value]) -> Source:
+        operands = [
+            SourceTensor(feeder.output_name(index), value.type, value.weights)
+            for (feeder, index), value in zip(layer.feeds, inputs)
+        ]
+        if self._context.is_legacy:
+            with context(str(layer)):
+                operands += blob_tensors(Site(layer, self._context, inputs))
+        self._sources[layer] = Source(layer.name, layer.type, "", layer.opset, layer.attributes, tuple(operands))
+        return self._sources[layer]
+
+    def _built(self, layer: Layer, inputs: Sequence[Value]) -> list[Value]:
+        at = Site(layer, self._context, inputs)
+        converter = (legacy if self._context.is_legacy else modern).get(layer.type.lower())
+        if converter is None:
+            raise UnsupportedError("no such operator")
+        if at.opset > _NEWEST_OPSET:
+            raise UnsupportedError(f"opset {at.opset} is newer than {_NEWEST_OPSET}")
+        built = converter(at, *inputs)
+        results = ([built] if isinstance(built, Value) else list(built))[: len(layer.outputs)]
+        if len(results) < len(layer.outputs):
+            raise UnsupportedError(f"{len(layer.outputs)} results")
+        return held_to_ports(at, results) if self._context.is_legacy else results
+
+
+def _declared(port: LayerPort, layer: Layer) -> TensorType | None:
+    try:
+        dtype = computed_in(element_type(port.precision or layer.element.get("precision", "FP32")))
+    except UnsupportedError:
+        return None
+    return TensorType(dtype, tuple(size if size >= 0 else free() for size in port.dims))

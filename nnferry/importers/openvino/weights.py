@@ -1,0 +1,107 @@
+"""The .bin file, and the element types of what it holds."""
+
+from __future__ import annotations
+
+import math
+import mmap
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.formats.openvino import TYPE_NAMES
+from nnferry.importers.files import map_file
+from nnferry.ir import Array, DType, TensorType, Weights
+from nnferry.options import PathLike
+
+_DTYPES = {name.lower(): dtype for dtype, names in TYPE_NAMES.items() for name in names}
+_LFS_POINTER = b"version https://git-lfs"
+# The sixteen values of the "normal float" type: quantiles of a normal distribution, as QLoRA defines them.
+_NF4 = np.array(
+    [
+        *(-1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453),
+        *(-0.28444138169288635, -0.18477343022823334, -0.09105003625154495, 0.0),
+        *(0.07958029955625534, 0.16093020141124725, 0.24611230194568634, 0.33791524171829224),
+        *(0.44070982933044434, 0.5626170039176941, 0.7229568362236023, 1.0),
+    ],
+    np.float32,
+)
+
+
+def element_type(name: str) -> DType:
+    if name.lower() not in _DTYPES:
+        raise UnsupportedError(f"element type {name}")
+    return _DTYPES[name.lower()]
+
+
+def computed_in(dtype: DType) -> DType:
+    """OpenVINO treats float16 as a way to store: on a processor it computes such a network in float32."""
+    return DType.FLOAT32 if dtype is DType.FLOAT16 else dtype
+
+
+def bits_of(type_name: str) -> int:
+    packed = _PACKED.get(type_name.lower())
+    return packed[0] if packed else element_type(type_name).bits
+
+
+def _nibbles(raw: Array) -> Array:
+    return np.stack([raw & 15, raw >> 4], axis=1).ravel()
+
+
+def _bits(order: Literal["big", "little"]) -> Callable[[Array], Array]:
+    return lambda raw: np.unpackbits(raw, bitorder=order)
+
+
+# Types that NumPy cannot view in place: their width, what they become, and how.
+_PACKED: dict[str, tuple[int, DType, Callable[[Array], Array]]] = {
+    "u1": (1, DType.UINT8, _bits("big")),
+    "bin": (1, DType.UINT8, _bits("little")),
+    "u4": (4, DType.UINT4, _nibbles),
+    "i4": (4, DType.INT4, lambda raw: (_nibbles(raw) << 4).view(np.int8) >> 4),
+    "nf4": (4, DType.FLOAT32, lambda raw: _NF4[_nibbles(raw)]),
+    "bf16": (16, DType.FLOAT32, lambda raw: (raw.view(np.uint16).astype(np.uint32) << 16).view(np.float32)),
+    "boolean": (8, DType.BOOL, lambda raw: raw != 0),
+}
+
+
+class WeightFile:
+    """Opened at the first need, since a model without constants needs none."""
+
+    def __init__(self, model: Path, given: PathLike | None) -> None:
+        beside = [model.with_suffix(".bin"), model.with_suffix(".BIN"), model.resolve().with_suffix(".bin")]
+        self.path = Path(given) if given else next(filter(Path.is_file, beside), beside[0])
+        self._data: bytes | mmap.mmap | None = None
+
+    @property
+    def was_read(self) -> bool:
+        return self._data is not None
+
+    def _contents(self) -> bytes | mmap.mmap:
+        if self._data is None:
+            if not self.path.is_file():
+                hint = "put it beside the .xml, or name it with --weights"
+                raise InvalidModelError(f"the weights file {self.path} is missing", hint)
+            self._data = map_file(self.path)
+            if self._data[: len(_LFS_POINTER)] == _LFS_POINTER:
+                raise InvalidModelError(f"{self.path} is a Git LFS pointer, not the weights", "run git lfs pull")
+        return self._data
+
+    def tensor(self, type_name: str, shape: Sequence[int], offset: int, size: int) -> Weights:
+        """The `size` bytes at `offset`. Float16 comes as float32 that is stored as float16."""
+        packed = _PACKED.get(type_name.lower())
+        type = TensorType(packed[1] if packed else element_type(type_name), tuple(shape))
+        count = math.prod(shape)
+        needed = (count * bits_of(type_name) + 7) // 8
+        if size < needed or offset < 0 or math.prod(filter(None, shape)) >= 2**56:
+            raise InvalidModelError(f"the weights do not match their shape: {type} needs {needed} bytes, not {size}")
+        data = self._contents() if needed else b""
+        if needed and offset + size > len(data):
+            problem = f"the weights file {self.path} is too short: it has {len(data)} bytes, and needs {offset + size}"
+            raise InvalidModelError(problem, "it is cut short or belongs to another model")
+        raw = np.frombuffer(data, np.uint8, needed, offset if needed else 0)
+        if packed:
+            return Weights(type.dtype, tuple(shape), lambda: packed[2](raw)[:count])
+        weights = Weights.of(raw.view(type.dtype.numpy).reshape(shape), type.dtype)
+        return weights.widened() if type.dtype is DType.FLOAT16 else weights
