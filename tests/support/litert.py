@@ -37,9 +37,9 @@ def operator_names(path):
     return [details["op_name"] for details in Interpreter(str(path))._get_ops_details()]
 
 
-def outside_xnnpack(path):
+def outside_xnnpack(path, interpreter=None):
     """The operators that the delegate leaves to the built-in kernels."""
-    interpreter = Interpreter(str(path))
+    interpreter = interpreter or Interpreter(str(path))
     interpreter.allocate_tensors()
     # The delegate's nodes come last, and so win over those that they replace.
     producers = {int(index): op for op in interpreter._get_ops_details() for index in op["outputs"]}

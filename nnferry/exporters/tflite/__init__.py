@@ -8,10 +8,11 @@ from nnferry.discovery import modules_in
 from nnferry.errors import UnsupportedError
 from nnferry.exporters.tflite import lowerings, operators, tuning
 from nnferry.exporters.tflite.file import write_file
+from nnferry.exporters.tflite.lowerings.empty import is_empty, is_known_beforehand
 from nnferry.exporters.tflite.signatures import translate
 from nnferry.exporters.tflite.table import TABLE
 from nnferry.formats.tflite import TYPE_CODES
-from nnferry.ir import Graph, Model, Node
+from nnferry.ir import Graph, Model, Node, ops
 from nnferry.options import ExportOptions
 from nnferry.passes.legalize import Target
 from nnferry.passes.rules import Journal, rules_in
@@ -42,7 +43,13 @@ def write(model: Model, path: Path, options: ExportOptions) -> list[str]:
 def _refusal(node: Node) -> str | None:
     if any(_is_oversized(value.shape) for value in node.outputs):
         return "a size above 32 bits"
+    if is_known_beforehand(node) or (isinstance(node.op, ops.Concat) and _joins_nothing(node)):
+        return "an empty tensor"
     return TABLE.refusal(node)
+
+
+def _joins_nothing(node: Node) -> bool:
+    return any(map(is_empty, node.inputs))
 
 
 def _is_oversized(shape: tuple[object, ...]) -> bool:

@@ -15,7 +15,8 @@ from nnferry.exporters.tflite.signatures import Program, Signature
 from nnferry.exporters.tflite.subgraph import ExtraType, Operator, Subgraph, Tensor
 from nnferry.exporters.tflite.versions import version_of
 from nnferry.formats import tflite
-from nnferry.ir import Array, DType, Model, Port, Weights, ops
+from nnferry.ir import Array, Dim, DType, Free, Model, Port, Weights, ops
+from nnferry.ir.dims import substitute
 
 # Past this many bytes of data, buffers lie after the flatbuffer, which cannot reach 2 GiB.
 MAX_INLINE_BYTES = 2**31 - 2**27
@@ -26,7 +27,7 @@ _LAST_BYTE_CODE = 127  # operators from this code on are named by the wider fiel
 
 
 def write_file(program: Program, model: Model, path: Path) -> None:
-    layout = _Layout()
+    layout = _Layout(program.sizes)
     subgraphs = [layout.subgraph(subgraph) for subgraph in program.subgraphs]
     entries = _metadata_entries(model)
     is_large = sum(blob.size for blob in layout.blobs) > MAX_INLINE_BYTES
@@ -82,7 +83,8 @@ def _operator_code(name: str, custom_code: str | None, version: int) -> Table:
 class _Layout:
     """Numbers the tensors, buffers and operator codes."""
 
-    def __init__(self) -> None:
+    def __init__(self, sizes: dict[Free, Dim]) -> None:
+        self._sizes = sizes
         self.blobs: list[Blob] = []  # buffer 0 is the empty one, so these count from 1
         self.codes: dict[tuple[str, str | None, int], int] = {}
         self._buffers: dict[Weights | bytes, int] = {}
@@ -140,12 +142,16 @@ class _Layout:
             "Tensor",
             name=name,
             type=dtype.value if isinstance(dtype, ExtraType) else tflite.TYPE_CODES[dtype],
-            shape=[abs(size) for size in signature],
+            shape=[self._default_size(size) for size in tensor.shape] if -1 in signature else signature,
             shape_signature=signature if -1 in signature else None,
             has_rank=True,
             buffer=tensor.data and self._weights_buffer(tensor.data),
             quantization=tensor.quantization and _quantization(tensor.quantization),
         )
+
+    def _default_size(self, size: Dim) -> int:
+        default = substitute(size, self._sizes)
+        return default if isinstance(default, int) and 0 <= default <= ops.END else 1
 
     def _weights_buffer(self, weights: Weights) -> int:
         size = (math.prod(weights.shape) * weights.dtype.bits + 7) // 8

@@ -22,6 +22,10 @@ class SegmentReduce(Op):
         return x.with_size(0, _count(count))
 
 
+class ShiftWithinWidth(ops.Binary):
+    """a >> b, for b from 0 to one less than the type's width."""
+
+
 class FirstAppearances(Op):
     """The distinct elements of a vector in order of appearance, and for each element its int32 place among them."""
 

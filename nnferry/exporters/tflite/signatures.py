@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.subgraph import ExtraType, Subgraph, Tensor
 from nnferry.exporters.tflite.translation import Translation, own_tensors
-from nnferry.ir import Model, Port, State, Value
+from nnferry.exporters.tflite.defaults import default_sizes
+from nnferry.ir import Dim, Free, Model, Port, State, Value
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Program:
 
     subgraphs: list[Subgraph]
     signatures: list[Signature] = field(default_factory=list)
+    sizes: dict[Free, Dim] = field(default_factory=dict)  # of the inputs' free dimensions, until they are resized
     notices: list[str] = field(default_factory=list)
 
 
@@ -32,6 +34,7 @@ def translate(model: Model) -> Program:
     program = Program([Subgraph(each.signature or "main") for each in models])
     variables = _Variables(program.subgraphs)
     for each, subgraph in zip(models, list(program.subgraphs)):
+        program.sizes |= default_sizes(each.graph)
         program.signatures.append(_signature(each, subgraph, program, variables))
     return program
 

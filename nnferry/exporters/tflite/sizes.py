@@ -47,8 +47,6 @@ class Sizes:
         if node is not None and depth < _MAX_DEPTH:
             if isinstance(node.op, ops.ShapeOf):
                 return g.shape_of(self._translation.home(node.inputs[0]))
-            if isinstance(node.op, ops.Cast) and node.inputs[0].dtype is DType.INT32:
-                return self._translation.tensor(node.inputs[0])
             if (count := _narrowable_operands(node)) is not None:
                 operands = [self.narrowed(operand, depth + 1) for operand in node.inputs[:count]]
                 operands += [self._translation.tensor(operand) for operand in node.inputs[count:]]
@@ -56,6 +54,10 @@ class Sizes:
                 self._translation.write(node, operands, [result])
                 return result
         wide = self._translation.tensor(value)
+        if wide.producer is not None and wide.producer.code == "CAST":
+            (narrow,) = wide.producer.inputs
+            if narrow is not None and narrow.dtype is DType.INT32:
+                return narrow
         if not holds_sizes(value):
             wide = g.emit("MINIMUM", [wide, g.constant(ops.END, DType.INT64)], wide.like())
             wide = g.emit("MAXIMUM", [wide, g.constant(-ops.END, DType.INT64)], wide.like())

@@ -126,8 +126,9 @@ class Subgraph:
 
     def reshape(self, x: Tensor, result: Tensor, sizes: Tensor | None = None) -> Tensor:
         """Fill `result` from x. `sizes` must be given if `constant_sizes` cannot describe the result."""
-        if x.producer is not None and x.producer.code == "RESHAPE" and (earlier := x.producer.inputs[0]):
-            x = earlier
+        # A RESHAPE with computed sizes stays: it may be there to hide them.
+        if x.producer is not None and x.producer.code == "RESHAPE" and x.producer.options is not None:
+            x = x.producer.inputs[0] or x
         known = constant_sizes(result.shape)
         if known is None:
             return self.emit("RESHAPE", [x, sizes], result)

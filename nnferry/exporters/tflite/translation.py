@@ -8,7 +8,7 @@ from nnferry.exporters.tflite.parameters import Parameters, TensorParameters
 from nnferry.exporters.tflite.sizes import Sizes
 from nnferry.exporters.tflite.subgraph import Subgraph, Tensor
 from nnferry.exporters.tflite.table import ACTIVATIONS, TABLE, Call
-from nnferry.ir import Graph, Node, Op, Value, ops
+from nnferry.ir import DType, Graph, Node, Op, Value, ops
 
 
 class Translation:
@@ -81,16 +81,28 @@ class Translation:
         call.outputs = [self.home(user.output)]
         return user.op
 
-    def region(self, graph: Graph, name: str, passed_on: int = 0) -> int:
+    def region(self, graph: Graph, name: str, *, passed_on: int = 0, defers: bool = False) -> int:
         """Write a region, which also returns its last `passed_on` inputs. Gives its subgraph's index."""
         index = len(self._subgraphs)
         subgraph = Subgraph(f"{name}_{index}")
         self._subgraphs.append(subgraph)
         inner = Translation(graph, subgraph, self._subgraphs)
         subgraph.inputs = [inner.home(value) for value in graph.inputs]
+        for value, tensor in zip(graph.inputs, subgraph.inputs):
+            if defers and not tensor.is_static and value.uses:
+                inner.alias(value, _deferred(subgraph, tensor))
         subgraph.outputs = own_tensors(subgraph, inner.run())
         subgraph.outputs += subgraph.inputs[len(subgraph.inputs) - passed_on :]
         return index
+
+
+def _deferred(subgraph: Subgraph, x: Tensor) -> Tensor:
+    """x, with sizes that LiteRT learns only when the subgraph runs.
+
+    It prepares both branches of an IF beforehand, and the one that is not taken may not fit these sizes.
+    """
+    hidden = subgraph.cast(subgraph.cast(subgraph.shape_of(x), DType.INT64), DType.INT32)
+    return subgraph.emit("RESHAPE", [x, hidden], x.like())
 
 
 def own_tensors(subgraph: Subgraph, results: Sequence[Tensor]) -> list[Tensor]:

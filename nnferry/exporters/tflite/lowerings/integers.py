@@ -1,7 +1,8 @@
-"""64-bit integers: TFLite cannot divide them, and has no kernel at all for the unsigned ones."""
+"""Integers: TFLite cannot divide int64, has no kernel at all for uint64, and shifts by small amounts only."""
 
 from __future__ import annotations
 
+from nnferry.exporters.tflite.own_ops import ShiftWithinWidth
 from nnferry.exporters.tflite.table import BOOL, F32, I64, U64
 from nnferry.ir import Builder, Node, Value, ops
 from nnferry.passes.lowering.support import GENERIC
@@ -33,6 +34,21 @@ def divide_int64(node: Node, b: Builder) -> Value | None:
     remainder = b.sub(remainder, b.mul(adjustment, divisor))
     quotient = _exact_quotient(b, b.sub(dividend, remainder), divisor)
     return quotient if isinstance(node.op, ops.Div) else b.sub(quotient, adjustment)
+
+
+@rule(ops.ShiftRight, order=-6)
+def shift_by_kernel(node: Node, b: Builder) -> Value | None:
+    """Any other amount than the kernel takes shifts every bit out."""
+    x, amount = node.inputs
+    last = x.dtype.bits - 1
+    if x.dtype.bits not in (8, 16, 32):
+        return None
+    wide = b.cast(amount, I64)
+    is_outside = b.emit(ops.Or(), b.emit(ops.Less(), wide, 0), b.emit(ops.Greater(), wide, last))
+    if is_outside.is_constant and not is_outside.array().any():
+        return b.emit(ShiftWithinWidth(), x, amount)
+    shifted = b.emit(ShiftWithinWidth(), x, b.where(is_outside, last, amount))
+    return b.emit(ShiftWithinWidth(), shifted, b.cast(is_outside, x.dtype))
 
 
 def _signed(b: Builder, x: Value) -> Value:

@@ -16,7 +16,7 @@ def _storable(node: Node) -> str | None:
 @TABLE.add(ops.If, "IF", _storable)
 def branch(call: Call) -> None:
     op, region = call.node.op_as(ops.If), call.translation.region
-    then, otherwise = region(op.then, "then"), region(op.otherwise, "else")
+    then, otherwise = region(op.then, "then", defers=True), region(op.otherwise, "else", defers=True)
     call.emit(options=Table("IfOptions", then_subgraph_index=then, else_subgraph_index=otherwise))
 
 
@@ -25,7 +25,10 @@ def loop(call: Call) -> None:
     op, region = call.node.op_as(ops.While), call.translation.region
     # WHILE carries all its operands, so what the loop only reads is handed on from round to round.
     read_only = call.inputs[len(call.outputs) :]
-    condition, body = region(op.condition, "condition"), region(op.body, "body", passed_on=len(read_only))
+    # LiteRT decides from the first round whether sizes change, and overlooks a step from 0 to 1.
+    resizes = any(first.shape != inner.shape for first, inner in zip(call.inputs, op.body.inputs))
+    condition = region(op.condition, "condition")
+    body = region(op.body, "body", passed_on=len(read_only), defers=resizes)
     options = Table("WhileOptions", cond_subgraph_index=condition, body_subgraph_index=body)
     call.subgraph.add(call.name, call.inputs, [*call.outputs, *(tensor.like() for tensor in read_only)], options)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -32,7 +33,11 @@ def _sizes(node: Node) -> tuple[Dim, ...]:
 
 def built_in_padding(node: Node) -> int | None:
     """VALID or SAME, if one of them gives the node's windows."""
-    window, sizes = _window(node), _sizes(node)
+    return _padding_code(_window(node), _sizes(node))
+
+
+@functools.lru_cache(maxsize=1024)
+def _padding_code(window: ops.Window, sizes: tuple[Dim, ...]) -> int | None:
     if window.padding is ops.Padding.SAME_UPPER:
         return _SAME
     floored = window.floored(sizes)

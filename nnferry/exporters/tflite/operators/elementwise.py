@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nnferry.exporters.tflite.flatbuffer import Table
+from nnferry.exporters.tflite.own_ops import ShiftWithinWidth
 from nnferry.exporters.tflite.sizes import holds_sizes
 from nnferry.exporters.tflite.table import (
     BOOL,
@@ -61,8 +62,8 @@ plain(ops.Neg, "NEG", _NUMBERS)
 plain(ops.Sign, "SIGN", dtypes(F32, F64, I32))
 plain(ops.Not, "LOGICAL_NOT")
 plain(ops.Elu, "ELU", FLOAT, has("alpha is not 1", alpha=1.0))
-for name, low, high in [("RELU6", 0, 6), ("RELU_N1_TO_1", -1, 1), ("RELU_0_TO_1", 0, 1)]:
-    plain(ops.Clip, name, FLOAT, has("bounds other than 0..6, -1..1 and 0..1", low=low, high=high))
+for name, low, high in [("RELU6", 0, 6), ("RELU_N1_TO_1", -1, 1)]:
+    plain(ops.Clip, name, FLOAT, has("bounds other than 0..6 and -1..1", low=low, high=high))
 
 
 @TABLE.add(ops.LeakyRelu, "LEAKY_RELU", FLOAT)
@@ -111,6 +112,18 @@ def multiply_or_divide(call: Call) -> None:
     call.emit(options=Table(f"{call.name.title()}Options", fused_activation_function=call.fuse_activation()))
 
 
+def _sizes_only(node: Node) -> str | None:
+    return None if all(x.dtype is I64 and holds_sizes(x) for x in node.inputs) else f"type {node.output.dtype}"
+
+
+@TABLE.add(ops.Div, "DIV", _sizes_only, max_rank(4))
+@TABLE.add(ops.FloorDiv, "FLOOR_DIV", _sizes_only, max_rank(4))
+def divide_sizes(call: Call) -> None:
+    g, options = call.subgraph, Table("DivOptions") if call.name == "DIV" else None
+    quotient = g.emit(call.name, [call.sizes(0), call.sizes(1)], call.output.like(dtype=I32), options)
+    g.emit("CAST", [quotient], call.output)
+
+
 def _slope_fits_operand(node: Node) -> str | None:
     return None if node.output.shape == node.inputs[0].shape else "a slope larger than the operand"
 
@@ -125,7 +138,7 @@ plain(ops.SquaredDifference, "SQUARED_DIFFERENCE", dtypes(F32, I32), _broadcasts
 plain(ops.PRelu, "PRELU", FLOAT, _slope_fits_operand, max_rank(4))
 plain(ops.Atan2, "ATAN2", dtypes(F32, F64), _same_shapes)
 plain(ops.BitXor, "BITWISE_XOR", dtypes(I8, U8, I16, U16, I32, U32), _broadcasts_to(4))
-plain(ops.ShiftRight, "RIGHT_SHIFT", dtypes(I8, U8, I16, U16, I32, U32), _broadcasts_to(4))
+plain(ShiftWithinWidth, "RIGHT_SHIFT", dtypes(I8, U8, I16, U16, I32, U32), _broadcasts_to(4))
 plain(ops.And, "LOGICAL_AND", _broadcasts_to(4))
 plain(ops.Or, "LOGICAL_OR", _broadcasts_to(4))
 plain(ops.Xor, "NOT_EQUAL", _broadcasts_to(4))

@@ -53,10 +53,10 @@ def transpose(call: Call) -> None:
 
 @TABLE.add(ops.Expand, "BROADCAST_TO", _STORABLE, max_rank(8))
 def expand(call: Call) -> None:
-    g, x, y = call.subgraph, call.inputs[0], call.output
+    g, x, y, sizes_type = call.subgraph, call.inputs[0], call.output, call.node.inputs[1].type
     if y.is_static:
         sizes = g.shape_of(y)
-    elif call.node.inputs[1].type.contents == y.shape:
+    elif sizes_type.contents == y.shape or (sizes_type.shape == (y.rank,) and set(x.shape) <= {1}):
         sizes = call.sizes(1)
     else:
         sizes = g.emit("BROADCAST_ARGS", [g.shape_of(x), call.sizes(1)], Tensor(I32, (y.rank,)))

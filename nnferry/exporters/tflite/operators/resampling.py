@@ -47,12 +47,17 @@ def _follows_sizes(node: Node, axis: int) -> bool:
     if isinstance(before, int) and isinstance(after, int):
         return before > 0 and np.float32(after / before) == np.float32(scale)
     ratio = Fraction(scale)
-    return after * ratio.denominator == before * ratio.numerator
+    scaled = before * ratio.numerator
+    if len(node.inputs) == 1:
+        return ratio.denominator == 1 or scaled // ratio.denominator * ratio.denominator == scaled
+    return after * ratio.denominator == scaled
 
 
 def whole_factor(node: Node, axis: int) -> int | None:
     """How many times larger the axis gets, if that is a whole number."""
     before, after = node.inputs[0].shape[axis], node.output.shape[axis]
+    if len(node.inputs) == 1 and (scale := _scale(node, axis)) is not None and float(scale).is_integer():
+        return int(scale)
     factor: Dim = after // before if before != 0 else 0
     is_whole = isinstance(factor, int) and factor > 0 and before * factor == after and _follows_sizes(node, axis)
     return factor if is_whole and isinstance(factor, int) else None
