@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
+
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.tflite.file import Operator
 from nnferry.importers.tflite.tensors import Tensor
@@ -95,14 +97,25 @@ class Call:
         """An operand that stands for real numbers at any width, as a bias does."""
         return self.scope.dequantized(self.raw(index), self.tensor(index).quantization)
 
-    def bias(self, index: int) -> list[Value]:
-        """The optional bias. Integer kernels take its scale to be the input's times the weights'."""
+    def weights(self, index: int) -> Value:
+        """An operand that a layer multiplies by. Beside float results, old files hold int8 under the type uint8."""
+        q = self.tensor(index).quantization
+        if q is None or q.dtype is not DType.UINT8 or not self.result_dtype.is_float:
+            return self.real(index)
+        signed = self.scope.b.emit(ops.BitCast(DType.INT8), self.raw(index))
+        return self.scope.dequantized(signed, ops.Quantization.of(DType.INT8, q.scales, 0, q.axis))
+
+    def bias(self, index: int, x: int = 0) -> list[Value]:
+        """The optional bias. Whatever the file says, integer kernels take its scale to be x's times the weights'."""
         if not self.has(index):
             return []
-        bias = self.real(index)
-        if bias.dtype.is_integer and self.operator.outputs[0].quantization:
-            raise UnsupportedError("an integer bias with no scale")
-        return [self.scope.b.reshape(bias, [-1])]
+        bias, of_x, of_weights = self.raw(index), self.tensor(x).quantization, self.tensor(1).quantization
+        bias = self.scope.b.reshape(bias, [-1])
+        if of_x is None or of_weights is None:
+            return [self.scope.dequantized(bias, self.tensor(index).quantization)]
+        scales = np.multiply(of_x.scales[0], of_weights.scales)
+        q = ops.Quantization.of(bias.dtype, scales, 0, None if of_weights.axis is None else 0)
+        return [self.scope.dequantized(bias, q) if bias.dtype.is_integer else bias]
 
     def integers(self, index: int, what: str) -> list[int]:
         value = self.raw(index)

@@ -6,14 +6,15 @@ take several microseconds a field, so they are asked once a class, and the bytes
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import mmap
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from flatbuffers import number_types
 
 from nnferry.errors import InvalidModelError
 from nnferry.formats.tflite import schema
@@ -31,58 +32,44 @@ def damaged(problem: str) -> InvalidModelError:
 @dataclass(frozen=True)
 class Field:
     slot: int
-    packer: struct.Struct  # of the number, or of a vector's element
+    packer: Any  # the Struct of a number or of a vector's numbers; None for text and tables
     default: Any
     is_vector: bool
-    is_text: bool
-
-
-class _Probe:
-    """Stands in for a table, and notes what a generated accessor asks of it."""
-
-    Pos = 0
-    Bytes = b""
-
-    def __init__(self) -> None:
-        self.is_present = False
-        self.slot = 0
-        self.packer = _UNSIGNED
-        self.is_text = False
-
-    def Offset(self, slot: int) -> int:
-        self.slot = slot
-        return int(self.is_present)
-
-    def Get(self, flags: Any, position: int) -> int:
-        self.packer = flags.packer_type
-        return 0
-
-    def String(self, position: int) -> None:
-        self.is_text = True
-
-    def Indirect(self, position: int) -> None:
-        raise StopIteration  # the accessor would go on to import the whole package
-
-    def __getattr__(self, name: str) -> Any:
-        return lambda *arguments: 0
 
 
 @functools.cache
 def fields_of(table: str) -> dict[str, Field]:
     """The fields of a class of the `tflite` package, by its names for them."""
     module, prefix = schema(table), f"{table}Add"
-    kind = getattr(module, table)
     fields = {}
     for name in [name.removeprefix(prefix) for name in vars(module) if name.startswith(prefix)]:
-        reader, is_vector = kind(), hasattr(kind, f"{name}Length")
-        reader._tab = probe = _Probe()
-        ask = functools.partial(getattr(reader, name), *[0] * is_vector)
-        default = ask()
-        probe.is_present = True
-        with contextlib.suppress(StopIteration):
-            ask()
-        fields[name] = Field(probe.slot, probe.packer, default, is_vector, probe.is_text)
+        builder = _Recorder()
+        getattr(module, prefix + name)(builder, 0)
+        ((method, (slot, _, default)),) = builder.calls.items()
+        reader = getattr(module, table)()
+        is_vector = hasattr(reader, f"{name}AsNumpy")
+        if is_vector:
+            reader._tab = _Recorder()
+            getattr(reader, f"{name}AsNumpy")()
+            flags = reader._tab.calls["GetVectorAsNumpy"][0]
+        else:
+            flags = getattr(number_types, method.removeprefix("Prepend").removesuffix("Slot") + "Flags", None)
+        fields[name] = Field(slot, flags and flags.packer_type, default, is_vector)
     return fields
+
+
+class _Recorder:
+    """Stands in for a builder or a table, and notes what the generated code asks of it."""
+
+    def __init__(self) -> None:
+        self.calls: dict[str, tuple[Any, ...]] = {}
+
+    def __getattr__(self, method: str) -> Callable[..., int]:
+        def record(*arguments: Any) -> int:
+            self.calls[method] = arguments
+            return 1
+
+        return record
 
 
 class Bytes:
@@ -130,7 +117,7 @@ class Table:
         content.spend(8)
 
     def _place(self, name: str) -> int | None:
-        index = self._fields[name].slot // 2
+        index = self._fields[name].slot + 2  # after the sizes of the list of slots and of the table
         offset = self._slots[index] if index < len(self._slots) else 0
         return self._position + offset if offset else None
 
@@ -177,6 +164,6 @@ class Table:
     def values(self) -> dict[str, Any]:
         """Every field of a table that holds no other tables."""
         return {
-            name: self.text(name) if field.is_text else self.numbers(name) if field.is_vector else self.number(name)
+            name: self.numbers(name) if field.is_vector else self.number(name) if field.packer else self.text(name)
             for name, field in self._fields.items()
         }

@@ -34,7 +34,7 @@ def gather(call: Call, b: Builder) -> Value:
 @converts("EMBEDDING_LOOKUP")
 def embedding_lookup(call: Call, b: Builder) -> Value:
     is_dequantized = call.result_dtype.is_float
-    return b.gather(call.input(1) if is_dequantized else call.raw(1), _indices(call, b, 0))
+    return b.gather(call.weights(1) if is_dequantized else call.raw(1), _indices(call, b, 0))
 
 
 @converts("GATHER_ND", copies=True)

@@ -41,25 +41,25 @@ def _convolved(call: Call, b: Builder, filters: Value) -> Value:
 @converts("CONV_2D")
 def conv_2d(call: Call, b: Builder) -> Value:
     check_rank(call.raw(1).type, 4, "the filter")
-    return _convolved(call, b, call.input(1))
+    return _convolved(call, b, call.weights(1))
 
 
 @converts("DEPTHWISE_CONV_2D")
 def depthwise_conv_2d(call: Call, b: Builder) -> Value:
     require(call.raw(1).shape[:1] == (1,), "the filter's first size is not 1")
-    return _convolved(call, b, b.transpose(call.input(1), (3, 1, 2, 0)))
+    return _convolved(call, b, b.transpose(call.weights(1), (3, 1, 2, 0)))
 
 
 @converts("CONV_3D")
 def conv_3d(call: Call, b: Builder) -> Value:
-    return _convolved(call, b, b.transpose(call.input(1), (4, 0, 1, 2, 3)))
+    return _convolved(call, b, b.transpose(call.weights(1), (4, 0, 1, 2, 3)))
 
 
 @converts("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
 def transpose_conv(call: Call, b: Builder) -> Value:
     """The gradient of a convolution from the given shape, whose padding it therefore has."""
     x, shape = call.input(2), call.sizes(0)
-    filters = call.input(1) if call.kind == "TRANSPOSE_CONV" else b.transpose(call.input(1), (3, 0, 1, 2, 4))
+    filters = call.weights(1) if call.kind == "TRANSPOSE_CONV" else b.transpose(call.weights(1), (3, 0, 1, 2, 4))
     check_rank(x.type, filters.rank, "the input")
     require(shape.shape == (x.rank,), "the output shape has the wrong length")
     window = window_of(call, _kernel(filters))
@@ -73,7 +73,7 @@ def transpose_conv(call: Call, b: Builder) -> Value:
             open_axes.append(axis + 1)
         pads.append((before, after))
     op = ops.ConvTranspose(_LAST, ops.Window.of(window.kernel, window.strides, window.dilations, pads))
-    y = call.activated(b.emit(op, x, filters, *call.bias(3)))
+    y = call.activated(b.emit(op, x, filters, *call.bias(3, x=2)))
     return b.slice(y, open_axes, [0] * len(open_axes), b.gather(shape, open_axes)) if open_axes else y
 
 
@@ -101,7 +101,7 @@ def pool(call: Call, b: Builder) -> Value:
 def fully_connected(call: Call, b: Builder) -> Value:
     if call.option("weights_format", "DEFAULT") != "DEFAULT":
         raise UnsupportedError("shuffled weights")
-    x, weights = call.input(0), call.input(1)
+    x, weights = call.input(0), call.weights(1)
     check_rank(weights.type, 2, "the weight matrix")
     keeps_rank = call.option("keep_num_dims", False)
     is_matrix = x.rank == 2 and x.shape[1] == weights.shape[1]
@@ -112,7 +112,7 @@ def fully_connected(call: Call, b: Builder) -> Value:
 
 @converts("BATCH_MATMUL")
 def batch_matmul(call: Call, b: Builder) -> Value:
-    x, y = call.input(0), call.input(1)
+    x, y = call.input(0), call.weights(1)
     if x.dtype.is_integer or (call.result_dtype.is_integer and call.result_dtype.bits > 16):
         x, y = (b.cast(call.raw(n), call.result_dtype) for n in range(2))
         if any(q and any(q.zero_points) for q in (call.tensor(0).quantization, call.tensor(1).quantization)):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import struct
 
 import numpy as np
@@ -63,14 +62,16 @@ def max_pool_with_positions(call: Call, b: Builder) -> list[Value]:
         raise UnsupportedError("padding that depends on a free dimension")
     before, after = ([0, *side, 0] for side in zip(*pads))
     x = b.pad(x, before, after, fill=float(np.finfo(np.float32).min))
-    taps = list(itertools.product(*map(range, window.kernel)))
+    # On a tie the first position wins, column by column: that is XNNPACK's order, and only it runs this in LiteRT.
+    rows, columns = window.kernel
+    taps = [(row, column) for column in range(columns) for row in range(rows)]
     positions = b.expand(
         b.constant(len(taps) - 1 + _POSITION_MARGIN, x.dtype), b.dims(pooled) if len(taps) == 1 else []
     )
-    for position, starts in reversed(list(enumerate(taps[:-1]))):
+    for starts in reversed(taps[:-1]):
         stops = [start + 1 - size or ops.END for start, size in zip(starts, window.kernel)]
         is_greatest = b.emit(ops.Equal(), b.slice(x, [1, 2], starts, stops, window.strides), pooled)
-        positions = b.where(is_greatest, position + _POSITION_MARGIN, positions)
+        positions = b.where(is_greatest, starts[0] * columns + starts[1] + _POSITION_MARGIN, positions)
     return [pooled, positions]
 
 

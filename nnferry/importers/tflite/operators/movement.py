@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -203,7 +204,7 @@ def _pieces(b: Builder, x: Value, axis: int, sizes: list[Value]) -> list[Value]:
     bounds = [b.constant(0, DType.INT64)]
     for size in sizes:
         bounds.append(b.add(bounds[-1], size))
-    return [b.slice(x, [axis], [start], [stop]) for start, stop in zip(bounds, bounds[1:])]
+    return [b.slice(x, [axis], [start], [stop]) for start, stop in itertools.pairwise(bounds)]
 
 
 @moves("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")

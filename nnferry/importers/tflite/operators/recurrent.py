@@ -25,7 +25,7 @@ class _Cell:
     norms: int | None = None
 
     def group(self, start: int, count: int) -> list[Value | None]:
-        return [self.call.real(n) if self.call.has(n) else None for n in range(start, start + count)]
+        return [self.call.weights(n) if self.call.has(n) else None for n in range(start, start + count)]
 
     @property
     def weights(self) -> list[Value | None]:
@@ -197,7 +197,7 @@ def single_lstm(call: Call, b: Builder) -> Value | list[Value]:
 
 
 def _rnn(call: Call, b: Builder, x: Value, first: int, direction: ops.Direction) -> Value:
-    weights, recurrence, bias = (_stacked(b, [call.real(first + n)]) for n in range(3))
+    weights, recurrence, bias = (_stacked(b, [call.weights(first + n)]) for n in range(3))
     state = _state(call, b, first + 3, b.dim(recurrence, 2))
     y, (last,) = _whole(b, ops.Rnn(direction, (_activation(call),)), [x, weights, recurrence, bias], [state])
     call.scope.update(call.tensor(first + 3), last)
@@ -234,7 +234,7 @@ def bidirectional(call: Call, b: Builder) -> list[Value]:
 @converts("SVDF")
 def svdf(call: Call, b: Builder) -> Value:
     """A linear layer, then for each of its outputs a filter over time. `rank` neighbours add up to one unit."""
-    features, taps = b.emit(ops.Linear(), call.input(0), call.input(1)), call.input(2)
+    features, taps = b.emit(ops.Linear(), call.input(0), call.weights(1)), call.weights(2)
     filters, length = taps.type.static_shape
     history = b.reshape(call.real(4), [-1, filters, length])
     history = b.concat([b.slice(history, [2], [1], [length]), b.unsqueeze(features, [2])], 2)
