@@ -1,0 +1,92 @@
+"""Quantize, Dequantize and FakeQuantize for targets that lack a form. Compressed weights stay compressed."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nnferry.executor.registry import evaluate
+from nnferry.ir import Builder, DType, Node, Value, Weights, ops
+from nnferry.ir.queries import is_filled_with
+from nnferry.passes.quantization.arithmetic import as_float, reals_of, rescaled, steps_of
+from nnferry.passes.rules import rule
+
+_OTHER_SIGN = {DType.UINT4: DType.INT4, DType.UINT8: DType.INT8, DType.UINT16: DType.INT16}
+
+
+def _recast(b: Builder, constant: Value, dtype: DType, shift: int = 0) -> Value:
+    weights = Weights(dtype, constant.type.static_shape, lambda: constant.array().astype(np.int32) + shift)
+    return b.constant(weights, name=constant.name)
+
+
+@rule(ops.Dequantize)
+def wide_constant_as_float(node: Node, b: Builder) -> Value | None:
+    """A bias: float32 is no larger."""
+    if node.inputs[0].dtype.bits < 32 or not all(value.is_constant for value in node.inputs):
+        return None
+    return b.constant(evaluate(node, [value.array() for value in node.inputs])[0], name=node.inputs[0].name)
+
+
+@rule(ops.Dequantize)
+def unsigned_weights_as_signed(node: Node, b: Builder) -> Value | None:
+    x, scale, zero_point = node.inputs
+    if x.dtype not in _OTHER_SIGN or not (x.is_constant and zero_point.is_constant):
+        return None
+    dtype = _OTHER_SIGN[x.dtype]
+    return b.emit(node.op, _recast(b, x, dtype, dtype.limits[0]), scale, _recast(b, zero_point, dtype, dtype.limits[0]))
+
+
+@rule(ops.Dequantize)
+def through_float32(node: Node, b: Builder) -> Value | None:
+    x, scale, zero_point = node.inputs
+    if scale.dtype is not DType.FLOAT16:
+        return None
+    return b.cast(b.emit(node.op, x, b.cast(scale, DType.FLOAT32), zero_point), scale.dtype)
+
+
+@rule(ops.Dequantize, says="quantization as float arithmetic")
+def rounding_in_float(node: Node, b: Builder) -> Value | None:
+    """Dequantize after Quantize needs no integer type at all."""
+    rounding = node.inputs[0].node
+    if rounding is None or not isinstance(rounding.op, ops.Quantize):
+        return None
+    return reals_of(b, node, steps_of(b, rounding))
+
+
+@rule(ops.Dequantize, says="quantization by block as float arithmetic")
+def blocks_as_an_axis(node: Node, b: Builder) -> Value | None:
+    """With each block along an axis of its own, the parameters broadcast and need not be repeated."""
+    op, (x, scale, zero_point) = node.op_as(ops.Dequantize), node.inputs
+    if op.axis is None or op.block is None or not x.type.is_static or x.type.static_shape[op.axis] % op.block:
+        return None
+    shape = x.type.static_shape
+    blocks = as_float(b, b.reshape(x, [*shape[: op.axis], -1, op.block, *shape[op.axis + 1 :]]))
+    if not is_filled_with(zero_point, 0):
+        blocks = b.sub(blocks, as_float(b, b.unsqueeze(zero_point, [op.axis + 1])))
+    real = b.mul(blocks, b.unsqueeze(b.cast(scale, DType.FLOAT32), [op.axis + 1]))
+    return b.cast(b.reshape(real, shape), scale.dtype)
+
+
+@rule(ops.Dequantize, says="quantization as float arithmetic")
+def dequantize_as_arithmetic(node: Node, b: Builder) -> Value:
+    return reals_of(b, node, as_float(b, node.inputs[0]))
+
+
+@rule(ops.Dequantize, says="4-bit weights widened to 8 bits", order=1)
+def widen_nibbles(node: Node, b: Builder) -> Value | None:
+    x, scale, zero_point = node.inputs
+    if x.dtype.bits != 4:
+        return None
+    x, zero_point = (_recast(b, v, DType.INT8) if v.is_constant else b.cast(v, DType.INT8) for v in (x, zero_point))
+    return b.emit(node.op, x, scale, zero_point)
+
+
+@rule(ops.Quantize, says="quantization as float arithmetic")
+def quantize_as_arithmetic(node: Node, b: Builder) -> Value:
+    return b.cast(steps_of(b, node), node.output.dtype)
+
+
+@rule(ops.FakeQuantize, says="FakeQuantize as float arithmetic")
+def fake_quantize_as_arithmetic(node: Node, b: Builder) -> Value:
+    if all(value.is_constant for value in node.inputs):
+        return b.constant(evaluate(node, [value.array() for value in node.inputs])[0])
+    return rescaled(b, *node.inputs, levels=node.op_as(ops.FakeQuantize).levels)

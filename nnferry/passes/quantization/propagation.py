@@ -1,0 +1,163 @@
+"""Puts Dequantize and Quantize directly around the operators that compute, without changing any result.
+
+Layouts and lowerings leave transposes, pads and reshapes between them. A value that is picked from quantized ones
+may be quantized again, and one that will only be quantized may be quantized early.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from nnferry.executor.folding import FoldingBuilder
+from nnferry.ir import Graph, Node, Op, Value, ops
+from nnferry.ir.graph import remove_unused, replace_uses
+from nnferry.ir.ops import Quantization
+from nnferry.ir.queries import is_weight
+from nnferry.passes.engine import replace
+from nnferry.passes.quantization.lifting import lifted
+from nnferry.passes.quantization.parameters import (
+    parameters_of,
+    read_as,
+    real_array,
+    real_range,
+    same_steps,
+    snap,
+    written_as,
+)
+from nnferry.passes.quantization.selection import selected_operands
+
+Refusal = Callable[[Node], str | None]
+
+
+def propagate(graph: Graph, refusal: Refusal, absorbs: Callable[[Node, Op], bool]) -> None:
+    """`absorbs` says whether a node's integer kernel can apply an activation itself."""
+    for node in graph.nodes():
+        if not node.is_removed:
+            _lift(node, refusal)
+    for node in graph.nodes():
+        if isinstance(node.op, ops.ShapeOf):
+            _measure_integers(node, refusal)
+    computed: set[Value] = set()  # from quantized tensors alone
+    for node in graph.nodes():
+        _forward(node, refusal)
+        reals = [value for value in node.inputs if value.dtype.is_float and not is_weight(value)]
+        if (reals and all(value in computed or value.made_by(ops.Dequantize) for value in reals)) or (
+            isinstance(node.op, ops.Concat) and any(value in computed for value in reals)
+        ):
+            computed.update(node.outputs)
+    for node in reversed(graph.nodes()):
+        if not node.is_removed and node.outputs[0] in computed:
+            _backward(node, refusal, absorbs)
+
+
+def _lift(node: Node, refusal: Refusal) -> None:
+    b = FoldingBuilder(node.sources)
+    if (results := lifted(node, b)) is not None:
+        held = Graph([], results)
+        created = b.discard_unused()
+        if any(refusal(new) for new in created):
+            remove_unused([held.sink])
+        else:
+            replace(node, held, created)
+
+
+def _measure_integers(node: Node, refusal: Refusal) -> None:
+    """A real tensor that is only measured need not exist."""
+    (real,) = node.inputs
+    quantizer = next((user for user in real.users if parameters_of(user, ops.Quantize)), None)
+    dequantized = real.made_by(ops.Dequantize)
+    if dequantized or quantizer:
+        node.set_input(0, dequantized[1][0] if dequantized else quantizer.output if quantizer else real)
+        if refusal(node):
+            node.set_input(0, real)
+        remove_unused([real.node] if real.node else [])
+
+
+def _forward(node: Node, refusal: Refusal) -> None:
+    indices = selected_operands(node)
+    q = next(filter(None, (read_as(node.inputs[n]) for n in indices)), None)
+    if q is None or not all(_is_on_steps(node.inputs[n], q) for n in indices):
+        return
+    if isinstance(node.op, ops.Relu) and written_as(node.output):
+        return
+    if all(_snap_operand(node, n, q, refusal) for n in indices):
+        for result in node.outputs:
+            if result.uses and written_as(result) != q:
+                uses = list(result.uses)
+                if (snapped := _snapped(node, result, q, refusal)) is not None:
+                    for user, index in uses:
+                        user.set_input(index, snapped)
+
+
+def _is_on_steps(value: Value, q: Quantization) -> bool:
+    if (own := read_as(value)) is not None:
+        return same_steps(own, q)
+    if not value.is_constant:
+        return False
+    (scale,), (low, high), array = q.scales, real_range(q), value.array()
+    return bool((np.clip(np.rint(array / scale) * scale, low, high) == array).all())
+
+
+def _backward(node: Node, refusal: Refusal, absorbs: Callable[[Node, Op], bool]) -> None:
+    found = {written_as(result) for result in node.outputs if result.uses}
+    q = found.pop() if len(found) == 1 else None
+    if q is None:
+        return
+    if isinstance(node.op, ops.Relu | ops.Clip):
+        (x,) = node.inputs
+        if x.node is not None and x.sole_user and absorbs(x.node, node.op):
+            return
+        if _is_implied(node.op, q):
+            replace_uses(node.output, x)
+            remove_unused([node])
+        elif not read_as(x):
+            _snap_operand(node, 0, q, refusal)
+        return
+    indices = selected_operands(node)
+    if isinstance(node.op, ops.Max | ops.Min):
+        for kept, bound in (node.inputs, node.inputs[::-1]):
+            if _is_idle_bound(node, kept, bound, q):
+                replace_uses(node.output, kept)
+                remove_unused([node])
+                return
+    for index in indices:
+        _snap_operand(node, index, q, refusal)
+
+
+def _is_implied(activation: ops.Relu | ops.Clip, q: Quantization) -> bool:
+    """Whether saturation does all that the activation does."""
+    low, high = (activation.low, activation.high) if isinstance(activation, ops.Clip) else (0.0, np.inf)
+    (least, greatest), margin = real_range(q), 0.49 * q.scales[0]
+    return low < least + margin and high > greatest - margin
+
+
+def _is_idle_bound(node: Node, kept: Value, bound: Value, q: Quantization) -> bool:
+    numbers = real_array(bound) if bound.type.size == 1 and kept.type == node.output.type else None
+    if numbers is None or np.isnan(limit := numbers.item()):
+        return False
+    return _is_implied(ops.Clip(limit, np.inf) if isinstance(node.op, ops.Max) else ops.Clip(-np.inf, limit), q)
+
+
+def _snap_operand(node: Node, index: int, q: Quantization, refusal: Refusal) -> bool:
+    real = node.inputs[index]
+    if read_as(real) == q:
+        return True
+    numbers = real_array(real)
+    plain = real if numbers is None else FoldingBuilder().constant(numbers, real.dtype)
+    snapped = _snapped(node, plain, q, refusal)
+    if snapped is not None:
+        node.set_input(index, snapped)
+        remove_unused([real.node] if real.node else [])
+    return snapped is not None
+
+
+def _snapped(beside: Node, real: Value, q: Quantization, refusal: Refusal) -> Value | None:
+    b = FoldingBuilder(beside.sources)
+    snapped = snap(b, real, q)
+    if not any(refusal(new) for new in b.created if not (isinstance(new.op, ops.Quantize) and real.is_constant)):
+        remove_unused(b.created[:-1])
+        return snapped
+    b.discard_unused()
+    return None
