@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from nnferry.ir import Layout, Model
+from nnferry.ir import DType, Layout, Model
 from nnferry.ir.copying import copy_model
 from nnferry.options import ExportOptions
 from nnferry.passes import canonical
@@ -13,6 +13,7 @@ from nnferry.passes.engine import rewrite
 from nnferry.passes.interface import move_interface, store_as_half
 from nnferry.passes.layout import settle_layout
 from nnferry.passes.legalize import Gap, Target, legalize
+from nnferry.passes.precision import declared_roundings, skip_roundings
 from nnferry.passes.rules import Journal, rules_in
 
 
@@ -40,7 +41,11 @@ def canonicalize(model: Model, journal: Journal, options: ExportOptions | None =
 
 def fit_canonical(model: Model, target: Target, journal: Journal) -> list[Gap]:
     """Fit a canonical model to the target in place, as far as possible."""
+    has_halves = any(value.dtype is DType.FLOAT16 for node in model.graph.walk() for value in node.outputs)
+    roundings = declared_roundings(model.graph) if has_halves else set()
     legalize(model.graph, target, journal)
+    if has_halves:
+        skip_roundings(model.graph, roundings)
     settle_layout(model.graph, target.refusal, journal)
     # Transposes have moved, and sizes have become known: the target may refuse what it took before.
     gaps = legalize(model.graph, target, journal)

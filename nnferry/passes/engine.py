@@ -70,7 +70,7 @@ def replace(node: Node, held: Graph, created: Sequence[Node]) -> list[Node]:
         del new.uses[held.sink, index]
     for old, new in zip(node.outputs, results):
         replace_uses(old, new)
-    removed = remove_unused([*created, node])
+    removed = remove_unused([*(new.node for new in results if new.node), node])
     sources = merged_sources(removed)
     for new_node in created:
         new_node.sources = sources

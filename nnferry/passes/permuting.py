@@ -37,7 +37,7 @@ def only_moves_unit_axes(shape: Shape, perm: Perm) -> bool:
 
 def across_reshape(before: Shape, after: Shape, perm: Perm) -> Perm | None:
     """The transposition of a Reshape's result that a plain Reshape makes of its operand transposed by `perm`."""
-    groups = _axis_groups(before, after)
+    groups = axis_groups(before, after)
     if groups is None:
         return None
     order = [axis for axis in perm if before[axis] != 1]
@@ -51,7 +51,7 @@ def across_reshape(before: Shape, after: Shape, perm: Perm) -> Perm | None:
     return tuple(axis for _, new in sorted(placed) for axis in new)
 
 
-def _axis_groups(before: Shape, after: Shape) -> list[tuple[list[int], list[int]]] | None:
+def axis_groups(before: Shape, after: Shape) -> list[tuple[list[int], list[int]]] | None:
     """The shortest runs of axes of the two shapes that hold the same elements."""
     if 0 in before:
         return None

@@ -79,6 +79,23 @@ def fold_into_consumer(node: Node, b: Builder) -> Value | None:
     return b.emit(op, step.x, filters, b.emit(step.op, bias[0] if bias else 0, shift))
 
 
+@rule(ops.Conv)
+def fold_channel_order(node: Node, b: Builder) -> Value | None:
+    """Reorder the filters' input channels, and not the input's."""
+    (x, filters, *bias), op, axis = node.inputs, node.op_as(ops.Conv), _channel_axis(node)
+    gathered = x.made_by(ops.Gather)
+    if not gathered or gathered[0].axis != axis or op.groups != 1 or not is_weight(filters):
+        return None
+    source, picks = gathered[1]
+    if not picks.is_constant or picks.shape != (source.shape[axis],):
+        return None
+    back = np.argsort(picks.array())
+    if not np.array_equal(picks.array()[back], np.arange(len(back))):
+        return None
+    reordered = b.gather(filters, back, axis)
+    return b.emit(op, source, reordered, *bias) if is_weight(reordered) else None
+
+
 @rule(ops.Conv, says="zero Pad folded into the convolution")
 def fold_zero_pad(node: Node, b: Builder) -> Value | None:
     (x, *weights), op = node.inputs, node.op_as(ops.Conv)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -85,15 +86,23 @@ def raise_centred_norm(node: Node, b: Builder) -> Value | None:
 def raise_expanded_norm(node: Node, b: Builder) -> Value | None:
     """TensorFlow's x k + (bias - mean k), where k is a scale times rsqrt(variance + epsilon)."""
     for scaled, offset in _either_order(node.output, ops.Add):
-        for bias, shift in _either_order(offset, ops.Sub)[:1]:
-            for x, factor in _either_order(scaled, ops.Mul):
-                for inverse, scale in [(factor, None), *_either_order(factor, ops.Mul)]:
-                    statistics = _under_root(inverse, ops.Rsqrt)
-                    if statistics is None or statistics.x is not x or len(factor.uses) != 2:
-                        continue
-                    if any(k is factor and statistics.is_mean(mean) for mean, k in _either_order(shift, ops.Mul)):
-                        result = _normalized(b, statistics)
-                        return result and b.add(result if scale is None else b.mul(result, scale), bias)
+        for x, factor in _either_order(scaled, ops.Mul):
+            for inverse, scale in [(factor, None), *_either_order(factor, ops.Mul)] if len(factor.uses) == 2 else ():
+                statistics = _under_root(inverse, ops.Rsqrt)
+                bias = _bias_in(offset, factor, statistics) if statistics and statistics.x is x else None
+                if statistics and bias is not None and (result := _normalized(b, statistics)):
+                    return functools.reduce(b.add, bias, result if scale is None else b.mul(result, scale))
+    return None
+
+
+def _bias_in(offset: Value, factor: Value, statistics: _Statistics) -> list[Value] | None:
+    """The bias if `offset` is bias - mean factor; no values if it is (-mean) factor."""
+    for bias, shift in _either_order(offset, ops.Sub)[:1]:
+        if any(k is factor and statistics.is_mean(mean) for mean, k in _either_order(shift, ops.Mul)):
+            return [bias]
+    for negated, k in _either_order(offset, ops.Mul):
+        if k is factor and (made := negated.made_by(ops.Neg)) and statistics.is_mean(made[1][0]):
+            return []
     return None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from nnferry.ir import Builder, Node, Op, Value, ops
 from nnferry.ir.builder import sizes_for_reshape
 from nnferry.ir.types import permute
-from nnferry.passes.permuting import only_moves_unit_axes
+from nnferry.passes.permuting import axis_groups, only_moves_unit_axes
 from nnferry.passes.rules import rule
 
 
@@ -55,6 +55,25 @@ def _keeps_order(node: Node) -> bool:
     if isinstance(node.op, ops.Transpose):
         return only_moves_unit_axes(node.inputs[0].shape, node.op.perm)
     return isinstance(node.op, ops.Reshape | ops.Squeeze | ops.Unsqueeze)
+
+
+@rule(ops.Reduce)
+def reduce_before_merging_axes(node: Node, b: Builder) -> Value | None:
+    """Reducing axes that a Reshape merged is reducing them as they were, where the layout is still known."""
+    (merged,), op = node.inputs, node.op_as(ops.Reduce)
+    reshaped = merged.made_by(ops.Reshape)
+    sizes = sizes_for_reshape(node.output.shape)
+    if not reshaped or sizes is None or reshaped[1][0].rank > max(merged.rank, 4):
+        return None
+    x = reshaped[1][0]
+    axes: list[int] = []
+    for old, new in axis_groups(x.shape, merged.shape) or ():
+        solid = {axis for axis in new if merged.shape[axis] != 1}
+        if solid & set(op.axes):
+            if len(solid) > 1:
+                return None
+            axes += [axis for axis in old if x.shape[axis] != 1]
+    return b.reshape(b.reduce(op.kind, x, axes), sizes) if len(axes) > len(op.axes) else None
 
 
 @rule(ops.Gather)
