@@ -14,6 +14,7 @@ from nnferry.passes.interface import move_interface, store_as_half
 from nnferry.passes.layout import settle_layout
 from nnferry.passes.legalize import Gap, Target, legalize
 from nnferry.passes.precision import declared_roundings, skip_roundings
+from nnferry.passes.quantization import dequantize, set_io_type
 from nnferry.passes.rules import Journal, rules_in
 
 
@@ -30,7 +31,11 @@ def canonicalize(model: Model, journal: Journal, options: ExportOptions | None =
     model = copy_model(model)
     merge_common(model.graph)
     rewrite(model.graph, rules_in(canonical), journal)
-    if merge_common(model.graph):
+    if options.io_type is not None:
+        set_io_type(model, DType(options.io_type))
+    if options.dequantize:
+        dequantize(model)
+    if merge_common(model.graph) or options.io_type or options.dequantize:
         rewrite(model.graph, rules_in(canonical), journal)
     if options.io_layout != "keep":
         move_interface(model, Layout.CHANNELS_LAST if options.io_layout == "nhwc" else Layout.CHANNELS_FIRST)

@@ -28,6 +28,8 @@ Refusal = Callable[[Node], str | None]
 _MAX_ROUNDS = 12
 _FREE_SIZE = 32  # what a free dimension counts for
 _CALL_COST = 64  # in bytes: of two choices that move as much, the one with fewer operators wins
+_RESHAPE_COST = 1
+_WORTH_MORE_OPERATORS = 0.8  # more transposes than before must move at most this share of the bytes
 
 
 def settle_layout(graph: Graph, refusal: Refusal, journal: Journal) -> None:
@@ -77,7 +79,7 @@ class _Round:
                 for seed in ((node.output, inverse(node.op.perm)), (node.inputs[0], node.op.perm)):
                     region = self._grow(*seed)
                     roots = _roots(region)
-                    if region and self._changed.isdisjoint(roots) and _saving(region, roots) > 0:
+                    if region and self._changed.isdisjoint(roots) and _pays(region, roots):
                         self._changed.update(roots)
                         chosen.append(region)
         for region in chosen:
@@ -165,12 +167,14 @@ def _roots(region: dict[Node, _Move]) -> dict[Value, None]:
     return roots
 
 
-def _saving(region: dict[Node, _Move], roots: dict[Value, None]) -> int:
-    return sum(_cost(root, {}) - _cost(root, region) for root in roots)
+def _pays(region: dict[Node, _Move], roots: dict[Value, None]) -> bool:
+    before, after = ([cost for root in roots for cost in _costs(root, moves)] for moves in ({}, region))
+    adds_transposes = sum(cost > _RESHAPE_COST for cost in after) > sum(cost > _RESHAPE_COST for cost in before)
+    return sum(after) < sum(before) * (_WORTH_MORE_OPERATORS if adds_transposes else 1)
 
 
-def _cost(root: Value, region: dict[Node, _Move]) -> int:
-    """The bytes that transposes of `root` move once `region` is permuted."""
+def _costs(root: Value, region: dict[Node, _Move]) -> list[int]:
+    """The bytes that each Transpose of `root` moves once `region` is permuted."""
     identity = tuple(range(root.rank))
     held = region[root.node].results if root.node in region else identity
     shape = permute(root.shape, held)
@@ -182,7 +186,7 @@ def _cost(root: Value, region: dict[Node, _Move]) -> int:
             extra = len(perm) - len(order)
             order = permute(order, tuple(axis - extra for axis in perm if axis >= extra))
         wanted.add(permute(inverse(held), order))
-    return sum(1 if only_moves_unit_axes(shape, perm) else size + _CALL_COST for perm in wanted - {identity})
+    return [_RESHAPE_COST if only_moves_unit_axes(shape, perm) else size + _CALL_COST for perm in wanted - {identity}]
 
 
 def _final_uses(root: Value, identity: Perm) -> Iterator[tuple[Node, int, Perm]]:
