@@ -15,6 +15,7 @@ from nnferry.formats.tflite import TYPE_CODES
 from nnferry.ir import Graph, Model, Node, ops
 from nnferry.options import ExportOptions
 from nnferry.passes.legalize import Target
+from nnferry.passes.quantization import fuse_integer_kernels
 from nnferry.passes.rules import Journal, rules_in
 
 __all__ = ["TABLE", "target", "write"]
@@ -57,4 +58,4 @@ def _is_oversized(shape: tuple[object, ...]) -> bool:
 
 
 def _fuse(graph: Graph, journal: Journal) -> None:
-    pass
+    fuse_integer_kernels(graph, journal, _refusal)

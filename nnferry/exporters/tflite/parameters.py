@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnferry.ir import DType, Graph, Node, Value, ops
+from nnferry.ir import DType, Graph, Node, SourceTensor, Value, ops
 
 Parameters = ops.Quantization | None
 _QUANTIZABLE = frozenset({DType.INT8, DType.UINT8, DType.INT16})
@@ -26,7 +26,22 @@ def _passes_parameters_on(node: Node) -> bool:
     return copies and node.inputs[0].dtype in _QUANTIZABLE
 
 
+def _stated(values: Sequence[Value], tensors: Sequence[SourceTensor | None]) -> list[Parameters]:
+    """What the source file declared for a custom operator's tensors."""
+    given = [tensor for tensor in tensors if tensor is not None]
+    if len(given) != len(values):
+        return [None] * len(values)
+    return [
+        ops.Quantization(value.dtype, tensor.scales, tensor.zero_points, 0 if len(tensor.scales) > 1 else None)
+        if tensor.scales and value.dtype.is_integer
+        else None
+        for value, tensor in zip(values, given)
+    ]
+
+
 def _demanded(node: Node) -> Sequence[Parameters]:
+    if isinstance(node.op, ops.Opaque) and node.sources:
+        return _stated(node.inputs, node.sources[0].inputs)
     if isinstance(node.op, ops.Fused):
         return node.op.inputs
     if isinstance(node.op, ops.Dequantize):
@@ -42,13 +57,15 @@ class TensorParameters:
         self._declared: dict[Value, Parameters] = {}
         inputs = set(graph.inputs)
         for node in nodes:
-            if isinstance(node.op, ops.Fused | ops.Dequantize):
+            if isinstance(node.op, ops.Fused | ops.Dequantize | ops.Opaque):
                 for value, demanded in zip(node.inputs, _demanded(node)):
                     original = self._original(value)
                     if demanded and demanded.axis is None and (original in inputs or original.is_constant):
                         self._declared.setdefault(original, demanded)
             if isinstance(node.op, ops.Fused):
                 self._declared.update(zip(node.outputs, node.op.outputs))
+            elif isinstance(node.op, ops.Opaque) and node.sources:
+                self._declared.update(zip(node.outputs, _stated(node.outputs, node.sources[0].outputs)))
             elif isinstance(node.op, ops.Quantize):
                 self._declared[node.output] = affine_parameters(node)
             elif _passes_parameters_on(node):

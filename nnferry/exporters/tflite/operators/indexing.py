@@ -31,6 +31,27 @@ def gather_nd(call: Call) -> None:
     call.emit([call.inputs[0], _indices(call)])
 
 
+def _replaces_one_slice(node: Node) -> str | None:
+    if node.op_as(ops.ScatterND).combine is not ops.Combine.REPLACE:
+        return "updates that are combined"
+    *count, depth = node.inputs[1].shape
+    return None if set(count) <= {1} and depth != 0 else "more than one index"
+
+
+@TABLE.add(ops.ScatterND, "DYNAMIC_UPDATE_SLICE", _replaces_one_slice, dtypes(BOOL, F32, I8, I32, I64), _NEVER_NEGATIVE)
+def update_slice(call: Call) -> None:
+    g, (x, _, update) = call.subgraph, call.inputs
+    depth = call.node.inputs[1].type.static_shape[-1]
+    start = g.reshape(g.cast(_indices(call), I32), Tensor(I32, (depth,)))
+    start = g.emit("PAD", [start, g.constant([[0, x.rank - depth]])], Tensor(I32, (x.rank,)))
+    while update.rank < x.rank:
+        update = g.emit("EXPAND_DIMS", [update, g.constant(0)], update.like((1, *update.shape)))
+    if update.rank > x.rank:
+        options = Table("SqueezeOptions", squeeze_dims=list(range(update.rank - x.rank)))
+        update = g.emit("SQUEEZE", [update], update.like(update.shape[update.rank - x.rank :]), options)
+    call.emit([x, update, start])
+
+
 @TABLE.add(ops.TopK, "TOPK_V2", dtypes(F32, I8, U8, I16, I32, I64), has("the smallest", largest=True), last_axis)
 def top_k(call: Call) -> None:
     g, (values, indices) = call.subgraph, call.outputs
