@@ -17,6 +17,7 @@ from nnferry.formats.onnx import ForeignNode
 from nnferry.ir import Model, Node, Weights, ops
 from nnferry.options import ExportOptions
 from nnferry.passes.legalize import Target
+from nnferry.passes.quantization import tidy_qdq
 from nnferry.passes.rules import rules_in
 
 __all__ = ["TABLE", "operators", "target", "write"]
@@ -42,7 +43,8 @@ def target(model: Model, options: ExportOptions) -> Target:
             return unfit.reason
         return None
 
-    return Target(f"ONNX opset {options.opset}" if options.opset else "ONNX", refusal, rules_in(lowerings))
+    name = f"ONNX opset {options.opset}" if options.opset else "ONNX"
+    return Target(name, refusal, rules_in(lowerings), fuse=lambda graph, journal: tidy_qdq(graph, journal, refusal))
 
 
 def opset_limit(model: Model, options: ExportOptions) -> int:

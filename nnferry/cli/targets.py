@@ -1,0 +1,26 @@
+"""`nnferry targets`."""
+
+from __future__ import annotations
+
+import click
+
+
+@click.command("targets")
+@click.argument("name", required=False)
+def command(name: str | None) -> None:
+    """List the back ends that --target knows, or print the file of one.
+
+    \b
+    Example:
+      nnferry targets
+      nnferry targets xnnpack > my-npu.tsv
+    """
+    from rich.console import Console
+
+    from nnferry.report.gaps_terminal import print_targets
+    from nnferry.targets.catalog import SHIPPED, file_of, find_back_ends
+
+    if name is None:
+        print_targets(find_back_ends(SHIPPED), Console())
+    else:
+        click.echo(file_of(name).read_text(encoding="utf-8"), nl=False)

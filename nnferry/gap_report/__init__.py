@@ -1,0 +1,141 @@
+"""`nnferry.gaps`: will this model run on that back end, and if not, what is missing?"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from nnferry.errors import UnsupportedError
+from nnferry.exporters import exporter_for
+from nnferry.gap_report import figures
+from nnferry.gap_report.dry_run import DryRun, Outcome
+from nnferry.gap_report.results import (
+    BEST_TO_WORST,
+    BeforeAndAfter,
+    Case,
+    ModelReport,
+    OperatorReport,
+    Status,
+    TargetReport,
+    worst_status,
+)
+from nnferry.gap_report.written import WrittenModel
+from nnferry.ir import Model, Node, Source, ops
+from nnferry.narrowing import options_for
+from nnferry.narrowing.judge import Judge
+from nnferry.options import ExportOptions, PathLike
+from nnferry.passes.legalize import Target
+from nnferry.passes.rules import Journal
+from nnferry.pipeline import canonicalize
+from nnferry.targets.back_end import BackEnd
+from nnferry.targets.catalog import find_back_end
+
+
+def gaps(model: Model, target: PathLike) -> TargetReport:
+    """Judge each operator of a loaded model for a back end, given by its name or by a target file."""
+    return _Analysis(model).report(find_back_end(target))
+
+
+def report_on(model: Model, name: str, back_ends: Sequence[BackEnd]) -> ModelReport:
+    analysis = _Analysis(model)
+    return ModelReport(name, model.format, len(analysis.written.parts), list(map(analysis.report, back_ends)))
+
+
+class _Analysis:
+    """What all the reports on one model share."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.written = WrittenModel(model)
+        self._cores: dict[Source, Sequence[Node]] = {source: self.written.core(source) for source in self.written.parts}
+        self._work = figures.multiply_adds(model.graph)
+        self._is_quantized = any(isinstance(node.op, ops.Affine | ops.FakeQuantize) for node in self._work)
+
+    @cached_property
+    def _canonical(self) -> tuple[Model, Journal]:
+        journal = Journal()
+        return canonicalize(self.model, journal), journal
+
+    def report(self, back_end: BackEnd) -> TargetReport:
+        judge, obstacle = self._judge(back_end)
+        verdicts = {source: self.written.verdict(source, judge) for source in self.written.parts}
+        outcomes = {s: Outcome("native", ", ".join(v.names), None, v.names) for s, v in verdicts.items()}
+        others = [source for source, verdict in verdicts.items() if verdict.status != "native"]
+        dry_run = DryRun(*self._canonical, judge) if others or (self._is_quantized and judge.base) else None
+        if dry_run is not None:
+            outcomes.update((source, dry_run.outcome(source, verdicts[source], self._cores)) for source in others)
+
+        def has_status(node: Node, *statuses: Status) -> bool:
+            return all(outcomes[source].status in statuses for source in node.sources if source in outcomes)
+
+        def runs_as_written(node: Node) -> bool:
+            return has_status(node, "native")
+
+        def runs_rewritten(node: Node) -> bool:
+            return has_status(node, "native", "rewritten")
+
+        before = after = figures.partitions(self.model.graph, runs_as_written)
+        if dry_run is not None and others:
+            taken = {node for node, verdict in dry_run.verdicts.items() if verdict.status == "native"}
+            after = figures.partitions(dry_run.model.graph, lambda node: node in taken or runs_rewritten(node))
+        operators = _operators(outcomes)
+        status = "missing" if obstacle else worst_status(operator.status for operator in operators)
+        return TargetReport(
+            target=back_end.name,
+            title=back_end.title,
+            source=back_end.source,
+            date=back_end.date,
+            status=status,
+            verdict=f"does not run: {obstacle.message}" if obstacle else _verdict(back_end, status, operators),
+            operators=operators,
+            multiply_add_share=BeforeAndAfter(
+                *(figures.share(self._work, r) for r in (runs_as_written, runs_rewritten))
+            ),
+            partitions=BeforeAndAfter(before, after),
+            to_add=[operator.op for operator in operators if operator.status == "missing"],
+            notes=[
+                *([obstacle.hint] if obstacle and obstacle.hint else []),
+                *(dict.fromkeys(dry_run.journal.notices) if dry_run else ()),
+                *back_end.notes,
+            ],
+        )
+
+    def _judge(self, back_end: BackEnd) -> tuple[Judge, UnsupportedError | None]:
+        """With the exporter's objection to the model as a whole, if it has one."""
+        options = options_for(back_end, ExportOptions())
+        if back_end.reads is None:
+            return Judge(back_end, self.model, options, None), None
+        exporter: Any = exporter_for(back_end.reads)
+        try:
+            base, obstacle = exporter.target(self.model, options), None
+        except UnsupportedError as error:
+            base, obstacle = Target(back_end.name, exporter.TABLE.refusal), error
+        return Judge(back_end, self.model, options, base), obstacle
+
+
+def _operators(outcomes: dict[Source, Outcome]) -> list[OperatorReport]:
+    """The most frequent first."""
+    grouped: dict[str, dict[object, Case]] = {}
+    for source, outcome in outcomes.items():
+        told = outcome.status, outcome.detail, outcome.reason
+        case = grouped.setdefault(source.qualified_op, {}).setdefault(told, Case(*told, [], []))
+        case.names.extend(name for name in outcome.names if name not in case.names)
+        case.nodes.append(source.name)
+    operators = []
+    for op, alike in grouped.items():
+        cases = sorted(alike.values(), key=lambda case: (-BEST_TO_WORST.index(case.status), -len(case.nodes)))
+        count = sum(len(case.nodes) for case in cases)
+        operators.append(OperatorReport(op, count, cases[0].status, cases[0].detail, cases))
+    return sorted(operators, key=lambda operator: (-operator.count, operator.op))
+
+
+def _verdict(back_end: BackEnd, status: Status, operators: Sequence[OperatorReport]) -> str:
+    count = sum(operator.status == status for operator in operators)
+    these = f"{count} operator{'' if count == 1 else 's'}"
+    return {
+        "native": "runs as it is",
+        "rewritten": f"runs with {these} rewritten",
+        "unknown": f"may run: {these} unknown",
+        "missing": f"runs with {these} left to the CPU" if back_end.falls_back else f"does not run: {these} missing",
+    }[status]

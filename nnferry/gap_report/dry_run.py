@@ -1,0 +1,92 @@
+"""Fits a copy of the model to a back end, and tells what became of each source node."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnferry.gap_report.results import Status
+from nnferry.ir import Layout, Model, Node, Source, ops
+from nnferry.ir.copying import copy_model
+from nnferry.ir.queries import is_weight
+from nnferry.narrowing.judge import Judge, worst
+from nnferry.passes.rules import Journal, Rewrite
+from nnferry.pipeline import fit_canonical
+from nnferry.targets.back_end import Verdict
+
+
+_MAX_NAMES = 4
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    detail: str
+    reason: str | None = None
+    names: tuple[str, ...] = ()
+
+
+class DryRun:
+    def __init__(self, canonical: Model, earlier: Journal, judge: Judge) -> None:
+        self.model = copy_model(canonical)
+        self.journal = Journal(list(earlier.rewrites), list(earlier.notices))
+        fit_canonical(self.model, judge.target(), self.journal)
+        self.verdicts = {node: judge.node(node) for node in self.model.graph.walk()}
+        self._is_own_format = judge.back_end.reads == canonical.format
+        self._nodes: dict[Source, list[Node]] = defaultdict(list)
+        self._rewrites: dict[Source, list[Rewrite]] = defaultdict(list)
+        for node in self.verdicts:
+            for source in node.sources:
+                self._nodes[source].append(node)
+        for rewrite in self.journal.rewrites:
+            for source in rewrite.sources:
+                self._rewrites[source].append(rewrite)
+
+    def outcome(self, source: Source, written: Verdict, cores: dict[Source, Sequence[Node]]) -> Outcome:
+        """For a node that is not native. `cores` has what the importer made of every source node."""
+        nodes = self._nodes[source]
+        gaps = [node for node in nodes if self.verdicts[node].status != "native" and _is_to_blame(source, node, cores)]
+        if gaps:
+            left = worst(self.verdicts[node] for node in gaps)
+            # Where both agree, the file's own words are the clearer.
+            is_clearer = written.status == left.status and (self._is_own_format or written.reason == "custom operator")
+            # A verdict on an operator that several nodes were joined into says nothing of one of them.
+            is_joined = not any(_is_from(source, gap, cores) for gap in gaps) and len(gaps[0].sources) > 1
+            told = written if is_clearer or (is_joined and len(cores[source]) == 1) else left
+            return Outcome(told.status, told.reason or "", told.reason)
+        computed = [node for node in nodes if not is_weight(node.outputs[0])] or nodes
+        names = tuple(dict.fromkeys(name for node in computed for name in self.verdicts[node].names))
+        rewrites = self._rewrites[source]
+        if not rewrites and self._only_weights_moved(computed, cores[source], written) and len(names) == 1:
+            return Outcome("native", names[0], names=names)
+        return Outcome("rewritten", self._how(rewrites, nodes, names), written.reason, names)
+
+    def _only_weights_moved(self, nodes: Sequence[Node], core: Sequence[Node], written: Verdict) -> bool:
+        """Whether it is still the one operator, which the IR merely holds in another form than the format."""
+        is_same = len(nodes) == len(core) == 1 and nodes[0].op.name == core[0].op.name and len(nodes[0].sources) == 1
+        was_moved = written.reason in map(str, Layout)
+        return is_same and type(nodes[0].op) is not type(core[0].op) and not (was_moved or self._is_own_format)
+
+    def _how(self, rewrites: Sequence[Rewrite], nodes: Sequence[Node], names: Sequence[str]) -> str:
+        if not rewrites:
+            listed = ", ".join([*names[:_MAX_NAMES], *(["..."] if len(names) > _MAX_NAMES else [])])
+            return f"as {listed}" if names else "folded away"
+        # A rewrite that ends in an operator that the back end has calls it by the back end's name.
+        own_names = {node.op.name: found[0] for node in nodes if len(found := self.verdicts[node].names) == 1}
+        # What is done to a group after the node itself was mended is no news.
+        own = [rewrite for rewrite in rewrites if len(rewrite.sources) == 1]
+        steps = dict.fromkeys(rewrite.says for rewrite in (own if rewrites[0] in own else rewrites))
+        return "; ".join(re.sub(r"(?<= as )\w+$", lambda word: own_names.get(word[0], word[0]), says) for says in steps)
+
+
+def _is_to_blame(source: Source, gap: Node, cores: dict[Source, Sequence[Node]]) -> bool:
+    """A Pad that was folded into a missing convolution is not missing itself."""
+    culprits = [other for other in gap.sources if _is_from(other, gap, cores)]
+    return not culprits or source in culprits
+
+
+def _is_from(source: Source, node: Node, cores: dict[Source, Sequence[Node]]) -> bool:
+    op = node.op.op if isinstance(node.op, ops.Fused) else node.op
+    return any(part.op.name == op.name for part in cores.get(source, ()))

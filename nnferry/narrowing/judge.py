@@ -1,0 +1,128 @@
+"""A back end's verdicts on the nodes of one model, and the Target that fits the model to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from nnferry.exporters import exporter_for
+from nnferry.ir import Graph, Model, Node, Source, ops
+from nnferry.ir.queries import is_weight
+from nnferry.narrowing.rehearsal import as_onnx, as_tflite
+from nnferry.options import ExportOptions
+from nnferry.passes.layout import settle_layout
+from nnferry.passes.legalize import Target, legalize
+from nnferry.passes.rules import Journal
+from nnferry.targets.back_end import BackEnd, Verdict
+from nnferry.targets.facts import described
+
+
+class Judge:
+    """`base` is the exporter's Target, for a back end that reads one of our formats."""
+
+    def __init__(self, back_end: BackEnd, model: Model, options: ExportOptions, base: Target | None) -> None:
+        self.back_end = back_end
+        self.base = base
+        self._exporter: Any = exporter_for(back_end.reads) if back_end.reads else None
+        self._opset = self._exporter.opset_limit(model, options) if back_end.reads == "onnx" else 0
+
+    def written(self, source: Source, format: str) -> Verdict:
+        """On a node of a file, by the name that the format has for it."""
+        key = f"{format}:{source.qualified_op}"
+        if format == "onnx" and key in self.back_end.rows:
+            source = _with_defaults(source, self._attributes_asked(key))
+        return self.back_end.verdict(key, source)
+
+    def _attributes_asked(self, key: str) -> list[str]:
+        facts = (condition.fact for row in self.back_end.rows[key] for condition in row.conditions)
+        return [fact.removeprefix("attr.") for fact in facts if fact.startswith("attr.")]
+
+    def node(self, node: Node) -> Verdict:
+        """On an IR node."""
+        op, back_end = node.op, self.back_end
+        reason = self.base.refusal(node) if self.base else None
+        if isinstance(op, ops.Opaque) and (self.base is None or reason is not None):
+            return self._opaque(node, op)
+        if self.base is None:
+            return back_end.verdict(op.name, described(node))
+        if reason is not None:
+            return Verdict("missing", reason=reason)
+        if back_end.reads not in ("onnx", "tflite"):
+            entry = self._exporter.TABLE.find(node)
+            name = entry.name if entry else op.name
+            return self.written(replace(described(node), op=name), back_end.reads or "")
+        steps = as_onnx(node, self._opset) if back_end.reads == "onnx" else as_tflite(node)
+        verdicts = [self.written(step, back_end.reads) for step in steps]
+        for step, verdict in zip(steps, verdicts):
+            if verdict.status != "native" and verdict.reason == "no such operator":
+                return Verdict(verdict.status, reason=f"no {step.qualified_op}")
+        return worst(verdicts)
+
+    def _opaque(self, node: Node, op: ops.Opaque) -> Verdict:
+        is_custom = any(source.domain for source in node.sources)
+        if self.back_end.is_format and not op.is_consequence:
+            return Verdict("missing", reason=op.reason)
+        if is_custom and self.back_end.unlisted == "missing":
+            return Verdict("missing", reason="custom operator")
+        return Verdict("unknown", reason=op.reason if op.is_consequence else f"nnferry cannot read it: {op.reason}")
+
+    def target(self) -> Target:
+        """Lowers all that the back end lacks or is not known to have."""
+        base = self.base
+        if base is None:
+            return Target(self.back_end.name, lambda node: self.node(node).reason)
+        if self.back_end.is_format and not self._limits_format():
+            return base
+
+        def refusal(node: Node) -> str | None:
+            # Quantization is judged once it has been fused. Where the CPU steps in, it beats float arithmetic.
+            is_awaited = self.back_end.falls_back or (self.back_end.reads == "tflite" and is_weight(node.outputs[0]))
+            return base.refusal(node) if isinstance(node.op, ops.Affine) and is_awaited else self.node(node).reason
+
+        def finish(graph: Graph, journal: Journal) -> None:
+            _fit_the_rest(graph, journal, base, refusal)
+            if base.fuse is not None:
+                base.fuse(graph, journal)
+
+        return Target(self.back_end.name, refusal, base.lowerings, base.tuning, finish)
+
+    def _limits_format(self) -> bool:
+        return any(key.startswith(f"{self.back_end.reads}:") for key in self.back_end.rows)
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """The first missing one, else the first unknown one, else all the names together."""
+    every = list(verdicts)
+    for status in ("missing", "unknown"):
+        if found := next((verdict for verdict in every if verdict.status == status), None):
+            return found
+    return Verdict("native", tuple(dict.fromkeys(name for verdict in every for name in verdict.names)))
+
+
+def _fit_the_rest(graph: Graph, journal: Journal, base: Target, refusal: Callable[[Node], str | None]) -> None:
+    """What the back end will not take must still fit the format."""
+    if all(base.refusal(node) is None for node in graph.walk()):
+        return
+    legalize(graph, base, journal)
+    tolerated = {type(node.op) for node in graph.walk() if refusal(node) is not None}
+    if settle_layout(graph, lambda node: (base.refusal if type(node.op) in tolerated else refusal)(node), journal):
+        legalize(graph, base, journal)
+
+
+def _with_defaults(source: Source, names: list[str]) -> Source:
+    """An ONNX node, with those of the attributes that it leaves to its schema."""
+    absent = [name for name in names if name not in source.attributes]
+    if not absent or source.version is None:
+        return source
+    import onnx
+
+    if not onnx.defs.has(source.op, source.version, source.domain):
+        return source
+    declared = onnx.defs.get_schema(source.op, source.version, source.domain).attributes
+    attributes = dict(source.attributes)
+    for name in absent:
+        if name in declared and declared[name].default_value.type:
+            value = onnx.helper.get_attribute_value(declared[name].default_value)
+            attributes[name] = value.decode() if isinstance(value, bytes) else value
+    return replace(source, attributes=attributes)

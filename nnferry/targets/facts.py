@@ -1,0 +1,178 @@
+"""What a target file can ask about a node.
+
+Every node is asked as a Source: that of a model file, one that an exporter would write, or an IR node put so.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from nnferry.ir import Node, Op, Source, SourceTensor, Value, ops
+from nnferry.ir.queries import is_weight
+
+Item: TypeAlias = str | float
+# Every item must meet a condition, so an empty list meets all. None is an answer that is not known.
+Answer: TypeAlias = Sequence[Item] | None
+
+_TENSOR = re.compile(r"(input|output)(\d{1,4})(?:\.(.+))?")
+_DERIVED_ATTRIBUTES = ("depthwise", "last_axis", "spatial")
+_WINDOW_FIELDS = tuple(field.name for field in dataclasses.fields(ops.Window))
+
+
+def _present(tensors: Iterable[SourceTensor | None]) -> list[SourceTensor]:
+    return [tensor for tensor in tensors if tensor is not None]
+
+
+def _type(tensor: SourceTensor) -> Answer:
+    return [f"{'q' if tensor.scales and not tensor.type.is_float else ''}{tensor.type.dtype}"]
+
+
+def _values(tensor: SourceTensor) -> Answer:
+    return None if tensor.weights is None else np.unique(tensor.weights.array()).tolist()
+
+
+def _rank(source: Source) -> Answer:
+    tensors = _present([*source.inputs, *source.outputs])
+    return [max((x.type.rank for x in tensors), default=0)] if all(x.type.is_known for x in tensors) else None
+
+
+def _shapes(source: Source) -> Answer:
+    return ["fixed" if all(x.type.is_static for x in _present([*source.inputs, *source.outputs])) else "free"]
+
+
+def _computed(source: Source) -> list[SourceTensor]:
+    return [tensor for tensor in _present(source.inputs) if tensor.weights is None]
+
+
+def _scale_ratios(source: Source) -> list[float]:
+    result = source.outputs[0] if source.outputs else None
+    if result is None or not result.scales or not result.scales[0]:
+        return []
+    return [x.scales[0] / result.scales[0] for x in _present(source.inputs) if x.scales]
+
+
+def _scale_product(source: Source) -> Answer:
+    ratios, result = _scale_ratios(source), _present(source.outputs)
+    return [math.prod(ratios) * result[0].scales[0] ** (len(ratios) - 1)] if ratios else []
+
+
+def _stride_over_filter(source: Source) -> Answer:
+    pairs = [("stride_h", "filter_height"), ("stride_w", "filter_width")]
+    sizes: list[Any] = [(source.attributes.get(stride, 1), source.attributes.get(size, 1)) for stride, size in pairs]
+    return [stride / max(size, 1) for stride, size in sizes]
+
+
+def _shrinks(source: Source) -> Answer:
+    x, y = source.inputs[0], source.outputs[0]
+    if x is None or y is None or not (x.type.is_static and y.type.is_static and y.type.is_known):
+        return None
+    return items(any(after < before for before, after in zip(x.type.static_shape, y.type.static_shape)))
+
+
+def _all_alike(trait: Callable[[SourceTensor], object]) -> Callable[[Source], Answer]:
+    return lambda source: items(len({trait(x) for x in _present([*source.inputs, *source.outputs])}) <= 1)
+
+
+_OF_TENSOR: dict[str, Callable[[SourceTensor], Answer]] = {
+    "type": _type,
+    "rank": lambda tensor: [tensor.type.rank],
+    "values": _values,
+    "scales": lambda tensor: [len(tensor.scales)],
+    "zero_point": lambda tensor: tensor.zero_points,
+}
+_OF_NODE: dict[str, Callable[[Source], Answer]] = {
+    "type": lambda source: answer("input0.type", source),
+    "rank": _rank,
+    "shapes": _shapes,
+    "opset": lambda source: None if source.version is None else [source.version],
+    "version": lambda source: None if source.version is None else [source.version],
+    "inputs": lambda source: [len(_present(source.inputs))],
+    "outputs": lambda source: [len(_present(source.outputs))],
+    "computed_inputs": lambda source: [len(_computed(source))],
+    "scale_ratio": _scale_ratios,
+    "scale_product": _scale_product,
+    "stride_over_filter": _stride_over_filter,
+    "shrinks": _shrinks,
+    "same_types": _all_alike(lambda x: x.type.dtype),
+    "same_quantization": _all_alike(lambda x: (x.scales, x.zero_points)),
+    "same_ranks": lambda source: items(len({x.type.rank for x in _computed(source)}) <= 1),
+}
+FACT_NAMES = (*_OF_NODE, "input0", *(f"input0.{name}" for name in _OF_TENSOR), "attr.NAME")
+
+
+def is_fact(name: str) -> bool:
+    tensor = _TENSOR.fullmatch(name)
+    if tensor is not None:
+        return tensor[3] is None or tensor[3] in _OF_TENSOR
+    return name in _OF_NODE or re.fullmatch(r"attr\.[\w-]+", name) is not None
+
+
+def answer(fact: str, source: Source) -> Answer:
+    if fact in _OF_NODE:
+        return _OF_NODE[fact](source)
+    if fact.startswith("attr."):
+        return items(source.attributes.get(fact.removeprefix("attr.")))
+    found = _TENSOR.fullmatch(fact)
+    assert found is not None
+    tensors, index = source.inputs if found[1] == "input" else source.outputs, int(found[2])
+    tensor = tensors[index] if index < len(tensors) else None
+    if found[3] is None:
+        return ["absent" if tensor is None else "computed" if tensor.weights is None else "constant"]
+    if tensor is None:
+        return []
+    return _OF_TENSOR[found[3]](tensor) if tensor.type.is_known else None
+
+
+def items(value: object) -> list[Item]:
+    """An attribute as a flat list of numbers and lower-case words."""
+    if value is None:
+        return []
+    if isinstance(value, bool | np.bool_):
+        return ["yes" if value else "no"]
+    if isinstance(value, int | float | np.number):
+        return [float(value)]
+    if isinstance(value, list | tuple | np.ndarray):
+        return [item for part in value for item in items(part)]
+    text = value.name if isinstance(value, enum.Enum | Op) else str(value)
+    return [text.lower()]
+
+
+def attribute_names(kind: type[Op]) -> set[str]:
+    """What `described` gives an operator of this class."""
+    names = {field.name for field in dataclasses.fields(kind)}
+    return names | set(_DERIVED_ATTRIBUTES) | set(_WINDOW_FIELDS if "window" in names else ())
+
+
+def tensor_of(value: Value) -> SourceTensor:
+    """Quantized weights count as constant."""
+    stored = value.node.inputs[0] if value.node is not None and is_weight(value) else value
+    return SourceTensor(value.name or "", value.type, stored.weights)
+
+
+def described(node: Node) -> Source:
+    """An IR node, with its window's fields as attributes, and without the settings that have no effect."""
+    op, attributes = node.op, dict(vars(node.op))
+    x = node.inputs[0] if node.inputs else None
+    if x is not None and isinstance(op, ops.Filtering | ops.Pool):
+        _, channels, sizes = op.layout.split(x.shape)
+        attributes |= vars(op.window)
+        pads = op.window.explicit_pads(sizes)
+        if op.window.rounding is ops.Rounding.CEIL and getattr(op.window.floored(sizes), "pads", None) == pads:
+            attributes["rounding"] = ops.Rounding.FLOOR
+        if isinstance(op, ops.AveragePool) and pads is not None and not np.any(pads):
+            attributes["counts_padding"] = False
+        attributes["depthwise"] = isinstance(op, ops.Filtering) and op.groups == channels
+    if x is not None and "axis" in attributes:
+        attributes["last_axis"] = attributes["axis"] == x.rank - 1
+    if x is not None and isinstance(op, ops.Resize):
+        layouts = [name for name, axes in (("channels_last", {1, 2}), ("channels_first", {2, 3})) if axes >= {*op.axes}]
+        attributes["spatial"] = layouts[0] if layouts and x.rank == 4 else "none"
+    inputs, outputs = (tuple(map(tensor_of, values)) for values in (node.inputs, node.outputs))
+    return Source(node.label, op.name, attributes=attributes, inputs=inputs, outputs=outputs)
