@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nnferry.executor.registry import evaluate, kernel
@@ -54,6 +56,8 @@ def identity(op: ops.Identity, x: Array) -> Array:
 
 @kernel(ops.Fused)
 def fused(op: ops.Fused, *operands: Array) -> list[Array]:
+    if (integers := _layer_on_integers(op, operands)) is not None:
+        return [integers]
     reals = [
         x if q is None else dequantize(ops.Dequantize(q.axis), x, *q.arrays()) for x, q in zip(operands, op.inputs)
     ]
@@ -64,6 +68,32 @@ def fused(op: ops.Fused, *operands: Array) -> list[Array]:
         y if q is None else _quantized(ops.Quantize(q.axis), y, *q.arrays(), q.dtype)
         for y, q in zip(results, op.outputs)
     ]
+
+
+def _layer_on_integers(op: ops.Fused, operands: Sequence[Array]) -> Array | None:
+    """Sums of whole numbers, then one float32 factor: step for step what ONNX Runtime and XNNPACK give."""
+    if not isinstance(op.op, ops.Filtering | ops.Linear):
+        return None
+    (of_x, of_weights, *_), (of_y,) = op.inputs, op.outputs
+    if not (of_x and of_weights and of_y) or None in op.inputs:
+        return None
+    dtype = np.float32 if of_x.dtype.bits <= 8 else np.float64
+    steps = [
+        x.astype(dtype) - _spread(ops.Affine(q.axis), q.arrays()[1], x).astype(dtype)
+        for x, q in zip(operands, op.inputs)
+        if q
+    ]
+    (sums,) = _apply(op.op, steps)
+    axis = op.op.layout.channel_axis(sums.ndim) if isinstance(op.op, ops.Filtering) else sums.ndim - 1
+    (scale, zero_point), by_channel = of_y.arrays(), ops.Affine(None if of_weights.axis is None else axis)
+    sums *= _spread(by_channel, of_x.arrays()[0] * of_weights.arrays()[0] / scale, sums)
+    limits = np.array(of_y.dtype.limits, dtype)
+    if op.activation is not None:
+        (ends,) = _apply(op.activation, [np.array([-np.inf, np.inf], dtype)])
+        limits = np.clip(np.rint(ends / scale) + zero_point, *limits)
+    np.rint(sums, out=sums)
+    sums += zero_point
+    return np.clip(sums, *limits, out=sums).astype(of_y.dtype.numpy)
 
 
 def _apply(op: Op, operands: list[Array]) -> list[Array]:

@@ -105,7 +105,8 @@ class Fused(Op):
     """An integer kernel: Dequantize, `op`, an optional activation and Quantize, in one.
 
     An operand or result whose parameters are None is taken or given as it is: sizes, indices, or the float
-    activations of a kernel that has only its weights quantized.
+    activations of a kernel that has only its weights quantized. The activation is Relu or Clip, and a layer's
+    integer bias has the input's scale times the weights'.
     """
 
     op: Op

@@ -15,8 +15,9 @@ from nnferry.passes.quantization.lifting import lifted
 from nnferry.passes.quantization.parameters import dequantize, quantize
 from nnferry.passes.rules import rule
 
-# Bounds are float32 products of a scale and an integer. A zero point this close to a whole number is one.
-_ROUNDING_OF_BOUNDS = 2**-18
+# Bounds are rounded products of a scale and an integer, often stored as float16. A zero point is a whole number if
+# that rounding explains the difference. OpenVINO's integer kernels take it so too.
+_ROUNDING_IN_FLOAT32, _ROUNDING_IN_FLOAT16 = 2**-18, 2**-12
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,10 @@ def _steps(low: Array, high: Array, levels: int, axis: int | None, dtype: DType)
     scale = np.where(is_empty, 1, scale)
     exact = -low / scale
     whole = np.clip(np.rint(exact), 0, levels - 1)
-    offset = np.where(np.abs(exact - whole) <= _ROUNDING_OF_BOUNDS * levels, 0, (whole - exact) * scale)
+    with np.errstate(over="ignore"):
+        is_half = levels <= 256 and all((bound.astype(np.float16) == bound).all() for bound in (low, high))
+    margin = levels * (_ROUNDING_IN_FLOAT16 if is_half else _ROUNDING_IN_FLOAT32)
+    offset = np.where(np.abs(exact - whole) <= margin, 0, (whole - exact) * scale)
     zero_points = np.where(is_empty & (low == 0), levels // 2, whole) + _first_level(levels, dtype)
     return _Steps(Quantization.of(dtype, scale, zero_points, axis), offset)
 

@@ -164,7 +164,7 @@ class _Fusion:
         """Only where the source did so: rounding the activations changes the results."""
         if not isinstance(node.op, ops.Conv | ops.Linear | ops.MatMul) or not any(map(_was_hybrid, node.sources)):
             return False
-        (x, real, *bias), weights = node.inputs, stored(node.inputs[1])
+        (x, _, *bias), weights = node.inputs, stored(node.inputs[1])
         if weights is None or weights.q.dtype not in (DType.INT8, DType.INT4) or any(weights.q.zero_points):
             return False
         if weights.q.axis is not None and stored_weights(node) is None:
@@ -242,6 +242,14 @@ def _requantize(node: Node, b: Builder) -> Value | None:
     found = stored(node.inputs[0])
     if not (found and before and after) or after.axis is not None or found.integers.is_constant:
         return None
-    if {before.dtype, after.dtype} <= set(BYTES) or {before.dtype, after.dtype} <= {DType.INT8, DType.INT16}:
+    types = {before.dtype, after.dtype}
+    if not (types <= set(BYTES) or types <= {DType.INT8, DType.INT16}):
+        return None
+    ratio = before.scales[0] / after.scales[0]
+    was_so = any(source.op == "QUANTIZE" for source in node.sources)
+    if was_so or not types <= set(BYTES) or (256 * ratio).is_integer() or not 2**-16 <= ratio < 256:
         return b.emit(ops.Fused(ops.Identity(), (before,), (after,)), found.integers)
-    return None
+    # XNNPACK's QUANTIZE rounds the ratio of the scales to 1/256, and its MUL does not.
+    x, q, unit = found.integers, retyped(before, after.dtype), Quantization.of(after.dtype, 1, 0)
+    x = x if q == before else b.emit(ops.Fused(ops.Identity(), (before,), (q,)), x)
+    return b.emit(ops.Fused(ops.Mul(), (q, unit), (after,)), x, b.constant(1, after.dtype))

@@ -49,6 +49,12 @@ def shifted(b: Builder, constant: Stored, dtype: DType) -> Stored:
     return Stored(b.constant(weights, name=integers.name), retyped(q, dtype))
 
 
+def is_product(bias: Quantization, x: Quantization, weights: Quantization) -> bool:
+    """Whether a bias can be added to the sums of a layer's integers as it is."""
+    products = np.multiply(x.scales[0], weights.scales)
+    return not any(bias.zero_points) and np.allclose(bias.scales, products, rtol=1e-6, atol=0)
+
+
 def integer_bias(b: Builder, bias: Value, x: Quantization, weights: Quantization, y: Quantization) -> Stored:
     """The bias in steps of the input's scale times the weights'. Raises UnsupportedError if these cannot hold it."""
     dtype = DType.INT64 if x.dtype.bits > 8 else DType.INT32
@@ -59,7 +65,7 @@ def integer_bias(b: Builder, bias: Value, x: Quantization, weights: Quantization
         raise UnsupportedError("its bias is computed at run time")
     if min(q.scales) < np.finfo(np.float32).tiny:
         raise UnsupportedError("the scale of its bias is too small for float32")
-    if found and not any(found.q.zero_points) and np.allclose(found.q.scales, scales, rtol=1e-6, atol=0):
+    if found and is_product(found.q, x, weights):
         steps = found.integers.array()
     else:
         steps = np.rint(real / scales)
