@@ -63,7 +63,7 @@ def convert(
     size_before = sum(file.stat().st_size for file in set(model.files))
     verifier = verification = None
     if verify:
-        from nnferry.verify import Verifier
+        from nnferry.verify import Verifier, insist
 
         verifier = Verifier(model, reading, verify_with, tolerance, _browser(browser) if is_webnn else None)
     with staged(destination, model.files) as stage:
@@ -76,7 +76,7 @@ def convert(
         files = [destination.with_name(file.name) for file in sorted(stage.parent.iterdir())]
         if verifier is not None:
             verification = verifier.check(written.model, stage, writing)
-            _insist(verification, destination, is_strict=verify == "strict")
+            insist(verification, destination, is_strict=verify == "strict")
     return Conversion(
         source=source,
         destination=destination,
@@ -96,15 +96,3 @@ def _browser(given: PathLike | None) -> Path | None:
     from nnferry.runtimes.browser import find_browser
 
     return find_browser(None if given is None else str(given))
-
-
-def _insist(verification: Comparison, destination: Path, is_strict: bool) -> None:
-    from nnferry.verify import VerificationError
-
-    if verification.status == "mismatch":
-        hint = "please report this. --tolerance allows a larger error, and --no-verify writes the file as it is"
-    elif verification.status == "unverified" and is_strict:
-        hint = "without --verify strict, the file is written all the same"
-    else:
-        return
-    raise VerificationError(f"did not write {destination}: {verification}", hint, verification)

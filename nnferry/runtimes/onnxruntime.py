@@ -30,6 +30,8 @@ class Adapter(Runtime):
         settings.add_session_config_entry("session.load_model_format", "ONNX")
         if options.plain:
             settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            # Without VNNI, its faster integer kernels overflow.
+            settings.add_session_config_entry("session.x64quantprecision", "1")
         model: str | bytes = str(self.path)
         if options.exposed:
             model = self._with_outputs(options.exposed)

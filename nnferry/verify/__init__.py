@@ -21,7 +21,7 @@ from nnferry.verify.results import SUPPLY_INPUTS, Comparison, VerificationError
 from nnferry.verify.search import FirstModelFails, Search
 from nnferry.verify.side import BrowserSide, Side, side_of
 
-__all__ = ["Comparison", "Inputs", "VerificationError", "Verifier", "compare"]
+__all__ = ["Comparison", "Inputs", "VerificationError", "Verifier", "compare", "insist"]
 
 
 def compare(
@@ -70,6 +70,17 @@ class Verifier:
             sides = side_of(before, reading), Side(after, path, format, reading, is_imported=False)
             results.append(_compare(*sides, replace(settings, given=Given()), may_stand_in or _has_opaque(after)))
         return min(results, key=lambda result: ("mismatch", "unverified", "verified").index(result.status))
+
+
+def insist(verification: Comparison, destination: Path, is_strict: bool) -> None:
+    """Raise unless the file may go to `destination`."""
+    if verification.status == "mismatch":
+        hint = "please report this. --tolerance allows a larger error, and --no-verify writes the file as it is"
+    elif verification.status == "unverified" and is_strict:
+        hint = "without --verify strict, the file is written all the same"
+    else:
+        return
+    raise VerificationError(f"did not write {destination}: {verification}", hint, verification)
 
 
 def _check_tolerance(tolerance: float | None) -> None:

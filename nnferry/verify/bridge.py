@@ -16,7 +16,7 @@ from nnferry.verify.flow import Encoding, input_encoding, output_encoding
 from nnferry.verify.side import Side
 
 _MAX_GUESSES = 12
-_MAX_COMBINATIONS = 100_000
+_MAX_COMBINATIONS = 20_000
 _WORST_ERROR = 10
 
 
@@ -38,7 +38,8 @@ class Bridge:
         choose = _foreign_choices if is_foreign else _own_choices
         choices = choose(first.model.inputs, first.inputs, second.model.inputs, second.inputs)
         guesses = (links for links in _products(choices) if len({link.position for link in links}) == len(links))
-        self.input_guesses = list(itertools.islice(guesses, _MAX_GUESSES))
+        # A converter that moves one input's channels moves them all.
+        self.input_guesses = sorted(guesses, key=lambda links: len({link.perm for link in links}))[:_MAX_GUESSES]
         if not self.input_guesses:
             types = (", ".join(str(value.type) for value in side.inputs) for side in (first, second))
             raise ArgumentError("the inputs do not correspond: {} against {}".format(*types), "see `nnferry inspect`")

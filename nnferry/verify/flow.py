@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnferry.ir import Array, DType, Model, Node, Value, ops
+from nnferry.passes.quantization import input_quantization, output_quantization
+from nnferry.passes.quantization.parameters import parameters_of
 
 # A tiny change of an operand can change their results by much.
 _DECISIONS = (
@@ -93,33 +95,32 @@ class Encoding:
         return integers.astype(dtype.numpy)
 
 
+def _encoding(q: ops.Quantization | None) -> Encoding | None:
+    return Encoding(q.scales[0], q.zero_points[0]) if q is not None and q.axis is None else None
+
+
 def encoding_at(node: Node) -> Encoding | None:
     """The parameters of a Quantize or Dequantize node, if they are one constant pair."""
-    if not isinstance(node.op, ops.Affine) or not all(v.is_constant and v.type.size == 1 for v in node.inputs[1:]):
-        return None
-    scale = float(node.inputs[1].array().item())
-    return Encoding(scale, int(node.inputs[2].array().item())) if 0 < scale < np.inf else None
-
-
-def _passes_on(node: Node) -> bool:
-    return node.op.moves_data or isinstance(node.op, ops.Concat)
+    return _encoding(parameters_of(node))
 
 
 def input_encoding(value: Value) -> Encoding | None:
-    """How an integer input is read, if it is dequantized."""
-    pending, seen = [value], set()
-    while pending:
-        for node, index in pending.pop().uses:
-            if index == 0 and isinstance(node.op, ops.Dequantize):
-                return encoding_at(node)
-            if index == 0 and _passes_on(node) and node not in seen:
-                seen.add(node)
-                pending += node.outputs
-    return None
+    return _encoding(input_quantization(value))
 
 
 def output_encoding(value: Value) -> Encoding | None:
-    """The grid that an output lies on, as integers or as real numbers, if it was quantized last."""
-    while value.node is not None and value.node.op.moves_data:
-        value = value.node.inputs[0]
-    return encoding_at(value.node) if value.node is not None else None
+    return _encoding(output_quantization(value))
+
+
+def inner_encodings(model: Model) -> dict[str, Encoding]:
+    """Those of the file's quantized tensors, by name."""
+    values = (value for node in model.graph.nodes() for value in node.outputs if value.dtype.is_integer)
+    found = {
+        value.name: encoding for value in values if value.name and value.node and (encoding := encoding_at(value.node))
+    }
+    tensors = (tensor for source in model.sources for tensor in source.outputs if tensor and len(tensor.scales) == 1)
+    return found | {t.name: Encoding(t.scales[0], t.zero_points[0] if t.zero_points else 0) for t in tensors}
+
+
+def real_values(array: Array, encoding: Encoding | None) -> Array:
+    return encoding.decode(array) if encoding is not None and array.dtype.kind in "iu" else array

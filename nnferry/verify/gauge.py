@@ -20,6 +20,7 @@ _MIN_STEPS = 32
 _HUGE = 1e30  # OpenVINO gives the largest float for some infinities
 # The model's own noise may raise a tolerance to this many times itself, but not above the ceiling.
 _NOISE_MARGIN = 3
+_PLAIN_RESPONSE = 0.05
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,10 @@ class Gauge:
     def allowance(self, noise: float) -> float:
         """The error that a model explains if a trifling change of its input has the effect `noise`."""
         return self.tolerance if self.is_fixed else max(self.tolerance, _NOISE_MARGIN * noise)
+
+    def is_telling(self, response: float, allowance: float) -> bool:
+        """Whether a tensor that two inputs move by `response` would show a fault."""
+        return response > min(allowance * (2 if self.is_quantized else 10), max(2 * allowance, _PLAIN_RESPONSE))
 
     @property
     def ceiling(self) -> float:

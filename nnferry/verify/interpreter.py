@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,9 +11,7 @@ import numpy as np
 from nnferry.errors import ArgumentError, Error
 from nnferry.executor.registry import kernel
 from nnferry.executor.scheduler import execute
-from nnferry.importers import read_model
-from nnferry.ir import Array, Graph, Node, Port, Value, ops
-from nnferry.options import ImportOptions
+from nnferry.ir import Array, Graph, Model, Node, Port, Value, ops
 from nnferry.runtimes.base import Runtime, RuntimeOptions, RuntimePort
 from nnferry.runtimes.harness import Harness, Wiring
 from nnferry.verify.flow import Flow, is_decision
@@ -28,12 +26,12 @@ class Interpreter(Runtime):
 
     title = TITLE
 
-    def __init__(self, path: Path, options: RuntimeOptions, reading: ImportOptions) -> None:
-        self._reading = reading
+    def __init__(self, path: Path, options: RuntimeOptions, load: Callable[[], Model]) -> None:
+        self._load = load
         super().__init__(path, options)
 
     def _open(self, options: RuntimeOptions) -> None:
-        self.model = model = read_model(self.path, self._reading)
+        self.model = model = self._load()
         graph, states = model.graph, [Port(state.name) for state in model.states]
         wanted = set(options.exposed)
         exposed = [value for node in graph.nodes() for value in node.outputs if value.name in wanted]
@@ -89,8 +87,8 @@ class _Watched(Interpreter):
 class Examiner:
     """Says which elements of a model's outputs another right implementation might give differently."""
 
-    def __init__(self, path: Path, reading: ImportOptions, wiring: Wiring) -> None:
-        self._runtime = _Watched(path, RuntimeOptions(), reading)
+    def __init__(self, path: Path, load: Callable[[], Model], wiring: Wiring) -> None:
+        self._runtime = _Watched(path, RuntimeOptions(), load)
         self._harness = Harness(lambda: self._runtime, wiring)
         self._shaker = _Shaker()
         varying = Flow(self._runtime.model).varying

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnferry.ir import Array, Model, Source, SourceTensor
+from nnferry.ir import Array, Model, Source
 from nnferry.runtimes.harness import Sketch
 from nnferry.verify.bridge import stem
-from nnferry.verify.flow import is_blinding
+from nnferry.verify.flow import Encoding, inner_encodings, is_blinding, real_values
 from nnferry.verify.gauge import Gauge, has_nan
 from nnferry.verify.pair import Pair
 from nnferry.verify.results import Divergence, TensorError
-from nnferry.verify.side import Side, real_values
+from nnferry.verify.side import Side
 
 _MAX_SUSPECTS = 4
 _MAX_RIVALS = 64  # tensors of one size that a tensor is held against
@@ -26,14 +26,17 @@ _MAX_STEPS_BACK = 8  # nodes before the one that hides the signal
 @dataclass(frozen=True)
 class _Layer:
     source: Source
-    tensor: SourceTensor
+    encoding: Encoding | None
     operands: tuple[str, ...]
 
 
 def _layers_of(model: Model) -> dict[str, _Layer]:
     """The file's tensors that depend on the inputs' elements, each after those that it is computed from."""
+    encodings = inner_encodings(model)
     layers = {
-        tensor.name: _Layer(source, tensor, tuple(operand.name for operand in source.inputs if operand))
+        tensor.name: _Layer(
+            source, encodings.get(tensor.name), tuple(operand.name for operand in source.inputs if operand)
+        )
         for source in model.sources
         for tensor in source.outputs
         if tensor and tensor.name and tensor.weights is None and not source.op.upper().startswith("SHAPE")
@@ -58,7 +61,7 @@ def _layers_of(model: Model) -> dict[str, _Layer]:
 def _sketches(side: Side, layers: Mapping[str, _Layer], inputs: Sequence[Array]) -> dict[str, Sketch]:
     found = side.sketch(inputs, tuple(layers))
     return {
-        name: replace(found[name], views=[real_values(view, layer.tensor) for view in found[name].views])
+        name: replace(found[name], views=[real_values(view, layer.encoding) for view in found[name].views])
         for name, layer in layers.items()
         if name in found
     }
@@ -78,6 +81,8 @@ class Layers:
             by_size[math.prod(sketch.shape)].append(name)
             by_stem[stem(name)].append(name)
         self.errors: dict[str, TensorError] = {}
+        named = {name: [name] if name in theirs else by_stem[stem(name)] for name in self._ours}
+        claimed = {other for namesakes in named.values() for other in namesakes}
         latest: dict[int, int] = {}  # by size, the place of the last tensor that agreed
         for name, sketch in self._ours.items():
             if has_nan(sketch.views[0]):
@@ -85,28 +90,33 @@ class Layers:
             size, gauge = math.prod(sketch.shape), self._gauge(name)
             noise = gauge.error(sketch.views[0], shaken[name].views[0])
             allowance = min(gauge.allowance(noise), gauge.ceiling)
-            namesakes = [name] if name in theirs else by_stem[stem(name)]
-            best = _closest(gauge, sketch, {other: theirs[other] for other in namesakes})
-            if (best is None or best[0] > allowance) and np.unique(sketch.views[0]).size > min(2, size - 1):
+            best = _closest(gauge, sketch, {other: theirs[other] for other in named[name]})
+            # Another converter may have used the name for something else.
+            is_in_doubt = best is None or (best[0] > allowance and pair.settings.is_foreign)
+            if is_in_doubt and np.unique(sketch.views[0]).size > min(2, size - 1):
                 start = max(latest.get(size, 0) - _MAX_RIVALS // 4, 0)
-                rivals = {other: theirs[other] for other in by_size[size][start : start + _MAX_RIVALS]}
-                twin = _closest(gauge, sketch, rivals)
+                near = by_size[size][start : start + _MAX_RIVALS]
+                twin = _closest(gauge, sketch, {n: theirs[n] for n in near if best is None or n not in claimed})
                 best = twin if twin is not None and twin[0] <= allowance else best
             if best is not None:
                 self.errors[name] = TensorError(name, best[1], best[0], allowance, self._layers[name].source.name)
-                if best[0] <= allowance and best[1] in by_size[size]:
+                if best[0] <= allowance:
                     latest[size] = by_size[size].index(best[1])
 
     def _gauge(self, name: str) -> Gauge:
-        gauge, scales = self._pair.gauge(self._pair.is_quantized), self._layers[name].tensor.scales
-        is_integer = self._ours[name].views[0].dtype.kind != "f"
-        return replace(gauge, step=max(scales, default=float(is_integer)))
+        encoding, is_integer = self._layers[name].encoding, self._ours[name].views[0].dtype.kind != "f"
+        gauge = self._pair.gauge(self._pair.is_quantized)
+        return replace(gauge, step=encoding.scale if encoding else float(is_integer))
 
     def divergence(self, outputs: Iterable[str]) -> Divergence | None:
         """The first tensor that leads to one of `outputs`, and neither agrees nor leads to one that does."""
         agreeing = [n for n, error in self.errors.items() if not error.diverges and np.ptp(self._floats(n)) > 0]
         wrong = set(outputs)
-        cleared = self._ancestors(name for name in agreeing if name not in wrong)
+        tainted = set(wrong)
+        for name, layer in self._layers.items():
+            if not tainted.isdisjoint(layer.operands):
+                tainted.add(name)
+        cleared = self._ancestors(name for name in agreeing if name not in tainted)
         suspects = [name for name in self._ancestors(wrong) if name not in cleared]
         if evident := next((n for n in suspects if n in self.errors and self.errors[n].diverges), None):
             suspects = [name for name in self._ancestors([evident]) if name not in cleared]
@@ -146,8 +156,8 @@ class Layers:
             seen.add(item)
             layer, error = self._layers[name], self.errors.get(name)
             if steps is not None and error is not None and layer.source not in decided:
-                response = self._gauge(name).error(self._ours[name].views[0], elsewhere[name].views[0])
-                if response > 2 * error.tolerance:
+                gauge = self._gauge(name)
+                if gauge.is_telling(gauge.error(self._ours[name].views[0], elsewhere[name].views[0]), error.tolerance):
                     found[name] = error
                     continue
             after = 0 if layer.source in blinding else None if steps is None else steps + 1

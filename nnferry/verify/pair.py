@@ -78,8 +78,8 @@ class Pair:
         gauge = self.gauge(value in self.flow.quantized or not self._other_flow.quantized.isdisjoint(others))
         encoding = output_encoding(value)
         if value.type.is_float:
-            if encoding is None and others and others[0].dtype.is_integer:
-                assert (link := self.bridge.outputs[position]) is not None
+            link = self.bridge.outputs[position]
+            if encoding is None and link is not None and self.second.outputs[link.position].dtype.is_integer:
                 encoding = output_encoding(self.second.imported.graph.outputs[link.position])
             return replace(gauge, step=encoding.scale if encoding else 0.0)
         is_picture = value.dtype.is_integer and value.dtype.bits <= 16 and value in self.flow.inexact
@@ -106,7 +106,8 @@ class Pair:
     def _settle(self, inputs: list[Array], expected: Sequence[Array]) -> None:
         """Take the correspondence of ports under which the models agree best."""
         bridge, trials, failure = self.bridge, [], None
-        for bridge.inputs in bridge.input_guesses:
+        for guess in bridge.input_guesses:
+            bridge.inputs = guess
             try:
                 outputs = self.second.run(self.second_inputs(inputs))
             except Error as error:
@@ -147,7 +148,8 @@ class Pair:
                 actuals.append(self.actual(inputs, expected, plain=True))
         readings = [replace(reading, error=error(n)) for n, reading in enumerate(readings)]
 
-        variants = expectations[1:] if self.is_quantized else []
+        # Both of LiteRT's sets of kernels are right. The others' fusions may overflow, which is no noise.
+        variants = expectations[1:] if self.is_quantized and self.first.format == "tflite" else []
         for seed in range(_NOISE_RUNS):
             if all(reading.error <= reading.allowance for reading in readings) or self.settings.tolerance is not None:
                 break

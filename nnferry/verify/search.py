@@ -47,6 +47,7 @@ class Search:
         self._deadline = time.monotonic() + _PATIENCE
         self._refusals: list[Error] = []
         self._probes: list[_Probe] = []
+        self._has_inner_evidence = False
         outputs = pair.first.outputs
         self._agreed: list[list[tuple[_Probe, Reading]]] = [[] for _ in outputs]
         # An output that no input's elements reach has been seen whole after one run.
@@ -60,8 +61,8 @@ class Search:
         result = self._result()
         with suppress(Error):
             result = self._look_inside(result, with_layers)
-        if result.worst is None:
-            return replace(result, status="unverified", reason=f"{self._why_silent()}: {SUPPLY_INPUTS}")
+        if result.status == "verified" and (reason := self._why_unverified(result)):
+            return replace(result, status="unverified", reason=reason)
         return result
 
     def _explore(self) -> None:
@@ -156,7 +157,7 @@ class Search:
                 )
                 ignored = np.logical_or.reduce([ignored, *masks])
                 response = max(gauge.error(array, other, ignored), gauge.error(other, array, ignored))
-                if response > 2 * max(reading.allowance, its.allowance):
+                if gauge.is_telling(response, max(reading.allowance, its.allowance)):
                     return True
         return False
 
@@ -196,8 +197,7 @@ class Search:
             result = replace(result, status="mismatch", divergence=layers.divergence(wrong))
         elif any(tensor.diverges for tensor in found):
             found = []
-        if result.worst is None and not found:
-            result = replace(result, status="unverified", reason=f"{self._why_silent()}: {SUPPLY_INPUTS}")
+        self._has_inner_evidence = bool(found)
         return replace(result, layers=list(layers.errors.values()) if with_layers else found)
 
     def _mismatch(self, mismatch: _Mismatch, with_layers: bool) -> Comparison:
@@ -221,10 +221,16 @@ class Search:
                 return f'"{name}" has the shape {list(array.shape[1:])}, not {wanted}'
         return None
 
-    def _why_silent(self) -> str:
-        inputs = "the given inputs" if self._pair.sampler.is_all_given else "every input that was tried"
-        if not any(self._pair.bridge.outputs):
-            return "no output of one model corresponds to one of the other"
-        if any(self._agreed):
-            return f"the outputs are constant or NaN on {inputs}"
-        return f"ties, noise or undefined values decide the outputs on {inputs}"
+    def _why_unverified(self, result: Comparison) -> str | None:
+        pair = self._pair
+        paired = {link.position for link in pair.bridge.outputs if link}
+        alone = [port for port, link in zip(pair.first.model.outputs, pair.bridge.outputs) if link is None]
+        if alone := alone or [port for n, port in enumerate(pair.second.model.outputs) if n not in paired]:
+            return f'the output "{alone[0].name}" has no partner in the other model'
+        varying = [n for n, value in enumerate(pair.first.outputs) if value in pair.flow.varying]
+        evidence = [result.outputs[n].error for n in varying] or [output.error for output in result.outputs]
+        if self._has_inner_evidence or any(error is not None for error in evidence):
+            return None
+        inputs = "the given inputs" if pair.sampler.is_all_given else "every input that was tried"
+        what = "the outputs are constant or NaN" if any(self._agreed) else "ties, noise or NaN decide the outputs"
+        return f"{what} on {inputs}; {SUPPLY_INPUTS}"

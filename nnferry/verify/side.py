@@ -10,14 +10,15 @@ from typing import Any
 
 from nnferry.errors import Error
 from nnferry.importers import read_model
-from nnferry.ir import Array, Model, Port, SourceTensor, Value
+from nnferry.ir import Array, Model, Port, Value
+from nnferry.ir.copying import copy_model
 from nnferry.options import ImportOptions
 from nnferry.runtimes import ENGINE_OF, ENGINES, EngineUnavailable, open_runtime
 from nnferry.runtimes.base import Runtime, RuntimeOptions
 from nnferry.runtimes.harness import Harness, Sketch, Wiring
 from nnferry.runtimes.isolated import Isolated
 from nnferry.verify import interpreter
-from nnferry.verify.flow import Encoding
+from nnferry.verify.flow import inner_encodings, real_values
 
 
 class Side:
@@ -26,6 +27,8 @@ class Side:
     `model` gives the ports. It is what was imported from the file, or with `is_imported` unset, written to it.
     """
 
+    _host: type[Isolated | _Local] = Isolated
+
     def __init__(self, model: Model, path: Path, format: str, reading: ImportOptions, is_imported: bool = True) -> None:
         self.model = model
         self.path = path.absolute()
@@ -33,7 +36,7 @@ class Side:
         self.reading = reading
         self.weaker: str | None = None  # why the executor runs it
         self._is_imported = is_imported
-        self._children: dict[object, Isolated] = {}
+        self._children: dict[object, Isolated | _Local] = {}
 
     @property
     def title(self) -> str:
@@ -86,8 +89,8 @@ class Side:
     def unstable(self, inputs: list[Array], tolerance: float) -> list[Array] | None:
         """See `Examiner.unstable`."""
         if "examiner" not in self._children:
-            arguments = (self.path, self.reading, wiring_of(self.model))
-            self._children["examiner"] = Isolated(interpreter.TITLE, interpreter.Examiner, *arguments)
+            arguments = (self.path, self._loader(), wiring_of(self.model))
+            self._children["examiner"] = self._host(interpreter.TITLE, interpreter.Examiner, *arguments)
         masks: list[Array] | None = self._children["examiner"].call("unstable", self.entering(inputs), tolerance)
         return masks
 
@@ -95,16 +98,19 @@ class Side:
         while self._children:
             self._children.popitem()[1].close()
 
-    def _child(self, plain: bool = False, exposed: tuple[str, ...] = ()) -> Isolated:
+    def _child(self, plain: bool = False, exposed: tuple[str, ...] = ()) -> Isolated | _Local:
         key = (plain and not self.weaker, exposed)
         if key not in self._children:
-            self._children[key] = Isolated(self.title, Harness, *self._opening(*key))
+            self._children[key] = self._host(self.title, Harness, *self._opening(*key))
         return self._children[key]
+
+    def _loader(self) -> Callable[[], Model]:
+        return partial(read_model, self.path, self.reading)
 
     def _opening(self, plain: bool, exposed: tuple[str, ...]) -> tuple[Callable[[], Runtime], Wiring]:
         if self.weaker:
             options = RuntimeOptions(exposed=exposed)
-            return partial(interpreter.Interpreter, self.path, options, self.reading), wiring_of(self.model)
+            return partial(interpreter.Interpreter, self.path, options, self._loader()), wiring_of(self.model)
         signature = self.model.signature if self._is_imported else self.reading.signature
         # The importer may have found the weights where the runtime would not look.
         is_pair = self._is_imported and self.format == "openvino"
@@ -156,69 +162,76 @@ class CutSide(Side):
         return opening, replace(wiring, outputs=[port.names for port in shown], is_cut=True)
 
     def _as_imported(self, array: Array, port: Port, value: Value) -> Array:
-        tensors = (tensor for source in self.model.sources for tensor in source.outputs if tensor)
-        if value.type.is_float and array.dtype.kind != "f":
-            array = real_values(array, next((tensor for tensor in tensors if tensor.name in port.names), None))
+        if value.type.is_float:
+            array = real_values(array, inner_encodings(self.model).get(port.name))
         return array.astype(value.dtype.numpy, copy=False)
+
+
+class _Local:
+    """Stands for `Isolated` where the object has to be in this process."""
+
+    def __init__(self, title: str, build: Callable[..., object], *arguments: object) -> None:
+        self._build = partial(build, *arguments)
+        self._held: object = None
+
+    def call(self, method: str, *arguments: object) -> Any:
+        self._held = self._held or self._build()
+        return getattr(self._held, method)(*arguments)
+
+    def close(self) -> None:
+        if isinstance(self._held, Harness):
+            self._held.close()
+        self._held = None
+
+
+class MemorySide(Side):
+    """A model that is in no file, so that only our executor can run it."""
+
+    _host = _Local
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model, Path(model.name), "", ImportOptions())
+        self.weaker = "the model to compare with is in no file"
+
+    def _loader(self) -> Callable[[], Model]:
+        return partial(copy_model, self.model)
 
 
 class BrowserSide(Side):
     """A WebNN module. The browser is a process of its own already."""
 
+    _host = _Local
+
     def __init__(self, model: Model, path: Path, browser: Path | None) -> None:
-        super().__init__(model, path, "webnn", ImportOptions(), is_imported=False)
+        super().__init__(model, path, "webnn", ImportOptions())
         self._browser = browser
-        self._harness: Harness | None = None
 
     @property
     def title(self) -> str:
         return "WebNN"
 
-    @cached_property
-    def imported(self) -> Model:
-        return self.model
-
     def start(self) -> None:
-        pass
-
-    def check(self) -> None:
-        self._open()
+        if self._browser is None:
+            raise EngineUnavailable("no browser was found", "name one that has WebNN with --browser")
 
     def run(self, inputs: Sequence[Array], plain: bool = False) -> list[Array]:
-        return self._open().run(inputs)
+        return super().run(inputs)
 
     def sketch(self, inputs: Sequence[Array], names: tuple[str, ...]) -> dict[str, Sketch]:
         raise EngineUnavailable("a browser does not show inner tensors")
 
-    def close(self) -> None:
-        if self._harness is not None:
-            self._harness.close()
-        self._harness = None
-
-    def _open(self) -> Harness:
+    def _opening(self, plain: bool, exposed: tuple[str, ...]) -> tuple[Callable[[], Runtime], Wiring]:
         from nnferry.runtimes import browser
 
-        if self._browser is None:
-            raise EngineUnavailable("no browser was found", "name one that has WebNN with --browser")
-        if self._harness is None:
-            opening: Any = partial(browser.Adapter, self.path, RuntimeOptions(browser=self._browser))
-            self._harness = Harness(opening, wiring_of(self.model))
-        return self._harness
+        return partial(browser.Adapter, self.path, RuntimeOptions(browser=self._browser)), wiring_of(self.model)
 
 
 def side_of(model: Model, reading: ImportOptions) -> Side:
-    """The side of a model that was read from a file."""
-    assert model.path is not None and model.format is not None
+    if model.path is None or model.format is None:
+        return MemorySide(model)
     return (CutSide if reading.inputs or reading.outputs else Side)(model, model.path, model.format, reading)
 
 
 def wiring_of(model: Model) -> Wiring:
     states = [(state.name, state.initial.array()) for state in model.states]
     return Wiring([port.names for port in model.inputs], [port.names for port in model.outputs], states)
-
-
-def real_values(array: Array, tensor: SourceTensor | None) -> Array:
-    """The numbers that a file's tensor stands for."""
-    if tensor is None or array.dtype.kind not in "iu" or len(tensor.scales) != 1:
-        return array
-    return Encoding(tensor.scales[0], tensor.zero_points[0] if tensor.zero_points else 0).decode(array)
