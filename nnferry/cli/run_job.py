@@ -12,22 +12,15 @@ import click
 
 from nnferry.cli.shared import tell
 from nnferry.errors import ArgumentError, Error
-from nnferry.ir import Array, Model
+from nnferry.ir import Model
 from nnferry.presets import PictureOptions
 from nnferry.report.text import printable
 from nnferry.running import Runner, latency
-from nnferry.running.array_files import is_array_file, read_arrays, write_arrays
-from nnferry.running.inputs import find_port
+from nnferry.running.array_files import is_array_file, write_arrays
+from nnferry.running.input_files import InputFiles, read_input_files
 
 if TYPE_CHECKING:
     from nnferry.images import PictureResult, PictureRunner
-
-
-@dataclass
-class _Inputs:
-    arrays: dict[str, Array]
-    named_pictures: dict[str, Path]
-    pictures: list[Path]  # without a name, so for the model's picture inputs in their order
 
 
 @dataclass(frozen=True)
@@ -43,55 +36,18 @@ class Job:
 
     def run(self, given: Sequence[str]) -> None:
         tell("note", self.model.notices)
-        inputs = self._read(given)
+        inputs = read_input_files(self.model, given)
+        for path in filter(None, (self.output, self.side_by_side)):
+            if path.exists() and any(
+                each.exists() and path.samefile(each) for each in (*inputs.paths, *self.model.files)
+            ):
+                raise ArgumentError(f"{path} is one of the inputs, and would be overwritten")
         if self.output is None or is_array_file(self.output):
             self._to_arrays(inputs)
         else:
             self._to_pictures(inputs, self.output)
 
-    def _split(self, item: str) -> tuple[str | None, Path]:
-        """Names and paths may both hold an equals sign."""
-        if "=" not in item or Path(item).exists():
-            return None, Path(item)
-        names = [name for port in self.model.inputs for name in port.names if item.startswith(f"{name}=")]
-        name = max(names, key=len, default=item.partition("=")[0])
-        return name, Path(item[len(name) + 1 :]).expanduser()
-
-    def _read(self, given: Sequence[str]) -> _Inputs:
-        inputs, unnamed = _Inputs({}, {}, []), []
-        sources = [path for _, path in map(self._split, given)]
-        _check_spared([*sources, *self.model.files, self.reference], [self.output, self.side_by_side])
-        for name, path in map(self._split, given):
-            data = read_arrays(path) if is_array_file(path) else path
-            found = _members(data, name, path) if isinstance(data, dict) else [(name, data)]
-            for key, item in found:
-                if key is None:
-                    unnamed.append(item)
-                elif key in inputs.arrays or key in inputs.named_pictures:
-                    raise ArgumentError(f'the input "{key}" is given twice')
-                elif isinstance(item, Path):
-                    inputs.named_pictures[key] = item
-                else:
-                    inputs.arrays[key] = item
-        self._place(unnamed, inputs)
-        return inputs
-
-    def _place(self, unnamed: list[Array | Path], inputs: _Inputs) -> None:
-        """Give the files without a name to the inputs that are left, in order."""
-        taken = {*inputs.arrays, *inputs.named_pictures}
-        left = [
-            (port, v) for port, v in zip(self.model.inputs, self.model.graph.inputs) if taken.isdisjoint(port.names)
-        ]
-        if len(unnamed) > len(left):
-            raise ArgumentError(f"there are more files than inputs: the model has {len(self.model.inputs)}")
-        inputs.pictures = [item for item in unnamed if isinstance(item, Path)]
-        for array in (item for item in unnamed if not isinstance(item, Path)):
-            # Beside pictures, an array goes where its shape fits.
-            fitting = (n for n, (_, v) in enumerate(left) if v.type.admits(v.type.with_shape(array.shape)))
-            position = next(fitting, len(left) - 1) if inputs.pictures else 0
-            inputs.arrays[left.pop(position)[0].name] = array
-
-    def _to_arrays(self, inputs: _Inputs) -> None:
+    def _to_arrays(self, inputs: InputFiles) -> None:
         if self.tile is not None or self.side_by_side or self.reference:
             raise click.UsageError("--tile, --side-by-side and --reference need a picture as the output")
         arrays = inputs.arrays
@@ -113,7 +69,7 @@ class Job:
         if self.repeat:
             self._print_latency(latency(lambda: runner.run(arrays), self.repeat))
 
-    def _to_pictures(self, inputs: _Inputs, output: Path) -> None:
+    def _to_pictures(self, inputs: InputFiles, output: Path) -> None:
         from nnferry.images import PictureRunner
 
         named, name = dict(inputs.named_pictures), None
@@ -124,8 +80,6 @@ class Job:
             subject = named.pop(name)
         else:
             raise ArgumentError(f"cannot write {output} from arrays", "give a picture with -i, or write a .npz file")
-        for key in (*inputs.arrays, *named):
-            find_port(self.model.inputs, key)
         runner = PictureRunner(
             self.model, self.options, self.engine, self.tile, name, {**inputs.arrays, **named}, others
         )
@@ -175,23 +129,6 @@ class Job:
 
     def _print_latency(self, seconds: float) -> None:
         click.echo(f"latency: {seconds * 1000:.2f} ms, the median of {self.repeat} on {self.engine}")
-
-
-def _members(arrays: dict[str, Array], name: str | None, path: Path) -> list[tuple[str | None, Array | Path]]:
-    """The arrays of a .npz file, each with the input that it is for."""
-    if name is None:
-        # np.savez calls them arr_0, arr_1... when they have no names.
-        is_positional = list(arrays) == [f"arr_{n}" for n in range(len(arrays))]
-        return [(None if is_positional else key, array) for key, array in arrays.items()]
-    if name not in arrays and len(arrays) != 1:
-        raise ArgumentError(f'{path} has {len(arrays)} arrays, and none is named "{name}"')
-    return [(name, arrays[name] if name in arrays else next(iter(arrays.values())))]
-
-
-def _check_spared(sources: Sequence[Path | None], destinations: Sequence[Path | None]) -> None:
-    for destination in filter(None, destinations):
-        if destination.exists() and any(path and path.exists() and destination.samefile(path) for path in sources):
-            raise ArgumentError(f"{destination} is one of the inputs, and would be overwritten")
 
 
 @contextmanager

@@ -35,8 +35,17 @@ def with_luma(colour: Array, luma: Array) -> Array:
 
 def bicubic(unit: Array, size: tuple[int, int], box: tuple[int, int, int, int] | None = None) -> Array:
     """Resample to a height and width. `box` is the left, top, right and bottom of the part to take."""
+    if box is None and size == unit.shape[:2]:
+        return unit
     planes = [
         np.asarray(Image.fromarray(np.ascontiguousarray(plane)).resize(size[::-1], Image.Resampling.BICUBIC, box))
         for plane in np.moveaxis(unit, -1, 0)
     ]
     return np.stack(planes, -1).clip(0, 1)
+
+
+def resampled(pixels: Array, size: tuple[int, int]) -> Array:
+    """Whole-number pixels at another height and width, as bytes."""
+    levels = pixels if pixels.dtype == np.uint8 else to_bytes(to_unit(pixels))
+    image = Image.fromarray(levels[..., 0] if levels.shape[-1] == 1 else levels)
+    return np.asarray(image.resize(size[::-1], Image.Resampling.BICUBIC)).reshape(*size, -1)

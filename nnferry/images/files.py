@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from PIL import Image, ImageOps
 
-from nnferry.destination import staged
+from nnferry.destination import check_destination, staged
 from nnferry.errors import ArgumentError
 from nnferry.ir import Array
 from nnferry.options import PathLike
@@ -130,17 +130,16 @@ def _from_cmyk(image: Image.Image, profile: bytes | None) -> Image.Image:
     return image
 
 
-def check_destination(path: Path) -> None:
+def check_picture_path(path: Path, sources: Sequence[Path] = ()) -> None:
     """Fail before the work, where writing would fail after it."""
     if not is_picture_file(path):
         raise ArgumentError(f"cannot write a picture to {path}", f"end the name with one of {', '.join(_FORMATS)}")
-    if not path.parent.is_dir():
-        raise ArgumentError(f"cannot write {path}: there is no folder {path.parent}")
+    check_destination(path, sources)
 
 
 def write_picture(image: Image.Image, path: Path) -> list[str]:
     """Write in the format that the suffix names. Returns what the user should know."""
-    check_destination(path)
+    check_picture_path(path)
     format, notices = _FORMATS[path.suffix.lower()], []
     if image.mode.endswith("A") and format not in _KEEP_ALPHA:
         image = image.convert(image.mode.removesuffix("A"))

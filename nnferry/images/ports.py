@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -104,7 +105,7 @@ def _scaling(preprocessing: Preprocessing, bounds: Range | None) -> tuple[Array,
 def picture_input(model: Model, index: int) -> PicturePort:
     """One of the model's inputs as a picture. Raises an error if it cannot be one."""
     name, value = model.inputs[index].name, model.graph.inputs[index]
-    found = _axes_of(value) if value.dtype.is_float or value.dtype.is_integer else None
+    found = picture_axes(value) if value.dtype.is_float or value.dtype.is_integer else None
     if found is not None:
         port = PicturePort(name, value.type, *found[:2], _quantization(value), found[2])
         if port.channels in (1, 3) and 0 not in port.type.shape:
@@ -124,7 +125,7 @@ def picture_output(name: str, value: Value, axes: tuple[int, int]) -> PicturePor
     return port if port.channels in (1, 3) else None
 
 
-def _axes_of(value: Value) -> tuple[tuple[int, int], int | None, bool] | None:
+def picture_axes(value: Value) -> tuple[tuple[int, int], int | None, bool] | None:
     """The axes of height and width, that of the channels, and whether these are a guess."""
     if value.rank == 2:
         return ((0, 1), None, False) if 1 not in value.shape else None
@@ -158,9 +159,11 @@ def _quantization(value: Value) -> tuple[float, int] | None:
     return None
 
 
-def picture_tensor(source: PictureSource, port: PicturePort, preprocessing: Preprocessing) -> Array:
-    """The input's tensor for a whole picture, resampled where the input's size is fixed."""
-    picture = read_picture(source)
-    (height, width), unit = port.size, to_unit(picture.pixels)
-    size = (height or picture.size[0], width or picture.size[1])
-    return port.encode(unit if size == picture.size else bicubic(unit, size), preprocessing)
+def picture_tensor(
+    source: PictureSource, port: PicturePort, preprocessing: Preprocessing, through: Sequence[int | None] = ()
+) -> Array:
+    """The input's tensor for a whole picture, resampled where the input's size is fixed, and first to `through`."""
+    unit = to_unit(read_picture(source).pixels)
+    for height, width in filter(None, (through, port.size)):
+        unit = bicubic(unit, (height or unit.shape[0], width or unit.shape[1]))
+    return port.encode(unit, preprocessing)

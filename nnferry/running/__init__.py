@@ -17,6 +17,8 @@ from nnferry.ir.copying import copy_model
 from nnferry.running.inputs import checked_inputs, find_port
 
 ENGINES = ("numpy", "onnxruntime", "litert", "openvino")
+# A specialized model has inputs of up to this many elements as constants.
+_MAX_SETTING = 64
 
 
 class Engine(Protocol):
@@ -80,14 +82,15 @@ class Runner:
         return RuntimeEngine(model, self._engine, self._threads)
 
 
-_MAX_SETTING = 64
-
-
 def run(model: Model, inputs: Mapping[str, ArrayLike], engine: str = "numpy") -> dict[str, Array]:
     """Run a model from `nnferry.load` once, and return its outputs by name, in its order."""
-    if not isinstance(model, Model):
-        raise ArgumentError(f"run takes a model, not {type(model).__name__}", "read the file with nnferry.load")
+    check_model(model)
     return Runner(model, engine, runs_once=True).run(inputs)
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, Model):
+        raise ArgumentError(f"a model is needed, not {type(model).__name__}", "read the file with nnferry.load")
 
 
 def check_engine(engine: str) -> None:

@@ -21,8 +21,8 @@ def find_port(ports: Sequence[Port], name: str) -> int:
     return matches[0]
 
 
-def checked_inputs(model: Model, ports: Sequence[Port], given: Mapping[str, ArrayLike]) -> list[Array]:
-    """One array for each of the graph's inputs, which `ports` names. A state that is not given is the initial one."""
+def checked_arrays(model: Model, ports: Sequence[Port], given: Mapping[str, ArrayLike]) -> dict[int, Array]:
+    """The given arrays by position among the graph's inputs, which `ports` names, in those inputs' types."""
     if not isinstance(given, Mapping):
         raise ArgumentError(f"the inputs must be a mapping from names to arrays, not {type(given).__name__}")
     arrays: dict[int, Array] = {}
@@ -34,6 +34,12 @@ def checked_inputs(model: Model, ports: Sequence[Port], given: Mapping[str, Arra
         expected = model.graph.inputs[index].type
         arrays[index] = _converted(name, data, expected.dtype)
         _check_shape(name, arrays[index], expected, sizes)
+    return arrays
+
+
+def checked_inputs(model: Model, ports: Sequence[Port], given: Mapping[str, ArrayLike]) -> list[Array]:
+    """One array for each of the graph's inputs, which `ports` names. A state that is not given is the initial one."""
+    arrays = checked_arrays(model, ports, given)
     for index, state in enumerate(model.states, len(model.inputs)):
         arrays.setdefault(index, state.initial.array())
     missing = [f'"{p.name}" ({v.type})' for n, (p, v) in enumerate(zip(ports, model.graph.inputs)) if n not in arrays]

@@ -99,5 +99,7 @@ def recurrent(op: ops.Recurrent, *operands: Array) -> list[Array]:
                 ended = t >= lengths
                 sequence[t, direction, ended] = 0
                 states = [np.where(ended[:, None], old, new) for old, new in zip(before, states)]
+        if lengths is not None:  # an empty sequence ends in zeros, as in ONNX Runtime
+            states = [np.where(lengths[:, None] == 0, 0, state) for state in states]
         last.append(states)
     return [sequence, *(np.stack(states) for states in zip(*last))]

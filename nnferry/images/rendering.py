@@ -1,0 +1,152 @@
+"""Runs a sized model over a picture, whole where that fits in memory and otherwise in tiles."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from nnferry.images.colours import bicubic, resampled, to_bytes, to_unit, with_luma
+from nnferry.images.sizing import SizedModel
+from nnferry.images.tiling import Side, Size, Span, even_tile, spans
+from nnferry.ir import Array, Model
+from nnferry.presets import Preprocessing
+from nnferry.running import Runner
+
+Progress = Callable[[int, int], object]  # is told the tiles done, and their number
+
+# In bytes of tensors. Tiles cost a model with global statistics its seamlessness, so it gets more.
+_WHOLE_MEMORY, _GLOBAL_MEMORY, _TILE_MEMORY = 2**29, 3 * 2**30, 2**27
+# Multiples to try for a graph that needs more than its stride shows.
+_ALIGNMENTS = (1, 8, 32, 128)
+# The least overlap where the receptive field is not all that counts.
+_GLOBAL_OVERLAP = 32
+_BICUBIC_REACH = 2
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to cover a picture of one size."""
+
+    runner: Runner
+    sides: Sequence[Side]
+    tile: Size
+    spans: Sequence[Sequence[Span]]  # along the height, and along the width
+    is_fixed: bool  # the graph takes no other size
+    is_exact: bool  # the tiles overlap by the whole receptive field
+
+    @property
+    def count(self) -> int:
+        return len(self.spans[0]) * len(self.spans[1])
+
+
+def plan(sized: SizedModel, size: Size, engine: str, tile: int | None) -> Plan:
+    """`tile` is the side of a tile without its overlap: 0 for no tiles, and None to go by memory."""
+    sides = sized.sides
+    overlaps = [_overlap(sized, side) for side in sides]
+    if tile is None:
+        tile = _affordable_core(sized, math.prod(s.padded(n) for s, n in zip(sides, size)), max(overlaps))
+    wanted = [even_tile(s, n, tile, o) if tile else s.padded(n) for s, n, o in zip(sides, size, overlaps)]
+    found = _model_near(sized, wanted)
+    if found is None:
+        (model, sides), shape = sized.at_own_size(), sized.own_size
+        # The overlap gives way, or the tiles would hardly advance.
+        overlaps = [max(min(_overlap(sized, side), length // 3), side.margin) for side, length in zip(sides, shape)]
+    else:
+        model, shape = found
+    cuts = [spans(*each) for each in zip(sides, size, shape, overlaps)]
+    is_exact = all(len(cut) == 1 or overlap >= side.overlap for cut, overlap, side in zip(cuts, overlaps, sides))
+    return Plan(Runner(model, engine), sides, shape, cuts, found is None, is_exact)
+
+
+def _overlap(sized: SizedModel, side: Side) -> int:
+    return max(side.overlap, side.rounded_up(_GLOBAL_OVERLAP) if sized.is_global else 0)
+
+
+def _affordable_core(sized: SizedModel, pixels: int, overlap: int) -> int:
+    whole, tiled = (_GLOBAL_MEMORY, _GLOBAL_MEMORY) if sized.is_global else (_WHOLE_MEMORY, _TILE_MEMORY)
+    if pixels * sized.bytes_per_pixel <= whole:
+        return 0
+    least, most = (math.isqrt(int(memory / sized.bytes_per_pixel)) - 2 * overlap for memory in (tiled, whole))
+    # Tiles grow with the overlap, which is work done twice.
+    return max(least, min(16 * overlap, most), overlap, 1)
+
+
+def _model_near(sized: SizedModel, wanted: Sequence[int]) -> tuple[Model, Size] | None:
+    for alignment in _ALIGNMENTS:
+        multiples = [math.lcm(alignment, side.stride) for side in sized.sides]
+        height, width = (math.ceil(length / multiple) * multiple for length, multiple in zip(wanted, multiples))
+        if (model := sized.at((height, width))) is not None:
+            return model, (height, width)
+    return None
+
+
+def render(
+    sized: SizedModel,
+    plan: Plan,
+    pixels: Array,
+    overlays: Mapping[int, Array],
+    tensors: Mapping[str, Array],
+    preprocessing: Preprocessing,
+    progress: Progress | None = None,
+) -> Array:
+    """The result's bytes. `overlays` are the pixels of other aligned inputs; one that has none gets the picture's."""
+    size = pixels.shape[0], pixels.shape[1]
+    canvas = _Canvas(pixels, size, plan, (Fraction(1), Fraction(1)))
+    sources = [
+        (feed, _Canvas(overlays[index], size, plan, feed.ratios) if index in overlays else canvas)
+        for index, feed in sized.feeds.items()
+        if feed.port.name not in tensors
+    ]
+    keeps_colour = (
+        preprocessing.one_channel == "luma" and sized.subject.channels == sized.output.channels == 1 < pixels.shape[-1]
+    )
+    height, width = (side.result_length(length) for side, length in zip(plan.sides, size))
+    result = np.empty((height, width, 3 if keeps_colour else sized.output.channels), np.uint8)
+    for done, (rows, columns) in enumerate(itertools.product(*plan.spans)):
+        if progress:
+            progress(done, plan.count)
+        corner = rows.start, columns.start
+        inputs = {f.port.name: f.port.encode(c.tile(corner, f.size_for(plan.tile)), preprocessing) for f, c in sources}
+        output = list(plan.runner.run({**tensors, **inputs}).values())[sized.output_index]
+        unit = sized.output.decode(output, preprocessing)[rows.source, columns.source]
+        if keeps_colour:
+            height, width = (int(length * side.scale) for side, length in zip(plan.sides, plan.tile))
+            kept = [_shifted(span.source, side.trim // 2) for span, side in zip((rows, columns), plan.sides)]
+            unit = with_luma(canvas.tile(corner, (height, width))[kept[0], kept[1]], unit)
+        result[rows.target, columns.target] = to_bytes(unit)
+    return result
+
+
+def _shifted(span: slice, offset: int) -> slice:
+    return slice(span.start + offset, span.stop + offset)
+
+
+class _Canvas:
+    """A picture at `ratios` times `size`, mirrored at its edges as far as the tiles go."""
+
+    def __init__(self, pixels: Array, size: Size, plan: Plan, ratios: Sequence[Fraction]) -> None:
+        self._tile, self._ratios = plan.tile, ratios
+        height, width = (math.ceil(length * ratio) for length, ratio in zip(size, ratios))
+        if pixels.shape[:2] != (height, width):
+            pixels = resampled(pixels, (height, width))
+        pads = []
+        for side, cut, tile, length, ratio in zip(plan.sides, plan.spans, plan.tile, (height, width), ratios):
+            before = int(side.margin * ratio)
+            pads.append((before, max(math.ceil((cut[-1].start + tile) * ratio) - before - length, 0)))
+        self._pixels = np.pad(pixels, [*pads, (0, 0)], "symmetric") if any(map(any, pads)) else pixels
+
+    def tile(self, corner: Size, size: Size) -> Array:
+        """The tile at `corner` in 0..1, resampled to `size` as the whole picture would be."""
+        top, left = (int(start * ratio) for start, ratio in zip(corner, self._ratios))
+        height, width = (int(length * ratio) for length, ratio in zip(self._tile, self._ratios))
+        if size == (height, width):
+            return to_unit(self._pixels[top : top + height, left : left + width])
+        reach = _BICUBIC_REACH * math.ceil(max(height / size[0], width / size[1]))
+        above, beside = min(top, reach), min(left, reach)
+        part = self._pixels[top - above : top + height + reach, left - beside : left + width + reach]
+        return bicubic(to_unit(part), size, (beside, above, beside + width, above + height))

@@ -1,0 +1,77 @@
+"""Pictures as whole input tensors, for results that are arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+from nnferry.errors import ArgumentError
+from nnferry.images.files import PictureSource
+from nnferry.images.ports import PicturePort, picture_input, picture_tensor
+from nnferry.ir import Array, Model
+from nnferry.presets import PictureOptions, Preprocessing, range_text
+from nnferry.running.inputs import find_port
+
+
+def open_picture_inputs(model: Model, taken: Collection[str], wanted: int) -> dict[int, PicturePort]:
+    """By position, the inputs that are not taken and can be pictures. There must be at least `wanted`."""
+    used = {find_port(model.inputs, name) for name in taken if name not in {state.name for state in model.states}}
+    ports, failures = {}, []
+    for index in (index for index in range(len(model.inputs)) if index not in used):
+        try:
+            ports[index] = picture_input(model, index)
+        except ArgumentError as error:
+            failures.append(error)
+    if len(ports) < wanted:
+        raise failures[0] if failures else ArgumentError("there are more pictures than inputs to take them")
+    return ports
+
+
+def picture_tensors(
+    model: Model,
+    pictures: Sequence[PictureSource],
+    named: Mapping[str, PictureSource],
+    arrays: Mapping[str, object],
+    options: PictureOptions,
+) -> tuple[dict[str, Array], list[str]]:
+    """Tensors by input name for the pictures, each resampled to a fixed input's size, and what was assumed.
+
+    Pictures without a name go to the picture inputs that are left, in order. One picture also serves a second,
+    larger input, as in Intel's super-resolution models.
+    """
+    given = [(picture_input(model, find_port(model.inputs, name)), source) for name, source in named.items()]
+    left = list(open_picture_inputs(model, [*named, *arrays], len(pictures)).values())
+    if len(pictures) == 1:
+        left.sort(key=lambda port: math.prod(size or 0 for size in port.size))
+    given += zip(left, pictures)
+    tensors, notices = {}, []
+    for port, source in given:
+        preprocessing = port.preprocessing(options)
+        tensors[port.name] = picture_tensor(source, port, preprocessing)
+        resampled = f", resampled to {port.size[1]}x{port.size[0]}" if None not in port.size else ""
+        notices.append(describe_input(port, preprocessing, options) + resampled)
+    if len(given) == 1:
+        ((small, source),) = given
+        for port in left[len(pictures) :]:
+            if all(a and b and a > b for a, b in zip(port.size, small.size)):
+                tensors[port.name] = picture_tensor(source, port, port.preprocessing(options), through=small.size)
+                notices.append(describe_enlargement(port))
+    return tensors, notices
+
+
+def describe_input(port: PicturePort, preprocessing: Preprocessing, options: PictureOptions) -> str:
+    is_assumed = options.preset is None and options.value_range is None
+    guess = ", as its sizes suggest" if port.is_guessed else ""
+    axis = "" if port.channel_axis is None else f", with channels on axis {port.channel_axis}{guess}"
+    verb = "is assumed to take" if is_assumed else "takes"
+    return f'the input "{port.name}" {verb} {preprocessing.describe(port.channels)}{axis}'
+
+
+def describe_enlargement(port: PicturePort) -> str:
+    return f'the input "{port.name}" takes the picture\'s bicubic enlargement'
+
+
+def describe_output(port: PicturePort, preprocessing: Preprocessing, options: PictureOptions) -> str:
+    verb = "is assumed to be" if options.preset is None and options.output_range is None else "is"
+    scaling = f"in {range_text(preprocessing.output_range)}" if preprocessing.output_range else "scaled as the input is"
+    return f'the output "{port.name}" {verb} {scaling}'
