@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from nnferry.exporters.tflite.defaults import default_sizes
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.subgraph import ExtraType, Subgraph, Tensor
 from nnferry.exporters.tflite.translation import Translation, own_tensors
-from nnferry.exporters.tflite.defaults import default_sizes
 from nnferry.ir import Dim, Free, Model, Port, State, Value
 
 

@@ -33,6 +33,14 @@ def test_uint64_above_the_signed_range(op):
     assert_runs_alike(model_of(lambda b, x, y: b.emit(op, x, y), *[tensor(4, dtype="uint64")] * 2), [x, y])
 
 
+@pytest.mark.parametrize(
+    ("dtype", "x", "expected"), [("int8", -72, [-72, -9, -1, -1]), ("uint8", 200, [200, 25, 0, 0])]
+)
+def test_a_shift_past_the_width_moves_every_bit_out(dtype, x, expected):
+    model = model_of(lambda b, x, y: b.emit(ops.ShiftRight(), x, y), *[tensor(4, dtype=dtype)] * 2)
+    assert run_as(model, "tflite", [np.full(4, x, dtype), np.array([0, 3, 8, 100], dtype)])[0].tolist() == expected
+
+
 @pytest.mark.parametrize("largest", [True, False])
 def test_arg_reduce_of_int64_sees_the_last_bit(largest):
     model = model_of(lambda b, x: b.emit(ops.ArgReduce(1, largest), x), tensor(1, 4, dtype="int64"))

@@ -23,7 +23,8 @@ UNARY = [
     *(ops.Reduce((0, 2), kind) for kind in ops.Reduction),
     *(ops.Cast(DType(name)) for name in TYPES),
 ]
-BINARY = [kind() for kind in {entry.kind: None for entry in TABLE} if issubclass(kind, ops.Binary)]
+KINDS = dict.fromkeys(entry.kind for entry in TABLE if hasattr(ops, entry.kind.__name__))
+BINARY = [kind() for kind in KINDS if issubclass(kind, ops.Binary)]
 SHAPED = {
     "reshape": lambda b, x: b.reshape(x, [4, -1]),
     "expand": lambda b, x: b.expand(x, [2, 1, 1, 1]),

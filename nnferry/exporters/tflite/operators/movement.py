@@ -9,7 +9,7 @@ import numpy as np
 
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.subgraph import Subgraph, Tensor, constant_sizes
-from nnferry.exporters.tflite.table import BOOL, F32, I8, I16, I32, I64, TABLE, U8, Call, has
+from nnferry.exporters.tflite.table import BOOL, F16, F32, I8, I16, I32, I64, TABLE, U8, Call, has
 from nnferry.formats.tflite import TYPE_CODES
 from nnferry.ir import Layout, Node, ops
 from nnferry.ir.dims import is_nonnegative
@@ -17,6 +17,8 @@ from nnferry.targets.table import dtypes, layout, max_rank, spatial_rank
 
 MOVABLE = dtypes(BOOL, F32, I8, U8, I16, I32, I64)
 _STORABLE = dtypes(*(dtype for dtype in TYPE_CODES if dtype.bits >= 8))
+# float16 goes through float32 like the operators around it, so that the casts between them cancel.
+_RESHAPABLE = dtypes(*(dtype for dtype in TYPE_CODES if dtype.bits >= 8 and dtype is not F16))
 _NHWC = layout(Layout.CHANNELS_LAST)
 # XNNPACK takes no SPLIT with more results.
 _MAX_SPLIT = 4
@@ -27,7 +29,7 @@ def shape(call: Call) -> None:
     call.emit(options=Table("ShapeOptions", out_type=TYPE_CODES[I64]))
 
 
-@TABLE.add(ops.Reshape, "RESHAPE", _STORABLE, max_rank(8))
+@TABLE.add(ops.Reshape, "RESHAPE", _RESHAPABLE, max_rank(8))
 def reshape(call: Call) -> None:
     sizes = call.sizes(1) if constant_sizes(call.output.shape) is None else None
     call.subgraph.reshape(call.inputs[0], call.output, sizes)

@@ -7,10 +7,10 @@ from fractions import Fraction
 
 import numpy as np
 
+from nnferry.executor.interpolation import resize_taps
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.subgraph import Tensor
 from nnferry.exporters.tflite.table import F32, FLOAT, I8, I32, TABLE, U8, Call, has
-from nnferry.executor.interpolation import resize_taps
 from nnferry.ir import Array, Dim, Node, ops
 from nnferry.ir.ops import Coordinates, NearestRounding
 from nnferry.targets.table import dtypes, spatial_rank
@@ -74,6 +74,17 @@ def repeats_pixels(node: Node, axis: int) -> bool:
         starts_at_origin = op.coordinates in (Coordinates.ASYMMETRIC, Coordinates.TF_HALF_PIXEL_FOR_NN)
         is_even = starts_at_origin and op.rounding is NearestRounding.FLOOR
     return is_even and whole_factor(node, axis) is not None
+
+
+def repetitions(node: Node) -> tuple[int, int] | None:
+    """How often a nearest resize repeats each row and column, if that is all it does."""
+    if not isinstance(node.op, ops.Resize) or node.op.interpolation is not ops.Interpolation.NEAREST:
+        return None
+    axes = resized_axes(node)
+    if not all(repeats_pixels(node, axis) for axis in axes):
+        return None
+    rows, columns = (whole_factor(node, axis) or 1 if axis in axes else 1 for axis in (1, 2))
+    return rows, columns
 
 
 def _has_pixel_centres(node: Node, axis: int) -> bool:
