@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from nnferry.ir import DType, Op, ops
 
@@ -111,6 +112,15 @@ LSTM_GATES = (2, 0, 3, 1)
 BOX_CODE_PREFIX = "caffe.PriorBoxParameter."
 # What joins the names of nested rt_info entries into the key of a property.
 PROPERTY_SEPARATOR = "/"
+
+
+@dataclass(frozen=True)
+class ForeignLayer:
+    """A layer that we do not understand, as much as is needed to write it back."""
+
+    type: str
+    version: str
+    attributes: Mapping[str, str]
 
 
 def split_names(text: str) -> tuple[str, ...]:

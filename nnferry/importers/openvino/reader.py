@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 
 from nnferry.discovery import modules_in
 from nnferry.errors import InvalidModelError, UnsupportedError, context
-from nnferry.formats.openvino import split_names
+from nnferry.formats.openvino import ForeignLayer, split_names
 from nnferry.importers.openvino import document, interface, layers
 from nnferry.importers.openvino import legacy as legacy_layers
 from nnferry.importers.openvino.attributes import Attributes
@@ -121,23 +121,24 @@ class _Reader:
     def _converted(self, layer: Layer, inputs: list[Value]) -> list[Value]:
         source = self._sources.get(layer) or self._source(layer, inputs)
         results = self._session.convert(
-            source, inputs, lambda: self._built(layer, inputs), lambda: [_declared(p, layer) for p in layer.outputs]
+            source,
+            inputs,
+            lambda: self._built(layer, inputs),
+            lambda: [_declared(port, layer) for port in layer.outputs],
+            None if self._context.is_legacy else _foreign(layer),
         )
         source.outputs = tuple(
-            SourceTensor(layer.output_name(index), value.type, value.weights) for index, value in enumerate(results)
+            SourceTensor(_names(layer, index)[0], value.type, value.weights) for index, value in enumerate(results)
         )
         if layer.type == "Const" and results and results[0].is_constant:
             self._session.sources.pop()  # a constant is an operand, as in the other formats
         if self._depth:
             return results
-        return [
-            self._session.define((*port.names, layer.output_name(index)), value)
-            for index, (port, value) in enumerate(zip(layer.outputs, results))
-        ]
+        return [self._session.define(_names(layer, index), value) for index, value in enumerate(results)]
 
     def _source(self, layer: Layer, inputs: Sequence[Value]) -> Source:
         operands = [
-            SourceTensor(feeder.output_name(index), value.type, value.weights)
+            SourceTensor(_names(feeder, index)[0], value.type, value.weights)
             for (feeder, index), value in zip(layer.feeds, inputs)
         ]
         if self._context.is_legacy:
@@ -166,3 +167,16 @@ def _declared(port: LayerPort, layer: Layer) -> TensorType | None:
     except UnsupportedError:
         return None
     return TensorType(dtype, tuple(size if size >= 0 else free() for size in port.dims))
+
+
+def _names(layer: Layer, index: int) -> tuple[str, ...]:
+    return (*layer.outputs[index].names, layer.output_name(index))
+
+
+def _foreign(layer: Layer) -> ForeignLayer | None:
+    """None for a layer whose meaning lies outside its attributes: in the weights, a body or a variable."""
+    if layer.type == "Const" or "variable_id" in layer.attributes:
+        return None
+    if any(child.tag not in ("data", "input", "output", "rt_info") for child in layer.element):
+        return None
+    return ForeignLayer(layer.type, layer.element.get("version", "extension"), layer.attributes)

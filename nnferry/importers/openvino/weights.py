@@ -12,12 +12,12 @@ import numpy as np
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.formats.openvino import TYPE_NAMES
+from nnferry.importers.detection import refuse_placeholder
 from nnferry.importers.files import map_file
 from nnferry.ir import Array, DType, TensorType, Weights
 from nnferry.options import PathLike
 
 _DTYPES = {name.lower(): dtype for dtype, names in TYPE_NAMES.items() for name in names}
-_LFS_POINTER = b"version https://git-lfs"
 # The sixteen values of the "normal float" type: quantiles of a normal distribution, as QLoRA defines them.
 _NF4 = np.array(
     [
@@ -83,9 +83,8 @@ class WeightFile:
             if not self.path.is_file():
                 hint = "put it beside the .xml, or name it with --weights"
                 raise InvalidModelError(f"the weights file {self.path} is missing", hint)
+            refuse_placeholder(self.path)
             self._data = map_file(self.path)
-            if self._data[: len(_LFS_POINTER)] == _LFS_POINTER:
-                raise InvalidModelError(f"{self.path} is a Git LFS pointer, not the weights", "run git lfs pull")
         return self._data
 
     def tensor(self, type_name: str, shape: Sequence[int], offset: int, size: int) -> Weights:

@@ -26,6 +26,9 @@ def shape(at: Site, x: Value) -> Value:
 @legacy("Reshape")
 def reshape(at: Site, x: Value, sizes: Value | None = None) -> Value:
     b = at.b
+    # Real files have sizes that contradict their port, which is what the Inference Engine went by.
+    if at.declared:
+        return b.reshape(x, at.declared)
     if sizes is not None:
         return movement.reshaped(b, x, sizes)
     if not at.has("dim"):

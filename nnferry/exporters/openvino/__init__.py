@@ -1,0 +1,65 @@
+"""IR to OpenVINO IR, version 11.
+
+The files are written directly. The `openvino` package would need a second copy of the graph and of every weight,
+takes longer to load than most models take to write, and numbers layers by a counter that the process shares.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from nnferry.discovery import modules_in
+from nnferry.exporters.openvino import operators
+from nnferry.exporters.openvino.files import fits_xml, write_files
+from nnferry.exporters.openvino.net import TABLE, Net, Tensor, shape_text, type_name
+from nnferry.ir import Model, State
+from nnferry.options import ExportOptions
+from nnferry.passes.legalize import Target
+
+__all__ = ["TABLE", "target", "write"]
+
+modules_in(operators)
+
+
+def target(model: Model, options: ExportOptions) -> Target:
+    return Target("OpenVINO IR", TABLE.refusal)
+
+
+def write(model: Model, path: Path, options: ExportOptions) -> list[str]:
+    net, graph = Net(), model.graph
+    inputs = [net.parameter(value.type) for value in graph.inputs[: len(model.inputs)]]
+    for x, port in zip(inputs, model.inputs):
+        x.layer.name, x.names = port.name, [port.name, *port.aliases]
+    variables = _variable_ids(model.states)
+    inputs += [_read(net, state, variable) for state, variable in zip(model.states, variables)]
+    outputs = net.inline(graph, inputs)
+    for x, port in zip(outputs, model.outputs):
+        result = net.result(x)
+        result.name, result.result_names = f"{port.name}/sink", (port.name, *port.aliases)
+        if x.layer.type != "Parameter":
+            x.names = list(dict.fromkeys([*x.names, *result.result_names]))
+    for x, variable in zip(outputs[len(model.outputs) :], variables):
+        net.add("Assign", 6, [x], x.type, variable_id=variable)
+    write_files(net, model.name, model.properties, path)
+    return _notices(model, net)
+
+
+def _variable_ids(states: list[State]) -> list[str]:
+    names = [state.name for state in states]
+    return names if all(names) and len(set(names)) == len(names) else [f"{name}#{n}" for n, name in enumerate(names)]
+
+
+def _read(net: Net, state: State, variable: str) -> Tensor:
+    initial = net.weights(state.initial)
+    described = {"variable_type": type_name(initial.type.dtype), "variable_shape": shape_text(initial.type.shape)}
+    return net.add("ReadValue", 6, [initial], initial.type, variable_id=variable, **described)
+
+
+def _notices(model: Model, net: Net) -> list[str]:
+    notices = []
+    texts = [port.name for port in (*model.inputs, *model.outputs)]
+    if not all(map(fits_xml, [*texts, *model.properties, *model.properties.values()])):
+        notices.append("XML cannot hold control characters: those in names and properties became U+FFFD")
+    if extensions := sorted({layer.type for layer in net.layers if not layer.version.startswith("opset")}):
+        notices.append(f"kept the layers {', '.join(extensions)} as they were: the runtime must have their extension")
+    return notices

@@ -1,0 +1,87 @@
+"""Quantization in the forms that OpenVINO runs with integer kernels.
+
+Activations pass through a FakeQuantize. Weights stay integers, before a Convert, a Subtract and a Multiply.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nnferry.exporters.openvino.net import TABLE, Net, Tensor
+from nnferry.exporters.openvino.operators import unless
+from nnferry.ir import Array, DType, Node, ops
+from nnferry.targets.table import constant, dtypes
+
+_QUANTIZED = (DType.INT8, DType.UINT8, DType.INT16, DType.UINT16)
+
+
+@TABLE.add(ops.FakeQuantize, "FakeQuantize")
+def fake_quantize(net: Net, node: Node, *operands: Tensor) -> Tensor:
+    levels = node.op_as(ops.FakeQuantize).levels
+    return net.add("FakeQuantize", 1, operands, node.output.type, levels=levels, auto_broadcast="numpy")
+
+
+def _range(node: Node) -> list[Array]:
+    """The real values of the least and the greatest integer, shaped to broadcast."""
+    axis, (x, scale, zero_point) = node.op_as(ops.Affine).axis, node.inputs
+    shape = [] if axis is None else [-1 if n == axis else 1 for n in range(x.rank)]
+    scales, zero_points = (value.array().astype(np.float64).reshape(shape) for value in (scale, zero_point))
+    return [(limit - zero_points) * scales for limit in zero_point.dtype.limits]
+
+
+def _is_only_returned(node: Node) -> bool:
+    return node.output.is_output and len(node.output.uses) == 1
+
+
+@TABLE.add(
+    ops.Quantize,
+    "FakeQuantize",
+    dtypes(*_QUANTIZED, operand=2),
+    dtypes(DType.FLOAT32),
+    constant(1, 2, what="parameters"),
+    unless("blocks", lambda op, node: op.block),
+    unless("a scale that is not positive", lambda op, node: not (node.inputs[1].array() > 0).all()),
+)
+def quantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+    (low, high), axis = node.output.dtype.limits, node.op_as(ops.Quantize).axis
+    if _is_only_returned(node):
+        # FakeQuantize rounds after it adds the zero point, so that a tie may go the other way.
+        scale, zero_point = (
+            part if axis is None else net.along(part, axis, x.type.rank) for part in (scale, zero_point)
+        )
+        steps = net.add("Divide", 1, [x, scale], x.type, auto_broadcast="numpy", m_pythondiv=True)
+        steps = net.add("Round", 5, [steps], x.type, mode="half_to_even")
+        steps = net.binary(ops.Add(), steps, net.convert(zero_point, x.type.dtype))
+        return net.convert(net.add("Clamp", 1, [steps], x.type, min=low, max=high), node.output.dtype)
+    bounds = [net.constant(bound, DType.FLOAT32) for bound in (*_range(node), low, high)]
+    steps = net.add("FakeQuantize", 1, [x, *bounds], x.type, levels=high - low + 1, auto_broadcast="numpy")
+    return net.convert(steps, node.output.dtype)
+
+
+def _has_ragged_blocks(op: ops.Dequantize, node: Node) -> bool:
+    x = node.inputs[0].type
+    return bool(op.block and op.axis is not None and (not x.is_static or x.static_shape[op.axis] % op.block))
+
+
+@TABLE.add(
+    ops.Dequantize,
+    "Convert, Subtract, Multiply",
+    dtypes(*_QUANTIZED, DType.INT32, DType.INT4, DType.UINT4),
+    unless("blocks that do not fill their axis", _has_ragged_blocks),
+)
+def dequantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+    op, quantized = node.op_as(ops.Dequantize), node.inputs[0].made_by(ops.Quantize)
+    snapped = x.layer.inputs[0].layer if quantized else None
+    is_fixed = scale.weights and zero_point.weights and not op.block and node.output.dtype is DType.FLOAT32
+    if snapped and snapped.type == "FakeQuantize" and is_fixed:
+        operands = [*snapped.inputs[:3], *(net.constant(bound, DType.FLOAT32) for bound in _range(node))]
+        return net.add("FakeQuantize", 1, operands, node.output.type, **snapped.attributes)
+    if op.axis is None:
+        return net.dequantized(x, zero_point, scale)
+    if not op.block:
+        return net.dequantized(x, *(net.along(part, op.axis, x.type.rank) for part in (zero_point, scale)))
+    shape = x.type.static_shape
+    if op.block == shape[op.axis]:
+        return net.dequantized(x, zero_point, scale)
+    blocks = net.reshape(x, [*shape[: op.axis], shape[op.axis] // op.block, op.block, *shape[op.axis + 1 :]])
+    return net.reshape(net.dequantized(blocks, *(net.unsqueeze(p, [op.axis + 1]) for p in (zero_point, scale))), shape)
