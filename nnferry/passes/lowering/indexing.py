@@ -8,16 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from nnferry.ir import Builder, DType, Node, Value, ops
-from nnferry.ir.queries import is_filled_with
 from nnferry.passes.lowering.movement import MAX_PARTS
 from nnferry.passes.lowering.support import (
     GENERIC,
     LAST_RESORT,
-    SLOWER,
     Size,
     around,
     cut,
     extremes,
+    fixed_size,
     flattened,
     positions,
     reshaped,
@@ -47,18 +46,14 @@ def unwrapped_indices(node: Node, b: Builder) -> Value | None:
         return None
     if isinstance(op, ops.GatherND | ops.ScatterND):
         first = op.batch_axes if isinstance(op, ops.GatherND) else 0
-        size = b.vector(sizes_of(b, x)[first : first + _depth(indices)])
+        size = b.vector(sizes_of(b, x)[first : first + fixed_size(indices, -1)])
     else:
         size = b.dim(x, op.axis)
     inside = b.where(b.emit(ops.Less(), indices, 0), b.add(indices, b.cast(size, indices.dtype)), indices)
     return b.emit_all(replace(op, wraps=False), x, inside, *updates)[0]
 
 
-def _depth(indices: Value) -> int:
-    return indices.type.with_shape(indices.shape[-1:]).static_shape[0]
-
-
-@rule(*_INDEXING, order=-3)
+@rule(*_INDEXING, order=-3, is_final=True)
 def other_index_type(node: Node, b: Builder) -> Value:
     """Indices are within bounds, so int32 holds them."""
     x, indices, *updates = node.inputs
@@ -113,7 +108,7 @@ def _element_offsets(b: Builder, x: Value, indices: Value, axis: int) -> Value:
 
 def _row_offsets(b: Builder, x: Value, indices: Value, batch_axes: int) -> tuple[Value, int]:
     """Where each index vector points among the axes that it spans, and how many these are."""
-    rank, depth = indices.rank - 1, _depth(indices)
+    rank, depth = indices.rank - 1, fixed_size(indices, -1)
     batches = [positions(b, size_of(b, indices, n), n, rank, indices.dtype) for n in range(batch_axes)]
     columns = [b.squeeze(column, [-1]) for column in b.split(indices, -1, [1] * depth)]
     return _offsets(b, [*batches, *columns], sizes_of(b, x)[: batch_axes + depth]), batch_axes + depth
@@ -128,7 +123,7 @@ def gather_elements(node: Node, b: Builder) -> Value | None:
 @rule(ops.GatherND, says="GatherND as a Gather")
 def gather_nd(node: Node, b: Builder) -> Value | None:
     op, (x, indices) = node.op_as(ops.GatherND), node.inputs
-    if op.wraps or _depth(indices) == 0:
+    if op.wraps or fixed_size(indices, -1) == 0:
         return None
     offsets, spanned = _row_offsets(b, x, indices, op.batch_axes)
     sizes = sizes_of(b, x)
@@ -149,7 +144,7 @@ def scatter_elements(node: Node, b: Builder) -> Value | None:
 def _as_rows(node: Node, b: Builder) -> tuple[Value, Value, Value] | None:
     """A ScatterND as a matrix, the numbers of the rows to change, and a matrix of updates."""
     x, indices, updates = node.inputs
-    if node.op_as(ops.ScatterND).wraps or _depth(indices) == 0:
+    if node.op_as(ops.ScatterND).wraps or fixed_size(indices, -1) == 0:
         return None
     offsets, spanned = _row_offsets(b, x, indices, 0)
     sizes = sizes_of(b, x)
@@ -158,49 +153,15 @@ def _as_rows(node: Node, b: Builder) -> tuple[Value, Value, Value] | None:
     return matrix, flattened(b, offsets), reshaped(b, updates, [count, width])
 
 
-def _is_sum_into_zeros(node: Node) -> bool:
-    x = node.inputs[0]
-    expanded = x.made_by(ops.Expand)
-    return node.op == ops.ScatterND(ops.Combine.ADD) and is_filled_with(expanded[1][0] if expanded else x, 0)
-
-
 @rule(ops.ScatterND, says="a scatter to constant positions as a Gather")
 def scatter_as_gather(node: Node, b: Builder) -> Value | None:
     rows = _as_rows(node, b)
     if rows is None or node.op != ops.ScatterND():
         return None
     matrix, offsets, updates = rows
-    sources = np.arange(matrix.type.with_shape(matrix.shape[:1]).static_shape[0])
+    sources = np.arange(fixed_size(matrix, 0))
     sources[offsets.array()] = len(sources) + np.arange(offsets.array().size)
     return reshaped(b, b.gather(b.concat([matrix, updates], 0), sources), sizes_of(b, node.inputs[0]))
-
-
-@rule(ops.ScatterND, says="a scatter as a sum into zeros", order=1)
-def scatter_into_zeros(node: Node, b: Builder) -> Value | None:
-    op, (x, indices, updates) = node.op_as(ops.ScatterND), node.inputs
-    if _is_sum_into_zeros(node) or op.wraps:
-        return None
-    into_zeros = ops.ScatterND(ops.Combine.ADD)
-    if op.combine is ops.Combine.ADD:
-        return b.add(x, b.emit(into_zeros, b.full(sizes_of(b, x), 0, x.dtype), indices, updates))
-    rows = _as_rows(node, b)
-    if op.combine is not ops.Combine.REPLACE or rows is None:
-        return None
-    matrix, offsets, changes = rows
-    # The last update to a row wins, as in the runtimes: only it may add its number.
-    numbers = b.add(positions(b, size_of(b, offsets, 0), 0, 1), 1)
-    zeros = b.full([size_of(b, matrix, 0)], 0, DType.INT32)
-    winners = b.emit(into_zeros, zeros, b.unsqueeze(offsets, [1]), b.mul(numbers, _is_last(b, offsets)))
-    return reshaped(b, _chosen_rows(b, matrix, changes, winners), sizes_of(b, x))
-
-
-def _is_last(b: Builder, offsets: Value) -> Value:
-    """1 where no later offset is the same, else 0. A stable sort brings equal ones together."""
-    count = b.dim(offsets, 0)
-    ordered, order = b.emit_all(ops.TopK(0), b.cast(offsets, DType.INT32), count)
-    following = cut(b, b.concat([ordered, b.constant([-1], DType.INT32)], 0), 0, 1)
-    flags = b.cast(b.emit(ops.NotEqual(), ordered, following), DType.INT32)
-    return b.emit(ops.ScatterND(ops.Combine.ADD), b.full([count], 0, DType.INT32), b.unsqueeze(order, [1]), flags)
 
 
 def _chosen_rows(b: Builder, matrix: Value, changes: Value, winners: Value) -> Value:

@@ -137,12 +137,27 @@ def bit_and(node: Node, b: Builder) -> Value:
     return b.add(b.sub(b.add(x, y), b.emit(ops.BitXor(), x, y)), b.mul(*lowest))
 
 
+@rule(ops.BitXor, says="BitXor bit by bit", order=LAST_RESORT)
+def bit_xor(node: Node, b: Builder) -> Value | None:
+    dtype = node.output.dtype
+    if dtype not in (DType.INT32, DType.INT64):
+        return None
+    places = b.constant([2**n for n in range(dtype.bits - 1)], dtype)
+    # With its sign bit taken off, an operand divides without overflow.
+    signs = [b.mul(b.cast(b.emit(ops.Less(), x, 0), dtype), dtype.limits[0]) for x in node.inputs]
+    first, second = (b.div(b.unsqueeze(b.sub(x, sign), [-1]), places) for x, sign in zip(node.inputs, signs))
+    bits = b.emit(ops.Abs(), b.emit(ops.Rem(), b.sub(first, second), 2))
+    sign = b.mul(b.cast(b.emit(ops.NotEqual(), *signs), dtype), dtype.limits[0])
+    return b.add(b.reduce(ops.Reduction.SUM, b.mul(bits, places), [-1], keep=False), sign)
+
+
 @rule(ops.ShiftLeft, ops.ShiftRight, says="a shift as arithmetic", order=SLOWER)
 def shift_as_arithmetic(node: Node, b: Builder) -> Value:
     """In two halves, since the whole factor may not fit the type."""
     x, amount = node.inputs
     bits = x.dtype.bits
-    index = b.cast(b.minimum(amount, bits), DType.INT32)
+    held = b.cast(b.minimum(amount, bits), DType.INT32)
+    index = held if x.dtype.is_unsigned else b.where(b.emit(ops.Less(), amount, 0), bits, held)
     for halves in ([n // 2 for n in range(bits + 1)], [n - n // 2 for n in range(bits + 1)]):
         factor = b.gather(b.constant([2**n for n in halves], x.dtype), index)
         x = b.emit(ops.Mul() if isinstance(node.op, ops.ShiftLeft) else ops.FloorDiv(), x, factor)

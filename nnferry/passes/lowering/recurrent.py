@@ -162,14 +162,14 @@ def as_loop(node: Node, b: Builder) -> list[Value] | None:
     layer = _Layer(node, b)
     count, batch, _ = sizes_of(b, layer.projected)
     steps = b.cast(b.dim(layer.projected, 0), DType.INT32)
-    rows = positions(b, count, 0, 3)
 
     def body(carried: list[Value]) -> list[Value]:
         done, sequence, *states = carried
         time = done if op.direction is ops.Direction.FORWARD else b.sub(b.sub(steps, 1), done)
         states = layer.step(time, b.gather(layer.projected, time), states)
         # The sequence keeps its shape from round to round, which every back end's loop can carry.
-        return [b.add(done, 1), b.where(b.emit(ops.Equal(), rows, time), states[0], sequence), *states]
+        filled = b.emit(ops.ScatterND(), sequence, b.reshape(time, [1, 1]), b.unsqueeze(states[0], [0]))
+        return [b.add(done, 1), filled, *states]
 
     empty = b.full([count, batch, layer.hidden], 0, layer.projected.dtype)
     initial = [b.constant(0, DType.INT32), empty, *layer.states]

@@ -17,6 +17,7 @@ from nnferry.passes.lowering.support import (
     clipped,
     cut,
     extremes,
+    fixed_size,
     on_last_axis,
     order_reversed,
     pad_axis,
@@ -80,7 +81,7 @@ def reduction_as_pool(node: Node, b: Builder) -> Value | None:
     if op.kind not in (Kind.MEAN, Kind.MAX) or not x.dtype.is_float:
         return None
     pool = ops.AveragePool if op.kind is Kind.MEAN else ops.MaxPool
-    kernel = x.type.with_shape(x.shape[axis] for axis in op.axes).static_shape
+    kernel = [fixed_size(x, axis) for axis in op.axes]
     for layout in Layout:
         if x.rank == 4 and op.axes == layout.spatial_axes(4):
             return b.emit(pool(layout, ops.Window.of(kernel)), x)
@@ -100,7 +101,7 @@ def reduction_by_halving(node: Node, b: Builder) -> Value | None:
     if op.kind not in _COMBINERS:
         return None
     for axis in op.axes:
-        length, odd_ones = x.type.with_shape([x.shape[axis]]).static_shape[0], []
+        length, odd_ones = fixed_size(x, axis), []
         while length > 1:
             half = length // 2
             if length % 2:
@@ -186,7 +187,7 @@ def top_k(node: Node, b: Builder) -> list[Value] | None:
     op, (x, k) = node.op_as(ops.TopK), node.inputs
     if not op.largest or op.axis != x.rank - 1:
         return None
-    count, length = int(k.array()), x.type.with_shape(x.shape[-1:]).static_shape[0]
+    count, length = int(k.array()), fixed_size(x, -1)
     outer = x.type.size // max(length, 1)
     if count == 1:
         indices = b.emit(ops.ArgReduce(op.axis), x)

@@ -23,6 +23,11 @@ def size_of(b: Builder, x: Value, axis: int) -> Size:
     return size if isinstance(size, int) else b.dim(x, axis)
 
 
+def fixed_size(x: Value, axis: int) -> int:
+    """Raises UnsupportedError for a free size, which makes the legalizer try another lowering."""
+    return x.type.with_shape([x.shape[axis]]).static_shape[0]
+
+
 def sizes_of(b: Builder, x: Value) -> list[Size]:
     return [size_of(b, x, axis) for axis in range(x.rank)]
 
@@ -113,7 +118,7 @@ def on_last_axis(b: Builder, x: Value, axis: int, build: Callable[[Value], Seque
 
 def split_weights(b: Builder, weights: Value, count: int) -> list[Value]:
     """Equal parts of the first axis. Weights that are quantized along it stay quantized."""
-    sizes = [weights.type.static_shape[0] // count] * count
+    sizes = [fixed_size(weights, 0) // count] * count
     dequantized = weights.made_by(ops.Dequantize)
     if dequantized is None or dequantized[0] != ops.Dequantize(0):
         return b.split(weights, 0, sizes)

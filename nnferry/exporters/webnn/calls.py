@@ -1,0 +1,79 @@
+"""Calls to MLGraphBuilder as data, and the conditions that most of them share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from nnferry.ir import DType, Node, Op, Value, ops
+from nnferry.targets.table import Condition, OperatorTable, dtypes, max_rank, static_shapes
+
+# What every implementation must take.
+MAX_RANK = 5
+_MAX_BYTES = 2**31 - 1
+
+# The element types of Chromium's operators, which are never more than the specification allows. A bool is a uint8.
+FLOATS = (DType.FLOAT32, DType.FLOAT16)
+NUMBERS = (*FLOATS, DType.INT32)
+WIDE_NUMBERS = (*NUMBERS, DType.INT64)
+BYTES = (DType.INT8, DType.UINT8, DType.BOOL)
+MOVABLE = (*WIDE_NUMBERS, *BYTES)
+STORABLE = (*MOVABLE, DType.UINT32, DType.UINT64)
+
+
+class Call:
+    """`builder.method(*arguments, options)`. An argument is a Value, a Call, or plain data."""
+
+    def __init__(self, method: str, *arguments: object, **options: object) -> None:
+        self.method = method
+        self.arguments = arguments
+        self.options = {key: value for key, value in options.items() if value is not None}
+        self.order: tuple[int, ...] | None = None
+
+    def giving(self, *order: int) -> Call:
+        """For a call that returns a list: which of the node's results each of its items is."""
+        self.order = order
+        return self
+
+
+@dataclass(frozen=True)
+class Shaped:
+    """An operand in another shape. A constant is declared in it at once, as fusions look for plain constants."""
+
+    value: Value
+    shape: tuple[int, ...]
+
+
+Writer: TypeAlias = Callable[[Node], Call]
+TABLE: OperatorTable[Writer] = OperatorTable()
+
+
+def data_type(dtype: DType) -> str:
+    return "uint8" if dtype is DType.BOOL else dtype.value
+
+
+def tensor_problem(value: Value) -> str | None:
+    """Why WebNN cannot hold a tensor of known sizes."""
+    count = math.prod(value.type.static_shape)
+    if count == 0:
+        return "an empty tensor"
+    return "a tensor of 2 GB or more" if count * value.dtype.numpy.itemsize > _MAX_BYTES else None
+
+
+def _holdable(node: Node) -> str | None:
+    # Other operands may be empty vectors of sizes, which are no tensors in WebNN.
+    operands = node.inputs if isinstance(node.op, ops.Concat) else node.inputs[:1]
+    return next(filter(None, map(tensor_problem, (*operands, *node.outputs))), None)
+
+
+def operator(
+    kind: type[Op], name: str, types: tuple[DType, ...], *conditions: Condition, rank: int = MAX_RANK
+) -> Callable[[Writer], Writer]:
+    """Add an entry to the table. `types` are those of the first operand."""
+    return TABLE.add(kind, name, static_shapes, _holdable, dtypes(*types), max_rank(rank), *conditions)
+
+
+def unless(test: Callable[[Node], object], reason: str) -> Condition:
+    return lambda node: None if test(node) else reason

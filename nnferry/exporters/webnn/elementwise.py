@@ -1,0 +1,119 @@
+"""WebNN's functions of single elements, and its quantization."""
+
+from __future__ import annotations
+
+import math
+
+from nnferry.exporters.webnn.calls import (
+    BYTES,
+    FLOATS,
+    MOVABLE,
+    NUMBERS,
+    WIDE_NUMBERS,
+    Call,
+    Shaped,
+    data_type,
+    operator,
+    unless,
+)
+from nnferry.ir import DType, Node, Op, ops
+from nnferry.targets.table import Condition, dtypes
+
+_CASTABLE = (*MOVABLE, DType.UINT32)
+_BOOL = (DType.BOOL,)
+# Softplus is left to its lowering: Chromium computes log(1 + e^x) as written, which overflows above 88.
+_PLAIN: dict[tuple[DType, ...], dict[type[Op], str]] = {
+    FLOATS: {
+        ops.Ceil: "ceil",
+        ops.Cos: "cos",
+        ops.Erf: "erf",
+        ops.Exp: "exp",
+        ops.Floor: "floor",
+        ops.HardSwish: "hardSwish",
+        ops.IsInf: "isInfinite",
+        ops.IsNaN: "isNaN",
+        ops.Log: "log",
+        ops.Pow: "pow",
+        ops.Reciprocal: "reciprocal",
+        ops.Relu: "relu",
+        ops.Round: "roundEven",
+        ops.Sigmoid: "sigmoid",
+        ops.Sin: "sin",
+        ops.Softsign: "softsign",
+        ops.Sqrt: "sqrt",
+        ops.Tan: "tan",
+        ops.Tanh: "tanh",
+    },
+    NUMBERS: {ops.Abs: "abs", ops.Div: "div", ops.Sign: "sign"},
+    WIDE_NUMBERS: {
+        ops.Add: "add",
+        ops.Equal: "equal",
+        ops.Greater: "greater",
+        ops.GreaterEqual: "greaterOrEqual",
+        ops.Less: "lesser",
+        ops.LessEqual: "lesserOrEqual",
+        ops.Mul: "mul",
+        ops.Neg: "neg",
+        ops.NotEqual: "notEqual",
+        ops.Sub: "sub",
+    },
+    MOVABLE: {ops.Max: "max", ops.Min: "min"},
+    _BOOL: {ops.And: "logicalAnd", ops.Not: "logicalNot", ops.Or: "logicalOr", ops.Xor: "logicalXor"},
+}
+
+
+def _add_plain(kind: type[Op], name: str, types: tuple[DType, ...], *conditions: Condition) -> None:
+    """An operator whose operands and attributes have the same order and names in WebNN."""
+    operator(kind, name, types, *conditions)(lambda node: Call(name, *node.inputs, **vars(node.op)))
+
+
+for _types, _names in _PLAIN.items():
+    for _kind, _name in _names.items():
+        _add_plain(_kind, _name, _types)
+_add_plain(ops.Elu, "elu", FLOATS)
+_add_plain(ops.HardSigmoid, "hardSigmoid", FLOATS)
+_add_plain(ops.LeakyRelu, "leakyRelu", FLOATS)
+_add_plain(ops.PRelu, "prelu", FLOATS, unless(lambda n: n.inputs[0].shape == n.output.shape, "a slope larger than x"))
+_add_plain(ops.Where, "where", _BOOL, dtypes(*WIDE_NUMBERS, DType.UINT32, DType.INT8, operand=1))
+
+
+@operator(ops.Gelu, "gelu", FLOATS, unless(lambda node: node.op == ops.Gelu(), "the tanh approximation"))
+def _gelu(node: Node) -> Call:
+    return Call("gelu", *node.inputs)
+
+
+@operator(ops.Clip, "clamp", FLOATS)
+def _clamp(node: Node) -> Call:
+    op = node.op_as(ops.Clip)
+    low, high = (None if math.isinf(bound) else bound for bound in (op.low, op.high))
+    return Call("clamp", *node.inputs, minValue=low, maxValue=high)
+
+
+def _castable(node: Node) -> str | None:
+    dtype = node.output.dtype
+    return None if dtype in _CASTABLE and dtype is not DType.BOOL else f"type {dtype}"
+
+
+@operator(ops.Cast, "cast", _CASTABLE, _castable)
+def _cast(node: Node) -> Call:
+    return Call("cast", *node.inputs, data_type(node.output.dtype))
+
+
+def _whole_blocks(node: Node) -> str | None:
+    op = node.op_as(ops.Affine)
+    is_whole = op.block is None or op.axis is None or node.inputs[0].type.static_shape[op.axis] % op.block == 0
+    return None if is_whole else "a last block that is shorter"
+
+
+_QUANTIZED = (DType.INT32, *BYTES[:2])
+
+
+@operator(ops.Quantize, "quantizeLinear", FLOATS, dtypes(*_QUANTIZED, operand=2), _whole_blocks)
+@operator(ops.Dequantize, "dequantizeLinear", _QUANTIZED, dtypes(*FLOATS, operand=1), _whole_blocks)
+def _affine(node: Node) -> Call:
+    op, (x, scale, zero_point) = node.op_as(ops.Affine), node.inputs
+    shape = scale.type.static_shape
+    if op.block is None:
+        shape = tuple(shape[0] if axis == op.axis else 1 for axis in range(x.rank))
+    name = "quantizeLinear" if isinstance(op, ops.Quantize) else "dequantizeLinear"
+    return Call(name, x, Shaped(scale, shape), Shaped(zero_point, shape))

@@ -1,0 +1,232 @@
+"""WebNN's convolutions, pools, products, normalizations, reductions and recurrent layers."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from nnferry.executor.interpolation import resize_taps
+from nnferry.exporters.webnn.calls import BYTES, FLOATS, NUMBERS, WIDE_NUMBERS, Call, Shaped, operator, unless
+from nnferry.ir import DType, Layout, Node, Op, ops
+from nnferry.ir.ops.window import Pads
+from nnferry.passes.lowering.windows import windowed
+from nnferry.targets.table import dtypes, layout, spatial_rank
+
+_LAYOUTS = {Layout.CHANNELS_FIRST: "nchw", Layout.CHANNELS_LAST: "nhwc"}
+_ACTIVATIONS: dict[Op, str] = {ops.Relu(): "relu", ops.Sigmoid(): "sigmoid", ops.Tanh(): "tanh"}
+# The log of a sum of powers is left to its lowering: Chromium's overflows.
+_REDUCTIONS = {
+    ops.Reduction.SUM: ("reduceSum", WIDE_NUMBERS),
+    ops.Reduction.MEAN: ("reduceMean", FLOATS),
+    ops.Reduction.PROD: ("reduceProduct", WIDE_NUMBERS),
+    ops.Reduction.MAX: ("reduceMax", WIDE_NUMBERS),
+    ops.Reduction.MIN: ("reduceMin", WIDE_NUMBERS),
+    ops.Reduction.L2: ("reduceL2", FLOATS),
+}
+
+
+def _pads(node: Node) -> Pads:
+    """The padding that gives the node's windows with floor rounding."""
+    op = windowed(node)
+    floored = op.window.floored(op.layout.split(node.inputs[0].shape)[2])
+    assert floored is not None
+    return floored.pads
+
+
+def _is_none_or_same(node: Node, padded: ops.Window, sizes: tuple[int, ...]) -> bool:
+    """Whether the padding is one of the two that Chromium's back end, TFLite, has of its own."""
+    same = replace(padded, padding=ops.Padding.SAME_UPPER)
+    return not np.any(_pads(node)) or _pads(node) == same.explicit_pads(sizes)
+
+
+def _geometry(node: Node) -> dict[str, object]:
+    window, padding = windowed(node).window, np.ravel(_pads(node)).tolist()
+    return {
+        "padding": padding if any(padding) else None,
+        "strides": window.strides if max(window.strides) > 1 else None,
+        "dilations": window.dilations if max(window.dilations) > 1 else None,
+    }
+
+
+_undilated = unless(lambda node: max(windowed(node).window.dilations) == 1, "dilation")
+
+
+@operator(ops.Conv, "conv2d", FLOATS, spatial_rank(2))
+def _conv(node: Node) -> Call:
+    op, (x, filters, *bias) = node.op_as(ops.Conv), node.inputs
+    layouts = {"inputLayout": "nhwc", "filterLayout": "ohwi"} if op.layout is Layout.CHANNELS_LAST else {}
+    groups = op.groups if op.groups > 1 else None
+    return Call("conv2d", x, filters, bias=bias[0] if bias else None, groups=groups, **_geometry(node), **layouts)
+
+
+def _transposed_padding(node: Node) -> str | None:
+    op = node.op_as(ops.ConvTranspose)
+    small, large = (op.layout.split(x.type.static_shape)[2] for x in (node.inputs[0], node.output))
+    is_inverse = replace(op.window, padding=ops.Padding.SAME_UPPER).output_sizes(large) == small
+    fits = not np.any(op.window.pads) or (is_inverse and _is_none_or_same(node, op.window, large))
+    return None if fits else "explicit padding"
+
+
+@operator(
+    ops.ConvTranspose,
+    "convTranspose2d",
+    FLOATS,
+    spatial_rank(2),
+    unless(lambda node: node.op_as(ops.ConvTranspose).groups == 1, "groups"),
+    _undilated,
+    _transposed_padding,
+    layout(Layout.CHANNELS_LAST),
+)
+def _conv_transpose(node: Node) -> Call:
+    x, filters, *bias = node.inputs
+    options = {**_geometry(node), "inputLayout": "nhwc", "filterLayout": "ohwi"}
+    return Call("convTranspose2d", x, filters, bias=bias[0] if bias else None, **options)
+
+
+def _pool_padding(node: Node) -> str | None:
+    """Chromium fills any other padding with zeros, and lets them take part."""
+    op = node.op_as(ops.Pool)
+    if isinstance(op, ops.AveragePool) and op.counts_padding and np.any(_pads(node)):
+        return "padding that counts in the average"
+    sizes = op.layout.split(node.inputs[0].type.static_shape)[2]
+    return None if _is_none_or_same(node, op.window, sizes) else "explicit padding"
+
+
+@operator(ops.MaxPool, "maxPool2d", FLOATS, spatial_rank(2), _undilated, _pool_padding)
+@operator(ops.AveragePool, "averagePool2d", FLOATS, spatial_rank(2), _undilated, _pool_padding)
+def _pool(node: Node) -> Call:
+    op = node.op_as(ops.Pool)
+    name = "maxPool2d" if isinstance(op, ops.MaxPool) else "averagePool2d"
+    return Call(name, *node.inputs, windowDimensions=op.window.kernel, **_geometry(node), layout=_LAYOUTS[op.layout])
+
+
+def _resize_mode(node: Node) -> str | None:
+    op, x = node.op_as(ops.Resize), node.inputs[0]
+    if op.interpolation is ops.Interpolation.CUBIC:
+        return "cubic interpolation"
+    if op.coordinates is not ops.Coordinates.HALF_PIXEL:
+        return f"{op.coordinates.value} coordinates"
+    if op.antialias or op.scales is not None:
+        return "antialiasing" if op.antialias else "scales in place of sizes"
+    if x.rank != 4 or len(op.axes) != 2:
+        return "other than two axes of four"
+    if op.interpolation is ops.Interpolation.LINEAR:
+        return None
+    # The specification rounds ties down, and Chromium rounds them up.
+    roundings = (op.rounding, ops.NearestRounding.ROUND_PREFER_FLOOR, ops.NearestRounding.ROUND_PREFER_CEIL)
+    for which, axis in enumerate(op.axes):
+        sizes = x.type.static_shape[axis], node.output.type.static_shape[axis]
+        first, *others = (resize_taps(replace(op, rounding=way), which, *sizes).indices for way in roundings)
+        if not all(np.array_equal(first, other) for other in others):
+            return "its rounding to the nearest pixel"
+    return None
+
+
+@operator(ops.Resize, "resample2d", FLOATS, _resize_mode)
+def _resample(node: Node) -> Call:
+    op = node.op_as(ops.Resize)
+    mode, axes = "linear" if op.interpolation is ops.Interpolation.LINEAR else "nearest-neighbor", sorted(op.axes)
+    return Call("resample2d", node.inputs[0], mode=mode, sizes=[node.output.shape[axis] for axis in axes], axes=axes)
+
+
+@operator(ops.Linear, "gemm", FLOATS, rank=2)
+def _gemm(node: Node) -> Call:
+    x, weights, *bias = node.inputs
+    return Call("gemm", x, weights, c=bias[0] if bias else None, bTranspose=True)
+
+
+@operator(ops.MatMul, "matmul", FLOATS, unless(lambda node: node.op == ops.MatMul(), "a transposed operand"))
+def _matmul(node: Node) -> Call:
+    return Call("matmul", *node.inputs)
+
+
+@operator(ops.Softmax, "softmax", FLOATS)
+def _softmax(node: Node) -> Call:
+    return Call("softmax", *node.inputs, node.op_as(ops.Softmax).axis)
+
+
+@operator(ops.InstanceNorm, "instanceNormalization", FLOATS, spatial_rank(2))
+def _instance_norm(node: Node) -> Call:
+    op, (x, scale, bias) = node.op_as(ops.InstanceNorm), node.inputs
+    return Call("instanceNormalization", x, scale=scale, bias=bias, epsilon=op.epsilon, layout=_LAYOUTS[op.layout])
+
+
+def _parameters_of_its_axes(node: Node) -> str | None:
+    axes, (x, *parameters) = node.op_as(ops.LayerNorm).axes, node.inputs
+    shape = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
+    fits = all((1,) * (x.rank - parameter.rank) + parameter.shape == shape for parameter in parameters)
+    return None if fits else "a scale or bias that broadcasts"
+
+
+@operator(ops.LayerNorm, "layerNormalization", FLOATS, _parameters_of_its_axes)
+def _layer_norm(node: Node) -> Call:
+    op, (x, scale, bias) = node.op_as(ops.LayerNorm), node.inputs
+    shape = tuple(x.type.static_shape[axis] for axis in op.axes)
+    parameters = {"scale": Shaped(scale, shape), "bias": Shaped(bias, shape)}
+    return Call("layerNormalization", x, **parameters, axes=op.axes, epsilon=op.epsilon)
+
+
+def _add_reduction(kind: ops.Reduction, name: str, types: tuple[DType, ...]) -> None:
+    def is_this_kind(node: Node) -> str | None:
+        found = node.op_as(ops.Reduce).kind
+        return None if found is kind else f"the reduction {found.value}"
+
+    @operator(ops.Reduce, name, WIDE_NUMBERS, is_this_kind, dtypes(*types))
+    def write(node: Node) -> Call:
+        return Call(name, *node.inputs, axes=node.op_as(ops.Reduce).axes, keepDimensions=True)
+
+
+for _kind, (_name, _types) in _REDUCTIONS.items():
+    _add_reduction(_kind, _name, _types)
+
+
+@operator(ops.ArgReduce, "argMax", (*NUMBERS, *BYTES))
+def _arg_reduce(node: Node) -> Call:
+    op = node.op_as(ops.ArgReduce)
+    return Call(
+        "argMax" if op.largest else "argMin", *node.inputs, op.axis, keepDimensions=True, outputDataType="int64"
+    )
+
+
+_sums = unless(lambda node: node.op_as(ops.Accumulate).kind is ops.Reduction.SUM, "a running product")
+
+
+@operator(ops.Accumulate, "cumulativeSum", WIDE_NUMBERS, _sums)
+def _cumulative_sum(node: Node) -> Call:
+    op = node.op_as(ops.Accumulate)
+    return Call("cumulativeSum", *node.inputs, op.axis, exclusive=op.exclusive or None, reversed=op.reverse or None)
+
+
+def _plain_recurrence(node: Node) -> str | None:
+    op = node.op_as(ops.Recurrent)
+    problems = {
+        "sequence lengths": op.operands(node.inputs).lengths is not None,
+        "clipping": op.clip is not None or (isinstance(op, ops.Lstm) and op.cell_clip is not None),
+        "coupled gates": isinstance(op, ops.Lstm) and op.couples_gates,
+        # WebNN's output gate looks at the cell before the step, and every other format's after it.
+        "peepholes": isinstance(op, ops.Lstm) and op.has_peepholes,
+        "its activations": not set(op.activations) <= set(_ACTIVATIONS),
+        # Implementations differ on the order of the steps that a backward layer returns.
+        f"the direction {op.direction.value}": op.direction is not ops.Direction.FORWARD,
+    }
+    return next((reason for reason, applies in problems.items() if applies), None)
+
+
+@operator(ops.Lstm, "lstm", FLOATS, _plain_recurrence)
+@operator(ops.Gru, "gru", FLOATS, _plain_recurrence)
+def _recurrent(node: Node) -> Call:
+    op = node.op_as(ops.Recurrent)
+    given = op.operands(node.inputs)
+    _, rows, hidden = given.recurrence.type.static_shape
+    arguments = (given.x, given.weights, given.recurrence, given.x.shape[0], hidden)
+    options = {
+        "bias": Call("slice", given.bias, [0, 0], [1, rows]),
+        "recurrentBias": Call("slice", given.bias, [0, rows], [1, rows]),
+        "initialHiddenState": given.states[0],
+        "activations": [_ACTIVATIONS[activation] for activation in op.activations],
+        "returnSequence": True,
+    }
+    if isinstance(op, ops.Gru):
+        return Call("gru", *arguments, **options, resetAfter=op.linear_before_reset).giving(1, 0)
+    return Call("lstm", *arguments, **options, initialCellState=given.states[1]).giving(1, 2, 0)
