@@ -1,0 +1,73 @@
+"""`nnferry quantize`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+import nnferry
+from nnferry.cli.picture_options import picture_options
+from nnferry.cli.shared import import_options, tell
+
+
+@click.command("quantize")
+@click.argument("src")
+@click.argument("dst")
+@click.option("--calibrate", metavar="DIR", help="Typical inputs: pictures, or .npy or .npz files.")
+@click.option(
+    "--method",
+    type=click.Choice(["mse", "minmax"]),
+    default="mse",
+    show_default=True,
+    help="Clip outliers where that lowers the error, or keep every value seen.",
+)
+@click.option("--weights-only", is_flag=True, help="Leave the activations in float; needs no samples.")
+@click.option("--keep-float", multiple=True, metavar="NAME", help="Spare this node, or those that match a pattern.")
+@picture_options
+@click.option("--target", metavar="NAME|FILE", help="Fit a back end that takes less than the format.")
+@click.option("--opset", type=int, help="The ONNX opset to write.")
+@click.option(
+    "--io-layout", type=click.Choice(["keep", "nhwc", "nchw"]), default="keep", help="Move the ports' channel axes."
+)
+@click.option("--io-type", type=click.Choice(["float32", "int8", "uint8"]), help="Set the ports' type.")
+@import_options
+@click.option("--no-verify", is_flag=True, help="Do not run the written file.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(src: str, dst: str, no_verify: bool, as_json: bool, **options: Any) -> None:
+    """Quantize a float model to int8, and report what that costs.
+
+    The suffix of DST names the format: .onnx, .tflite, .xml (OpenVINO IR) or .mjs (WebNN).
+
+    \b
+    Examples:
+      nnferry quantize model.onnx model.tflite --calibrate photos --preset imagenet
+      nnferry quantize model.onnx small.onnx --weights-only
+    """
+    from nnferry.report.conversion import render_json
+    from nnferry.report.quantization import render_quantized
+
+    if options["calibrate"] is None and not options["weights_only"]:
+        raise click.UsageError("give --calibrate DIR, or --weights-only")
+    with _progress_bar() as progress:
+        result = nnferry.quantize(src, dst, verify=not no_verify, progress=progress, **options)
+    tell("note", result.notices)
+    tell("warning", result.warnings)
+    click.echo(render_json(result) if as_json else render_quantized(result))
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[str, int, int], object]]:
+    """A bar on a terminal, and elsewhere a line a stage."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield lambda stage, done, _: done or click.echo(f"{stage}...", err=True)
+        return
+    with Progress(console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("reading the model", total=None)
+        yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)
