@@ -38,7 +38,7 @@ class Builder:
         """The results of a new node, as constants where inference already knows them."""
         results = list(node.outputs)
         for index, result in enumerate(results):
-            if (known := result.type.integers) is not None:
+            if result.type.contents is not None and (known := result.type.integers) is not None:
                 results[index] = self.constant(np.reshape(known, result.type.static_shape), result.dtype)
         return results
 
@@ -122,7 +122,7 @@ class Builder:
 
     def with_rank(self, x: Value, rank: int) -> Value:
         """x with leading axes of size 1, as broadcasting would add them."""
-        return self.unsqueeze(x, range(rank - x.rank))
+        return x if x.rank >= rank else self.unsqueeze(x, range(rank - x.rank))
 
     def along(self, vector: Value, axis: int, rank: int) -> Value:
         """A vector shaped to broadcast along `axis` of a tensor of `rank`."""
@@ -130,7 +130,7 @@ class Builder:
 
     def transpose(self, x: Value, perm: Iterable[int]) -> Value:
         order = tuple(map(int, perm))
-        return x if order == tuple(range(x.rank)) else self.emit(ops.Transpose(order), x)
+        return x if order == tuple(range(x.rank)) else self.emit_all(ops.Transpose(order), x)[0]
 
     def move_axis(self, x: Value, source: int, destination: int) -> Value:
         order = list(range(x.rank))

@@ -34,18 +34,23 @@ _WORTH_MORE_OPERATORS = 0.8  # more transposes than before must move at most thi
 
 def settle_layout(graph: Graph, refusal: Refusal, journal: Journal) -> None:
     """Cancel the transposes of a legal graph."""
-    if not any(isinstance(node.op, ops.Transpose) for node in graph.walk()):
+    kinds = {type(node.op) for node in graph.walk()}
+    if ops.Transpose not in kinds:
         return
     tidying = rules_in(reshapes)
+
+    def tidy() -> None:
+        rewrite(graph, tidying, journal, refusal)
+        merge_common(graph, ops.Transpose)
+
+    tidy()
     # Small regions first: one that reaches across Reshapes is permuted whole or not at all.
-    for crosses_reshapes in (False, True):
-        changed = not crosses_reshapes
+    for crosses_reshapes in (False, True) if ops.Reshape in kinds else (False,):
         for _ in range(_MAX_ROUNDS):
-            if changed:
-                rewrite(graph, tidying, journal, refusal)
-                merge_common(graph, ops.Transpose)
-            changed = _Round(refusal, crosses_reshapes).run(graph)
-            if not changed:
+            current = _Round(refusal, crosses_reshapes)
+            if current.run(graph):
+                tidy()
+            if not current.put_some_off:
                 break
     rewrite(graph, [*tidying, *rules_in(layout_cleanup)], journal, refusal)
     merge_common(graph, ops.Transpose)
@@ -63,11 +68,12 @@ class _Round:
     """Permutes regions that do not touch each other."""
 
     def __init__(self, refusal: Refusal, crosses_reshapes: bool) -> None:
+        self.put_some_off = False
         self._refusal = refusal
         self._crosses_reshapes = crosses_reshapes
         self._visited: set[tuple[Value, Perm]] = set()
         self._changed: set[Value] = set()
-        self._accepted: dict[Hashable, bool] = {}
+        self._moves: dict[Hashable, _Move | None] = {}
 
     def run(self, graph: Graph) -> bool:
         chosen = []
@@ -79,7 +85,9 @@ class _Round:
                 for seed in ((node.output, inverse(node.op.perm)), (node.inputs[0], node.op.perm)):
                     region = self._grow(*seed)
                     roots = _roots(region)
-                    if region and self._changed.isdisjoint(roots) and _pays(region, roots):
+                    if not self._changed.isdisjoint(roots):
+                        self.put_some_off = True
+                    elif region and _pays(region, roots):
                         self._changed.update(roots)
                         chosen.append(region)
         for region in chosen:
@@ -107,20 +115,19 @@ class _Round:
         """How the node follows, if its operand `index` (or with None, its result) is transposed by `perm`."""
         if isinstance(node.op, ops.Reshape):
             return _move_reshape(node, index, perm) if self._crosses_reshapes else None
-        if not node.outputs or node.outputs[0].rank != len(perm):
-            return None
-        permuted = node.op.permuted(perm, node.input_types)
-        if permuted is None or (index is not None and permuted.operands[index] is not Follows.AXES):
+        if isinstance(node.op, ops.Transpose) or not node.outputs or node.outputs[0].rank != len(perm):
             return None
         situation = situation_of(node), perm
-        if situation not in self._accepted:
-            self._accepted[situation] = _is_accepted(node, permuted, perm, self._refusal)
-        if not self._accepted[situation]:
-            return None
-        return _Move(tuple(perm if follows is Follows.AXES else None for follows in permuted.operands), perm)
+        if situation not in self._moves:
+            self._moves[situation] = _accepted_move(node, perm, self._refusal)
+        move = self._moves[situation]
+        return move if move and (index is None or move.operands[index] is not None) else None
 
 
-def _is_accepted(node: Node, permuted: Permuted, perm: Perm, refusal: Refusal) -> bool:
+def _accepted_move(node: Node, perm: Perm, refusal: Refusal) -> _Move | None:
+    permuted = node.op.permuted(perm, node.input_types)
+    if permuted is None:
+        return None
     b = FoldingBuilder()
     roles = zip(node.inputs, permuted.operands)
     operands = [_stand_in(x, perm) if follows is Follows.AXES else x for x, follows in roles]
@@ -128,7 +135,8 @@ def _is_accepted(node: Node, permuted: Permuted, perm: Perm, refusal: Refusal) -
     trial = Node(permuted.op, permuted_operands(b, operands, Permuted(permuted.op, rest), perm))
     is_accepted = not any(refusal(new) for new in (trial, *b.discard_unused()))
     remove_unused([trial])
-    return is_accepted
+    move = _Move(tuple(perm if follows is Follows.AXES else None for follows in permuted.operands), perm)
+    return move if is_accepted else None
 
 
 def _stand_in(value: Value, perm: Perm) -> Value:

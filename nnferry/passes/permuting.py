@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnferry.ir import Builder, Dim, Node, Perm, Shape, Value
+from nnferry.ir import Builder, Dim, Node, Perm, Shape, Value, ops
 from nnferry.ir.op import Follows, Permuted
-from nnferry.ir.types import inverse
+from nnferry.ir.types import inverse, permute
 
 
 def permuted_operands(b: Builder, operands: Sequence[Value], permuted: Permuted, perm: Perm) -> list[Value]:
@@ -15,6 +15,8 @@ def permuted_operands(b: Builder, operands: Sequence[Value], permuted: Permuted,
             return b.gather(value, perm)
         if follows is Follows.NOTHING or (value.rank < len(perm) and value.type.size == 1):
             return value
+        if value.rank == len(perm) and (inner := value.made_by(ops.Transpose)):
+            return b.transpose(inner[1][0], permute(inner[0].perm, perm))
         return b.transpose(b.with_rank(value, len(perm)), perm)
 
     return [moved(value, follows) for value, follows in zip(operands, permuted.operands, strict=True)]

@@ -19,10 +19,14 @@ class Padding(enum.Enum):
     SAME_UPPER = "same_upper"  # ceil(size / stride) windows; an odd unit of padding goes at the end
     SAME_LOWER = "same_lower"
 
+    __hash__ = object.__hash__
+
 
 class Rounding(enum.Enum):
     FLOOR = "floor"
     CEIL = "ceil"  # keeps a last window that hangs over, unless it would start past the input
+
+    __hash__ = object.__hash__
 
 
 @dataclass(frozen=True)

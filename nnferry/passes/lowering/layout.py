@@ -15,7 +15,7 @@ def _switched(node: Node, b: Builder) -> list[Value] | None:
 
 @rule(Spatial, order=-10, is_final=True)
 def switch_layout(node: Node, b: Builder) -> list[Value] | None:
-    return _switched(node, b)
+    return None if isinstance(node.op, ops.Filtering | ops.Pool) else _switched(node, b)
 
 
 @rule(ops.Filtering, ops.Pool, order=-10)
