@@ -11,6 +11,7 @@ from nnferry.errors import ArgumentError
 from nnferry.exporters import format_of
 from nnferry.importers import read_model
 from nnferry.options import ExportOptions, ImportOptions, PathLike
+from nnferry.presets import PictureOptions
 from nnferry.saving import write_model
 
 if TYPE_CHECKING:
@@ -48,14 +49,20 @@ def convert(
     """Convert a model to the format that the suffix of `dst` names, and compare the result with it.
 
     A result that is wrong raises VerificationError and is not written; with `verify="strict"`, so does one that
-    cannot be checked. `options` are those of ImportOptions and of ExportOptions.
+    cannot be checked. `options` are those of ImportOptions, ExportOptions and, for the page that `demo`
+    adds to a WebNN module, PictureOptions.
     """
-    reading = ImportOptions(**{f.name: options.pop(f.name) for f in fields(ImportOptions) if f.name in options})
+    reading, pictures = (
+        ImportOptions(**_taken(options, ImportOptions)),
+        PictureOptions(**_taken(options, PictureOptions)),
+    )
     writing = ExportOptions(**options)
     source, destination = Path(src), Path(dst)
     is_webnn = format_of(destination) == "webnn"
     if (demo or browser) and not is_webnn:
         raise ArgumentError("--demo and --browser are for WebNN", "end the destination's name with .mjs")
+    if pictures != PictureOptions() and not demo:
+        raise ArgumentError("the options for pictures are the first settings of a demo page", "add --demo")
     if verify not in (True, False, "strict"):
         raise ArgumentError(f'verify is {verify!r}, but must be True, False or "strict"')
     check_destination(destination, [source])
@@ -70,9 +77,9 @@ def convert(
         written = write_model(model, stage, writing)
         size_after = sum(file.stat().st_size for file in stage.parent.iterdir())
         if demo:
-            from nnferry.exporters.webnn.demo import write_demo
+            from nnferry.images.demo_page import write_demo
 
-            write_demo(written.model, stage)
+            write_demo(written.model, stage, pictures)
         files = [destination.with_name(file.name) for file in sorted(stage.parent.iterdir())]
         if verifier is not None:
             verification = verifier.check(written.model, stage, writing)
@@ -90,6 +97,10 @@ def convert(
         warnings=written.warnings,
         verification=verification,
     )
+
+
+def _taken(options: dict[str, Any], kind: type[Any]) -> dict[str, Any]:
+    return {field.name: options.pop(field.name) for field in fields(kind) if field.name in options}
 
 
 def _browser(given: PathLike | None) -> Path | None:

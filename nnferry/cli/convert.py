@@ -11,6 +11,7 @@ import click
 import nnferry
 from nnferry.cli.compare import comparison_options
 from nnferry.cli.failure import as_error, report_failure
+from nnferry.cli.picture_options import output_range_option, picture_options
 from nnferry.cli.shared import import_options, tell
 from nnferry.errors import ArgumentError, Error
 from nnferry.report.text import printable
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
 @click.option("--no-verify", is_flag=True, help="Do not compare the result with the source.")
 @comparison_options
 @click.option("--demo", is_flag=True, help="For WebNN: also write a page that runs the model on a picture.")
+@picture_options
+@output_range_option
 @click.option("--browser", metavar="PROGRAM", help="For WebNN: verify in this browser.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(

@@ -11,7 +11,7 @@ from typing import Any
 from nnferry.options import PathLike
 from nnferry.runtimes.base import EngineError, EngineUnavailable, Runtime, RuntimeOptions, RuntimePort
 
-__all__ = ["ENGINES", "ENGINE_OF", "EngineError", "Runtime", "RuntimePort", "open_runtime"]
+__all__ = ["ENGINES", "ENGINE_OF", "EngineError", "EngineUnavailable", "Runtime", "RuntimePort", "open_runtime"]
 
 
 @dataclass(frozen=True)

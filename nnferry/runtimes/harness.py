@@ -64,6 +64,11 @@ class Harness:
                 sketches.update(dict.fromkeys(port.names, _sketch(array)))
         return sketches
 
+    def meets_nan(self, inputs: Sequence[Array]) -> bool:
+        """Whether any output or exposed tensor has a NaN."""
+        arrays = (array for results in self._calls(inputs) for array in results if array.dtype.kind == "f")
+        return any(np.isnan(array).any() for array in arrays)
+
     def _calls(self, inputs: Sequence[Array]) -> list[list[Array]]:
         ports = self._runtime.inputs
         if self._has_run and self._wiring.states:

@@ -59,8 +59,8 @@ class Verifier:
         """Compare every signature that the file at `path` has, and give the least good result."""
         format, settings = format_of(path), replace(self._settings, has_rounded_weights=options.fp16)
         if format == "webnn":
-            sides = side_of(self._model, self._reading), BrowserSide(written, path, self._browser)
-            return _compare(*sides, settings, may_stand_in=False)
+            module = BrowserSide(written, path, self._browser)
+            return _compare(side_of(self._model, self._reading), module, settings, may_stand_in=False)
         # Only on the user's word may a file be one that its own runtime does not open.
         may_stand_in = options.opset is not None or _has_opaque(written)
         side = Side(written, path, format, ImportOptions(), is_imported=False)

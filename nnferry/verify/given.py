@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 from nnferry.ir import Model
 from nnferry.options import PathLike
 from nnferry.presets import PictureOptions
-from nnferry.running.inputs import find_port
+from nnferry.running.input_files import read_input_files
+from nnferry.running.inputs import checked_arrays, find_port
 
 # Arrays by name, or what `nnferry run -i` takes.
 Inputs: TypeAlias = Mapping[str, ArrayLike] | PathLike | Sequence[PathLike]
@@ -25,11 +26,6 @@ class Given:
 
 
 def read_given(model: Model, inputs: Inputs) -> Given:
-    if not inputs:
-        return Given()
-    from nnferry.running.input_files import read_input_files
-    from nnferry.running.inputs import checked_arrays
-
     if isinstance(inputs, Mapping):
         given = Given(inputs)
     else:

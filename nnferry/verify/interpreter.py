@@ -72,7 +72,7 @@ def _jitter(op: _Jitter, x: Array) -> Array:
 
 
 class _Watched(Interpreter):
-    """Notices operands for which the formats do not say what happens."""
+    """Notices a cast to an integer that cannot hold the number, which each runtime answers in its own way."""
 
     is_undefined = False
 
@@ -80,8 +80,7 @@ class _Watched(Interpreter):
         if array.dtype.kind == "f" and array.size:
             casts = [user.output.dtype for user in value.users if isinstance(user.op, ops.Cast)]
             limits = [dtype.limits for dtype in casts if dtype.is_integer]
-            low, high = float(array.min()), float(array.max())
-            self.is_undefined |= np.isnan(low) or any(low <= least - 1 or high >= most + 1 for least, most in limits)
+            self.is_undefined |= any(array.min() <= least - 1.0 or array.max() >= most + 1.0 for least, most in limits)
 
 
 class Examiner:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnferry.ir import Array, Model, Source
+from nnferry.ir import Array, Model, Source, ops
 from nnferry.runtimes.harness import Sketch
 from nnferry.verify.bridge import stem
 from nnferry.verify.flow import Encoding, inner_encodings, is_blinding, real_values
@@ -145,6 +145,8 @@ class Layers:
         nodes = self._pair.first.model.graph.nodes()
         decided = {s for node in nodes if not self._pair.flow.decided.isdisjoint(node.outputs) for s in node.sources}
         blinding = decided | {source for node in nodes if is_blinding(node) for source in node.sources}
+        only_moves = (node.op.moves_data or isinstance(node.op, ops.Affine | ops.Concat) for node in nodes)
+        computing = {source for node, moves in zip(nodes, only_moves) if not moves for source in node.sources}
         elsewhere = _sketches(self._pair.first, self._layers, other_inputs)
         found: dict[str, TensorError] = {}
         pending: list[tuple[str, int | None]] = [(name, None) for name in outputs]  # with the steps since blinding
@@ -155,11 +157,15 @@ class Layers:
                 continue
             seen.add(item)
             layer, error = self._layers[name], self.errors.get(name)
-            if steps is not None and error is not None and layer.source not in decided:
+            if steps is not None and name in self._ours and layer.source not in decided:
                 gauge = self._gauge(name)
-                if gauge.is_telling(gauge.error(self._ours[name].views[0], elsewhere[name].views[0]), error.tolerance):
-                    found[name] = error
-                    continue
+                response = gauge.error(self._ours[name].views[0], elsewhere[name].views[0])
+                if gauge.is_telling(response, error.tolerance if error else gauge.tolerance):
+                    if error is not None:
+                        found[name] = error
+                        continue
+                    if layer.source in computing and layer.source not in blinding:
+                        return []  # the second model should have this tensor: agreement before it would prove little
             after = 0 if layer.source in blinding else None if steps is None else steps + 1
             pending += [(operand, after) for operand in layer.operands]
         return list(found.values())

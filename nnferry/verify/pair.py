@@ -37,6 +37,7 @@ class Reading:
     allowance: float
     is_excused: bool = False  # it is beyond the allowance, but so uncertain that this shows nothing
     ignored: Array | None = None  # the elements that ties decide
+    is_undefined: bool = False  # it is excused because the inputs were not valid
 
     @property
     def agrees(self) -> bool:
@@ -101,7 +102,7 @@ class Pair:
         if not self._is_settled:
             self._settle(inputs, expected)
         outputs = self.second.run(self.second_inputs(inputs), plain)
-        return [link and self.bridge.backward(outputs, n, link) for n, link in enumerate(self.bridge.outputs)]
+        return [self.bridge.backward(outputs, n, link) if link else None for n, link in enumerate(self.bridge.outputs)]
 
     def _settle(self, inputs: list[Array], expected: Sequence[Array]) -> None:
         """Take the correspondence of ports under which the models agree best."""
@@ -158,15 +159,24 @@ class Pair:
             readings = [self._with_noise(reading, n, expected, variants) for n, reading in enumerate(readings)]
 
         if any(reading.diverges or (reading.is_excused and not self.is_quantized) for reading in readings):
-            with suppress(Error):
-                masks = self.first.unstable(inputs, self.gauge(self.is_quantized).tolerance)
-                if masks is None:
-                    return [replace(reading, is_excused=True) for reading in readings]
-                for n, mask in enumerate(masks):
-                    if not readings[n].agrees and mask.any() and actuals[0][n] is not None:
-                        reading = Reading(error(n, mask), self.gauges[n].tolerance, bool(mask.all()), mask)
-                        readings[n] = self._with_noise(reading, n, expected, variants)
+            masks = self.unstable(inputs)
+            if masks is None:
+                return [replace(reading, is_excused=True, is_undefined=True) for reading in readings]
+            for n, mask in enumerate(masks):
+                if not readings[n].agrees and mask.any() and actuals[0][n] is not None:
+                    reading = Reading(error(n, mask), self.gauges[n].tolerance, bool(mask.all()), mask)
+                    readings[n] = self._with_noise(reading, n, expected, variants)
         return readings
+
+    def unstable(self, inputs: list[Array]) -> list[Array] | None:
+        """The elements of each output that ties decide, or None if the inputs have no defined result."""
+        with suppress(Error):
+            # Runtimes differ in what Relu, Max and the like make of a NaN.
+            if self.first.meets_nan(inputs):
+                return None
+        with suppress(Error):
+            return self.first.unstable(inputs, self.gauge(self.is_quantized).tolerance)
+        return []
 
     def _with_noise(self, reading: Reading, n: int, expected: list[Array], variants: list[list[Array]]) -> Reading:
         """Allow for how much the first model's own output moves between `variants` that should all be the same."""

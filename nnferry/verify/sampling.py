@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnferry.ir import Array, DType, Free, Model
-from nnferry.running import inputs
-from nnferry.running.inputs import find_port
+from nnferry.running.inputs import checked_arrays, find_port
 from nnferry.verify.domains import Domain, domain_of
 from nnferry.verify.given import Given
 from nnferry.verify.sizes import Shapes
@@ -40,7 +39,7 @@ class Sampler:
         self._types = [value.type for value in values]
         self._domains = [domain_of(value) for value in values]
         self._calls = _CALLS_WITH_STATE if model.states else 1
-        self._given = inputs.checked_arrays(model, model.inputs, given.arrays) if given.arrays else {}
+        self._given = checked_arrays(model, model.inputs, given.arrays)
         self._pictures = {find_port(model.inputs, name) for name in given.pictures}
         self.is_all_given = len(self._given) == len(values) and not self._pictures
         self.known_sizes: dict[Free, int] = {

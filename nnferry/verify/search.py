@@ -12,6 +12,7 @@ import numpy as np
 from nnferry.errors import Error
 from nnferry.ir import Array
 from nnferry.runtimes import EngineUnavailable
+from nnferry.runtimes.isolated import TimeLimitError
 from nnferry.verify.gauge import has_nan
 from nnferry.verify.layers import Layers
 from nnferry.verify.pair import Pair, Reading
@@ -22,6 +23,7 @@ from nnferry.verify.sizes import Shapes, first_sizes, second_sizes
 _MAX_REFUSALS = 40
 _RETRIES = 2
 _PATIENCE = 30.0  # seconds, after which no further input is tried just in case it tells more
+_QUICK = 1.0  # seconds; if the first model takes less and the second never ends, the second is wrong
 _SAFE_STYLES = (2, 4, 6)  # positive numbers, ones and zeros: for a model that fails on the first
 
 
@@ -34,6 +36,7 @@ class _Probe:
     recipe: Recipe
     inputs: list[Array]
     expected: list[Array]
+    seconds: float
 
 
 class _Mismatch(Exception):
@@ -48,6 +51,7 @@ class Search:
         self._refusals: list[Error] = []
         self._probes: list[_Probe] = []
         self._has_inner_evidence = False
+        self._doubtful: _Mismatch | None = None  # a difference on inputs that may not be valid
         outputs = pair.first.outputs
         self._agreed: list[list[tuple[_Probe, Reading]]] = [[] for _ in outputs]
         # An output that no input's elements reach has been seen whole after one run.
@@ -84,6 +88,12 @@ class Search:
         if not self._probes:  # NaN it is, then: compare what is beside it
             for probe in rejected[:3]:
                 self._judge(probe)
+        if (
+            self._doubtful is not None
+            and not any(self._agreed)
+            and not any(map(has_nan, self._doubtful.probe.expected))
+        ):
+            raise self._doubtful
         self._refusals.clear()
         good = next((agreed[0][0] for agreed in self._agreed if agreed), first).recipe
         if second := self._first_that_runs(second_sizes(model, sampler.known_sizes, good.shapes), good.style):
@@ -103,7 +113,8 @@ class Search:
     def _probe(self, recipe: Recipe) -> _Probe | None:
         inputs = self._pair.sampler.make(recipe)
         try:
-            return _Probe(recipe, inputs, self._pair.first.run(inputs))
+            start = time.monotonic()
+            return _Probe(recipe, inputs, self._pair.first.run(inputs), time.monotonic() - start)
         except EngineUnavailable:
             raise
         except Error as error:
@@ -123,14 +134,23 @@ class Search:
 
     def _measure(self, probe: _Probe) -> list[Reading]:
         try:
-            return self._pair.measure(probe.inputs, probe.expected)
+            readings = self._pair.measure(probe.inputs, probe.expected)
+        except TimeLimitError as error:
+            if self._pair.second.weaker or probe.seconds > _QUICK:
+                raise
+            raise _Mismatch(probe, [], error.message) from error
         except EngineUnavailable:
             raise
         except Error as error:
-            with suppress(Error):
-                if self._pair.first.unstable(probe.inputs, 0) is None:
-                    return [Reading(np.inf, 0, is_excused=True) for _ in probe.expected]
-            raise _Mismatch(probe, [], error.message) from error
+            mismatch = _Mismatch(probe, [], error.message)
+            if self._pair.unstable(probe.inputs) is not None:
+                raise mismatch from error
+            self._doubtful = self._doubtful or mismatch
+            return [Reading(np.inf, 0, is_excused=True) for _ in probe.expected]
+        if any(reading.is_undefined for reading in readings):
+            plain = [replace(reading, is_excused=False) for reading in readings]
+            self._doubtful = self._doubtful or _Mismatch(probe, plain)
+        return readings
 
     def _is_confirmed(self, probe: _Probe, readings: list[Reading]) -> bool:
         """Where chance has a part, a difference must show again on other inputs of the same kind."""

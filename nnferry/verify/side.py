@@ -86,6 +86,11 @@ class Side:
         sketches: dict[str, Sketch] = self._child(True, names).call("sketch", inputs)
         return sketches
 
+    def meets_nan(self, inputs: Sequence[Array]) -> bool:
+        tensors = (tensor for source in self.model.sources for tensor in source.outputs if tensor)
+        names = tuple(tensor.name for tensor in tensors if tensor.weights is None)
+        return bool(self._child(True, names).call("meets_nan", inputs))
+
     def unstable(self, inputs: list[Array], tolerance: float) -> list[Array] | None:
         """See `Examiner.unstable`."""
         if "examiner" not in self._children:

@@ -1,0 +1,38 @@
+"""A model with state is compared over several calls."""
+
+import numpy as np
+import pytest
+
+import nnferry
+from nnferry.ir import State, Weights, ops
+from nnferry.verify import VerificationError
+from tests.support.graphs import model_of, tensor
+from tests.support.oracles import saved
+from tests.verify.test_faults import inject
+
+
+def accumulator(folder, format):
+    def build(b, x, total):
+        after = b.add(x, total)
+        y = b.emit(ops.Sin(), after)
+        y.name = "y0"
+        return y, after
+
+    model = model_of(build, tensor(1, 4), tensor(1, 4))
+    model.inputs, model.outputs = model.inputs[:1], model.outputs[:1]
+    model.states = [State("total", Weights.of(np.zeros((1, 4), np.float32)))]
+    return saved(model, format, folder)
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".tflite", ".xml"])
+def test_state_is_carried_from_call_to_call(tmp_path, suffix):
+    source = accumulator(tmp_path, "openvino")
+    assert nnferry.load(source).states
+    assert nnferry.convert(source, tmp_path / f"b{suffix}").verification.status == "verified"
+
+
+def test_state_that_is_never_updated_is_caught(tmp_path, monkeypatch):
+    source = accumulator(tmp_path, "openvino")
+    inject(monkeypatch, "y0", lambda node, graph: graph.sink.set_input(1, graph.inputs[1]))
+    with pytest.raises(VerificationError):
+        nnferry.convert(source, tmp_path / "b.onnx")
