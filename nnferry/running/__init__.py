@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Protocol
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from nnferry.errors import ArgumentError
@@ -52,8 +51,7 @@ class Runner:
         results = self._engine_for(arrays).run(arrays)
         gives_state = any(find_port(ports, name) >= len(model.inputs) for name in inputs)
         wanted = [*model.outputs, *(ports[len(model.inputs) :] if gives_state else [])]
-        # A copy, since a result may be a view of an input or of the weights.
-        return {port.name: np.array(result, order="C") for port, result in zip(wanted, results)}
+        return {port.name: result for port, result in zip(wanted, results)}
 
     def _engine_for(self, arrays: list[Array]) -> Engine:
         model = self.model

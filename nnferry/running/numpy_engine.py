@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from nnferry.blockers import blocked
 from nnferry.executor import threads
+from nnferry.executor.bands import copied
 from nnferry.executor.registry import has_kernel
 from nnferry.executor.scheduler import Schedule
-from nnferry.ir import Array, Layout, Model, Node
+from nnferry.ir import Array, Layout, Graph, Model, Node, ops
 from nnferry.ir.op import Spatial
+from nnferry.passes.engine import rewrite
 from nnferry.passes.legalize import Target
-from nnferry.passes.rules import rules_in
+from nnferry.passes.quantization import fuse_exact_layers
+from nnferry.passes.rules import Journal, rules_in
 from nnferry.pipeline import fit
 from nnferry.running import tuning
 
@@ -19,12 +22,22 @@ def _refusal(node: Node) -> str | None:
         return "no such operator"
     if isinstance(node.op, Spatial) and node.op.layout is not Layout.CHANNELS_LAST:
         return str(node.op.layout)
+    if (
+        isinstance(node.op, ops.DepthToSpace)
+        and node.op.order is ops.BlockOrder.CRD
+        and node.inputs[0].made_by(ops.Conv)
+    ):
+        return "CRD order"  # it copies single elements, and reordering the filters costs nothing
     return None
+
+
+def _fuse(graph: Graph, journal: Journal) -> None:
+    rewrite(graph, [fuse_exact_layers], journal)
 
 
 class NumpyEngine:
     def __init__(self, model: Model, thread_count: int | None, *, keeps_constants: bool) -> None:
-        fitted = fit(model, Target("NumPy", _refusal, tuning=rules_in(tuning)))
+        fitted = fit(model, Target("NumPy", _refusal, tuning=rules_in(tuning), fuse=_fuse))
         # The kernels take either layout, so a node that stayed in the slower one is no gap.
         gaps = [gap for gap in fitted.gaps if not has_kernel(gap.node.op)]
         if gaps:
@@ -34,4 +47,5 @@ class NumpyEngine:
 
     def run(self, arrays: list[Array]) -> list[Array]:
         with threads.using(self._threads):
-            return self._schedule.run(arrays)
+            # Copies, since a result may be a view of an input, of the weights or of another result.
+            return [copied(result) for result in self._schedule.run(arrays)]

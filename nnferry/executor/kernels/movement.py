@@ -8,8 +8,12 @@ import math
 import numpy as np
 
 from nnferry.executor.arrays import along, channels_last, in_layout, padded
+from nnferry.executor.bands import assign, contiguous
 from nnferry.executor.registry import kernel
 from nnferry.ir import Array, ops
+
+# In elements. Less is copied before another thread has woken.
+_MIN_SHARED = 2**18
 
 
 @kernel(ops.Transpose)
@@ -29,7 +33,14 @@ def tile(op: ops.Tile, x: Array, repeats: Array) -> Array:
 
 @kernel(ops.Concat)
 def concat(op: ops.Concat, *parts: Array) -> Array:
-    return np.concatenate(parts, op.axis)
+    if sum(part.size for part in parts) < _MIN_SHARED:
+        return np.concatenate(parts, op.axis)
+    shape = np.concatenate([part[along(op.axis, slice(0))] for part in parts], op.axis).shape
+    bounds = [0, *itertools.accumulate(part.shape[op.axis] for part in parts)]
+    result = np.empty((*shape[: op.axis], bounds[-1], *shape[op.axis + 1 :]), parts[0].dtype)
+    for part, (start, stop) in zip(parts, itertools.pairwise(bounds)):
+        assign(result[along(op.axis, slice(start, stop))], part)
+    return result
 
 
 @kernel(ops.Split)
@@ -72,7 +83,7 @@ def depth_to_space(op: ops.DepthToSpace, x: Array) -> Array:
         blocks = x.reshape(n, h, w, block, block, c).transpose(0, 1, 3, 2, 4, 5)
     else:
         blocks = x.reshape(n, h, w, c, block, block).transpose(0, 1, 4, 2, 5, 3)
-    return in_layout(blocks.reshape(n, h * block, w * block, c), op.layout)
+    return in_layout(contiguous(blocks).reshape(n, h * block, w * block, c), op.layout)
 
 
 @kernel(ops.SpaceToDepth)
@@ -81,7 +92,7 @@ def space_to_depth(op: ops.SpaceToDepth, x: Array) -> Array:
     n, h, w, c = x.shape
     order = (0, 1, 3, 2, 4, 5) if op.order is ops.BlockOrder.DCR else (0, 1, 3, 5, 2, 4)
     blocks = x.reshape(n, h // block, block, w // block, block, c).transpose(order)
-    return in_layout(blocks.reshape(n, h // block, w // block, c * block**2), op.layout)
+    return in_layout(contiguous(blocks).reshape(n, h // block, w // block, c * block**2), op.layout)
 
 
 @kernel(ops.SpaceToBatch)

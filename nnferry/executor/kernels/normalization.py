@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from nnferry.executor.arrays import along, padded, widened
+from nnferry.executor import threads
+from nnferry.executor.arrays import along, channels_last, in_layout, padded, widened
+from nnferry.executor.bands import Stage, spread, through
 from nnferry.executor.kernels.reduction import mean, total
 from nnferry.executor.registry import kernel
 from nnferry.ir import Array, ops
+
+_BAND_ELEMENTS = 2**16
 
 
 def _below_peak(x: Array, axis: int) -> Array:
@@ -45,26 +51,35 @@ def local_response_norm(op: ops.LocalResponseNorm, x: Array) -> Array:
     return np.asarray(x / (op.bias + op.alpha * sums) ** op.beta)
 
 
-def _standardized(x: Array, axes: tuple[int, ...], epsilon: float, scale: Array, bias: Array) -> Array:
-    x = widened(x)
-    result = np.asarray(x - mean(x, axes))
-    factor = 1 / np.sqrt(mean(result * result, axes) + epsilon)
-    if np.broadcast_shapes(factor.shape, scale.shape) == factor.shape:
-        result *= factor * scale
-    else:
-        result *= factor
-        result *= scale
-    result += bias
-    return result
+def standardizing(x: Array, epsilon: float, scale: Array, bias: Array) -> list[Stage]:
+    """The stages that make an instance norm of x, which has its channels last."""
+    axes = tuple(range(1, x.ndim - 1))
+    centre = mean(x, axes)
+    # Band by band, the centred values never leave the cache.
+    centres, rows = spread(centre, x.shape), _BAND_ELEMENTS // (math.prod(x.shape[2:]) + 1) + 8
+    squares = np.empty((len(x), -(-x.shape[1] // rows), *x.shape[2:]), x.dtype)
+
+    def add_up(index: tuple[int, ...]) -> None:
+        band = index[0], slice(index[1] * rows, (index[1] + 1) * rows)
+        deviations = x[band] - centres[band]
+        np.einsum("i...,i...->...", deviations, deviations, out=squares[index])
+
+    threads.for_each(add_up, list(np.ndindex(squares.shape[:2])))
+    variance = total(squares, axes) / math.prod(x.shape[1:-1])
+    return [Stage(np.subtract, centre), Stage(np.multiply, scale / np.sqrt(variance + epsilon)), Stage(np.add, bias)]
 
 
 @kernel(ops.InstanceNorm)
 def instance_norm(op: ops.InstanceNorm, x: Array, scale: Array, bias: Array) -> Array:
-    by_channel = op.layout.join(1, -1, [1] * (x.ndim - 2))
-    axes = op.layout.spatial_axes(x.ndim)
-    return _standardized(x, axes, op.epsilon, scale.reshape(by_channel), bias.reshape(by_channel))
+    x = channels_last(widened(x), op.layout)
+    return in_layout(through(x, standardizing(x, op.epsilon, scale, bias)), op.layout)
 
 
 @kernel(ops.LayerNorm)
 def layer_norm(op: ops.LayerNorm, x: Array, scale: Array, bias: Array) -> Array:
-    return _standardized(x, op.axes, op.epsilon, scale, bias)
+    x = widened(x)
+    result = np.asarray(x - mean(x, op.axes))
+    result *= 1 / np.sqrt(mean(result * result, op.axes) + op.epsilon)
+    result *= scale
+    result += bias
+    return result
