@@ -62,7 +62,7 @@ def convert_if(call: Call) -> list[Item]:
         if len(built) < 2:
             raise
         if any(type.dtype is DType.UNKNOWN for types in built for type in types):
-            raise UnsupportedError("an unsupported operator in a branch") from error
+            raise UnsupportedError(f"a branch has {call.reader.last_refusal}") from error
         raise RanksDiffer from error
 
 

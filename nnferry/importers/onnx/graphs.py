@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, TensorProto, TypeProto
 
@@ -34,6 +35,7 @@ class GraphReader:
         self.session = session
         self.store = store
         self.forks = 0
+        self.last_refusal = ""  # explains a subgraph whose results have no known type
         # The integer results of MatMulInteger and ConvInteger, computed in float for a Cast that follows.
         self.float_twins: dict[Value, Value] = {}
         self._functions = {(domain_name(f.domain), f.name, f.overload): f for f in model.functions}
@@ -158,10 +160,12 @@ class GraphReader:
         source = self._source(call)
         operands = tensors_in([*call.items, *(call.scope[name] for name in call.step.captured)])
         opaque = self.session.convert(source, operands, build, lambda: self._declared_types(call))
-        if opaque and opaque[0].node is not None and self._can_write_back(call):
-            node = opaque[0].node
-            payload = ForeignNode(schemas.resolved_node(call), call.version)
-            node.op = ops.Opaque(**{**vars(node.op), "payload": payload})
+        if opaque and (node := opaque[0].node) is not None:
+            op = node.op_as(ops.Opaque)
+            if not op.is_consequence:
+                self.last_refusal = f'{source.qualified_op} "{source.name}": {op.reason}'
+            if self._can_write_back(call):
+                node.op = replace(op, payload=ForeignNode(schemas.resolved_node(call), call.version))
         results = built or opaque
         source.outputs = _source_tensors(call.step.outputs, results)
         return results

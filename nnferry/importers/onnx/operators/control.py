@@ -12,6 +12,7 @@ from nnferry.ir import Builder, DType, TensorType, Value, ops, regions
 
 # A loop that carries a sequence, or changes a rank, can only be written out.
 MAX_UNROLLED = 1024
+_INDEX = TensorType(DType.INT64, ())
 
 # From the round's number and the carried values: whether to go on, the next carried values, and the rows to stack.
 Round = Callable[[Value, list[Value]], list[Value]]
@@ -49,10 +50,10 @@ class _Stack:
         return self.b.reshape(carried[0], [rounds, *sizes])
 
 
-def _repeat(b: Builder, limit: Value | None, goes_on: Value, initial: list[Value], one_round: Round) -> list[Value]:
+def _repeat(call: Call, limit: Value | None, goes_on: Value, initial: list[Value], one_round: Round) -> list[Value]:
     """The last carried values, then the stacked rows."""
-    count, zero = len(initial), as_size(b, 0)
-    can_stop, row_types = _first_look(b, goes_on, initial, one_round)
+    b, count = call.b, len(initial)
+    can_stop, row_types = _first_look(call, goes_on, initial, one_round)
     known_count = None if can_stop or limit is None else b.maximum(limit, 0)
     stacks = [_Stack(b, row, known_count) for row in row_types]
 
@@ -75,19 +76,19 @@ def _repeat(b: Builder, limit: Value | None, goes_on: Value, initial: list[Value
         ]
         return [b.add(index, 1), *[flag][:can_stop], *results[:count], *rows]
 
-    first = [zero, *[goes_on][:can_stop], *initial, *(value for stack in stacks for value in stack.initial)]
+    first = [as_size(b, 0), *[goes_on][:can_stop], *initial, *(value for stack in stacks for value in stack.initial)]
     last = b.loop(first, condition, body)
     values, stacked = parts(last)
     return [*values, *(stack.result(held, known_count or last[0]) for stack, held in zip(stacks, stacked))]
 
 
-def _first_look(b: Builder, goes_on: Value, initial: list[Value], one_round: Round) -> tuple[bool, list[TensorType]]:
+def _first_look(call: Call, goes_on: Value, initial: list[Value], one_round: Round) -> tuple[bool, list[TensorType]]:
     """Whether the loop can stop before its limit, and the types of its rows."""
     types = [value.type.without_contents() for value in initial]
     while True:
-        flag, *results = probe(b, [TensorType(DType.INT64, ()), *types], lambda given: one_round(given[0], given[1:]))
+        flag, *results = probe(call.b, [_INDEX, *types], lambda given: one_round(given[0], given[1:]))
         if not all(type.is_known for type in (flag, *results)):
-            raise UnsupportedError("an unsupported operator in its body")
+            raise UnsupportedError(f"its body has {call.reader.last_refusal}")
         wider = regions.widened(types, results[: len(types)], initial)
         if wider == types:
             return not goes_on.type.integers == flag.integers == (1,), results[len(types) :]
@@ -112,7 +113,7 @@ def loop(call: Call) -> Sequence[Item]:
 
     try:
         initial = [call.input(index) for index in range(2, len(call.items))]
-        return _repeat(b, limit, goes_on, initial, lambda index, carried: plain_tensors(one_round(index, carried)))
+        return _repeat(call, limit, goes_on, initial, lambda index, carried: plain_tensors(one_round(index, carried)))
     except UnsupportedError:
         if limit is None or not limit.is_constant or not 0 < limit.array() <= MAX_UNROLLED:
             raise
@@ -148,7 +149,7 @@ def _scanned(call: Call, operands: list[Value], input_directions: str) -> list[V
     def one_round(index: Value, carried: list[Value]) -> list[Value]:
         return [true, *plain_tensors(call.run(body, [*carried, *(b.gather(x, index) for x in sequences)]))]
 
-    results = _repeat(b, b.dim(sequences[0], 0), true, states, one_round)
+    results = _repeat(call, b.dim(sequences[0], 0), true, states, one_round)
     stacked = [
         b.move_axis(directed(y, "scan_output_directions", n), 0, setting("scan_output_axes", n))
         for n, y in enumerate(results[len(states) :])
@@ -171,4 +172,4 @@ def batched_scan(call: Call) -> list[Value]:
     def one_sample(index: Value, _: list[Value]) -> list[Value]:
         return [true, *_scanned(call, [b.gather(x, index) for x in operands], "directions")]
 
-    return _repeat(b, b.dim(operands[0], 0), true, [], one_sample)
+    return _repeat(call, b.dim(operands[0], 0), true, [], one_sample)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
-from nnferry.errors import UnsupportedError
+from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.importers.onnx.operators.convolution import average_pooled, convolved
 from nnferry.importers.onnx.operators.linear import general_product, matrix_product
@@ -14,13 +12,13 @@ from nnferry.importers.onnx.operators.recurrent import recurrent_layer
 from nnferry.importers.onnx.operators.shapes import flattened
 from nnferry.importers.onnx.scope import ForeignConstant
 from nnferry.importers.onnx.tensors import element_type
-from nnferry.ir import Builder, DType, Layout, Value, Weights, ops
+from nnferry.ir import Array, Builder, DType, Layout, Value, Weights, ops
 from nnferry.ir.types import normalize_axis
 
 _EXACT_IN_FLOAT32 = 2**24
 
 
-def _affine(
+def affine(
     b: Builder, kind: type[ops.Affine], x: Value, scale: Value, zero_point: Value, axis: int, block: int = 0
 ) -> Value:
     """Brings the parameters, either of which may have one element, to the shape that the IR asks for."""
@@ -37,12 +35,12 @@ def _dequantized(call: Call, index: int, axis: int = 1) -> Value:
     """The operand at `index`, whose scale and zero point follow it."""
     x = call.input(index)
     zero_point = call.optional(index + 2) or call.b.constant(0, x.dtype)
-    return _affine(call.b, ops.Dequantize, x, call.input(index + 1), zero_point, axis)
+    return affine(call.b, ops.Dequantize, x, call.input(index + 1), zero_point, axis)
 
 
 def _quantized(call: Call, x: Value, index: int, dtype: DType) -> Value:
     """x by the scale at `index` and the zero point after it."""
-    return _affine(call.b, ops.Quantize, x, call.input(index), call.optional(index + 1) or call.b.constant(0, dtype), 1)
+    return affine(call.b, ops.Quantize, x, call.input(index), call.optional(index + 1) or call.b.constant(0, dtype), 1)
 
 
 @converts("QuantizeLinear")
@@ -53,7 +51,7 @@ def quantize(call: Call) -> Value:
     zero_point = call.optional(2) or b.constant(0, element_type(code) if code else DType.UINT8)
     dtype = element_type(precision) if precision else scale.dtype if scale.type.is_float else DType.FLOAT32
     x, scale = b.cast(x, dtype), b.cast(scale, dtype)
-    return _affine(b, ops.Quantize, x, scale, zero_point, call.integer("axis", 1), call.integer("block_size", 0))
+    return affine(b, ops.Quantize, x, scale, zero_point, call.integer("axis", 1), call.integer("block_size", 0))
 
 
 @converts("DequantizeLinear")
@@ -66,7 +64,7 @@ def dequantize(call: Call) -> Value:
         result = b.mul(values, scale if scale.type.size == 1 else b.along(scale, axis, values.rank))
     else:
         zero_point = call.optional(2) or b.constant(0, call.x.dtype)
-        result = _affine(b, ops.Dequantize, call.x, scale, zero_point, axis, block)
+        result = affine(b, ops.Dequantize, call.x, scale, zero_point, axis, block)
     return b.cast(result, element_type(code)) if code else result
 
 
@@ -91,7 +89,7 @@ def dynamic_quantize(call: Call) -> list[Value]:
 
 def _bias(call: Call, index: int, scale: Value) -> Value | None:
     bias = call.optional(index)
-    return bias and _affine(call.b, ops.Dequantize, bias, scale, call.b.constant(0, bias.dtype), -1)
+    return bias and affine(call.b, ops.Dequantize, bias, scale, call.b.constant(0, bias.dtype), -1)
 
 
 @converts("QLinearConv")
@@ -127,7 +125,7 @@ def integer_sums(call: Call) -> Value:
     axes = (1, 0) if is_conv else (-2, -1)
     zero_points = [call.optional(2) or b.constant(0, x.dtype), call.optional(3) or b.constant(0, weights.dtype)]
     one = b.constant(1, DType.FLOAT32)
-    left, right = (_affine(b, ops.Dequantize, v, one, z, axis) for v, z, axis in zip((x, weights), zero_points, axes))
+    left, right = (affine(b, ops.Dequantize, v, one, z, axis) for v, z, axis in zip((x, weights), zero_points, axes))
 
     def summed(dtype: DType) -> Value:
         operands = b.cast(left, dtype), b.cast(right, dtype)
@@ -154,7 +152,7 @@ def integer_matmul_to_float(call: Call) -> Value:
     def operand(index: int, axis: int) -> Value:
         x = call.input(index)
         zero_point = call.optional(index + 4) or b.constant(0, x.dtype)
-        return _affine(b, ops.Dequantize, x, call.input(index + 2), zero_point, axis)
+        return affine(b, ops.Dequantize, x, call.input(index + 2), zero_point, axis)
 
     result = matrix_product(b, operand(0, -2), operand(1, -1))
     return b.add(result, call.input(6)) if call.optional(6) else result
@@ -198,14 +196,16 @@ def blocked_matmul(call: Call) -> Value:
     def unpacked(index: int, columns: int) -> Value:
         packed = call.constant(index, "weights").reshape(count, -1, 1)
         if packed.shape[1] * 8 < columns * bits:
-            raise ValueError("the packed weights are too short")
+            raise InvalidModelError("the packed weights are too short")
         shifts = np.arange(0, 8, bits, dtype=np.uint8)
-        load: Callable[[], np.typing.NDArray[np.uint8]]
-        load = lambda: (packed >> shifts & np.uint8(2**bits - 1)).reshape(count, -1)[:, :columns]  # noqa: E731
+
+        def load() -> Array:
+            return np.reshape(packed >> shifts & np.uint8(2**bits - 1), (count, -1))[:, :columns]
+
         return b.constant(Weights(dtype, (count, columns), load))
 
     zero_points = unpacked(3, blocks) if call.optional(3) else b.constant(2 ** (bits - 1), dtype)
-    weights = _affine(b, ops.Dequantize, unpacked(1, depth), b.reshape(scales, [count, blocks]), zero_points, 1, block)
+    weights = affine(b, ops.Dequantize, unpacked(1, depth), b.reshape(scales, [count, blocks]), zero_points, 1, block)
     result = b.emit(ops.Linear(), b.with_rank(call.x, 2), weights, *filter(None, [call.optional(5)]))
     return b.squeeze(result, [0]) if call.x.rank == 1 else result
 

@@ -1,0 +1,148 @@
+"""The operators that ONNX Runtime's transformer optimizer fuses, taken apart again."""
+
+from __future__ import annotations
+
+from nnferry.errors import UnsupportedError
+from nnferry.importers.onnx.call import MICROSOFT, Call, converts
+from nnferry.importers.onnx.operators.normalization import layer_normalized
+from nnferry.importers.onnx.operators.quantization import affine
+from nnferry.ir import Builder, DType, Value, ops
+
+
+def _refuse(call: Call, flags: tuple[str, ...], operands: dict[int, str]) -> None:
+    for name in flags:
+        if call.flag(name):
+            raise UnsupportedError(f"the attribute {name}")
+    for index, name in operands.items():
+        if call.item(index) is not None:
+            raise UnsupportedError(f"the operand {name}")
+
+
+def _by_head(b: Builder, x: Value, heads: int) -> Value:
+    """From [batch, length, heads x size] to [batch, heads, length, size]."""
+    batch, length, width = b.dims(x)
+    return b.transpose(b.reshape(x, [batch, length, heads, b.div(width, heads)]), (0, 2, 1, 3))
+
+
+def _merged_heads(b: Builder, x: Value) -> Value:
+    batch, heads, length, size = b.dims(x)
+    return b.reshape(b.transpose(x, (0, 2, 1, 3)), [batch, length, b.mul(heads, size)])
+
+
+def _visible(b: Builder, mask: Value, keys: Value) -> Value:
+    """Which keys count, from their number in each sequence, or from ones and zeros."""
+    if mask.rank == 1 and mask.shape[0] == keys.shape[0]:
+        return b.emit(ops.Less(), b.arange(b.dim(keys, 2)), b.along(b.cast(mask, DType.INT64), 0, 4))
+    if mask.rank not in (2, 3):
+        raise UnsupportedError(f"a mask of the type {mask.type}")
+    return b.emit(ops.Greater(), b.unsqueeze(mask, range(1, 5 - mask.rank)), 0)
+
+
+def _attended(call: Call, queries: Value, keys: Value, values: Value, mask: Value | None, bias: Value | None) -> Value:
+    b, hidden = call.b, call.number("mask_filter_value", -10000)
+    scale = call.number("scale", 0) or b.emit(ops.Rsqrt(), b.cast(b.dim(queries, 3), queries.dtype))
+    scores = b.mul(b.emit(ops.MatMul(transpose_b=True), queries, keys), scale)
+    scores = b.add(scores, bias) if bias else scores
+    if mask:
+        scores = b.add(scores, b.where(_visible(b, mask, keys), 0, b.constant(hidden, scores.dtype)))
+    if call.flag("unidirectional"):
+        length, total = b.dim(queries, 2), b.dim(keys, 2)
+        places = b.unsqueeze(b.add(b.arange(length), b.sub(total, length)), [1])
+        scores = b.where(b.emit(ops.LessEqual(), b.arange(total), places), scores, float("-inf"))
+    return _merged_heads(b, b.emit(ops.MatMul(), b.emit(ops.Softmax(3), scores), values))
+
+
+def _self_attention(
+    call: Call, projected: Value, mask: Value | None, past: Value | None, bias: Value | None
+) -> list[Value]:
+    b, heads = call.b, call.integer("num_heads")
+    (width,) = projected.type.with_shape(projected.shape[2:]).static_shape
+    parts = b.split(projected, 2, call.attribute("qkv_hidden_sizes", None) or [width // 3] * 3)
+    queries, keys, values = (_by_head(b, part, heads) for part in parts)
+    if past:
+        keys, values = (b.concat([b.gather(past, n), new], 2) for n, new in enumerate((keys, values)))
+    result = _attended(call, queries, keys, values, mask, bias)
+    return [result, b.stack([keys, values], 0)] if call.wants(1) else [result]
+
+
+@converts("Attention", domain=MICROSOFT)
+def attention(call: Call) -> list[Value]:
+    _refuse(call, ("do_rotary", "past_present_share_buffer"), {6: "past_sequence_length"})
+    projected = call.b.emit(ops.MatMul(), *call.inputs(2))
+    projected = call.b.add(projected, call.input(2)) if call.optional(2) else projected
+    return _self_attention(call, projected, call.optional(3), call.optional(4), call.optional(5))
+
+
+@converts("QAttention", domain=MICROSOFT)
+def integer_attention(call: Call) -> list[Value]:
+    _refuse(call, ("do_rotary", "past_present_share_buffer"), {})
+    b = call.b
+    x, weights = (
+        affine(b, ops.Dequantize, value, call.input(3 + n), call.optional(6 + n) or b.constant(0, value.dtype), -1)
+        for n, value in enumerate(call.inputs(2))
+    )
+    projected = b.add(b.emit(ops.MatMul(), x, weights), call.input(2))
+    return _self_attention(call, projected, call.optional(5), call.optional(8), None)
+
+
+@converts("MultiHeadAttention", domain=MICROSOFT)
+def multi_head_attention(call: Call) -> list[Value]:
+    _refuse(call, (), {8: "past_sequence_length", 9: "cache_indirection"})
+    b, heads = call.b, call.integer("num_heads")
+    if call.optional(2) is None:
+        raise UnsupportedError("packed queries, keys or values")
+    operands = call.inputs(3)
+    if bias := call.optional(3):
+        width = b.dim(call.x, 2)
+        bounds: list[int | Value] = [0, width, b.mul(width, 2), ops.END]
+        # Keys and values that are already by head have their bias.
+        operands = [
+            b.add(x, b.slice(bias, [0], [start], [stop])) if x.rank == 3 else x
+            for x, start, stop in zip(operands, bounds, bounds[1:])
+        ]
+    queries, keys, values = (_by_head(b, x, heads) if x.rank == 3 else x for x in operands)
+    if call.optional(6):
+        keys, values = b.concat([call.input(6), keys], 2), b.concat([call.input(7), values], 2)
+    return [_attended(call, queries, keys, values, call.optional(4), call.optional(5)), keys, values]
+
+
+@converts("EmbedLayerNormalization", domain=MICROSOFT)
+def embed_layer_norm(call: Call) -> list[Value]:
+    b, words, mask = call.b, call.x, call.optional(7)
+    call.attribute("mask_index_type", None)
+    positions = call.optional(8) or b.arange(b.dim(words, 1))
+    total = b.add(b.gather(call.input(2), words), b.gather(call.input(3), positions))
+    if call.optional(1):
+        total = b.add(total, b.gather(call.input(4), call.input(1)))
+    result = layer_normalized(b, total, call.input(5), call.input(6), 2, call.number("epsilon", 1e-12))
+    lengths = b.reduce(ops.Reduction.SUM, mask, [1], keep=False) if mask else b.full([b.dim(words, 0)], 0, DType.INT32)
+    return [result, lengths, total]
+
+
+@converts("RotaryEmbedding", domain=MICROSOFT)
+def rotary_embedding(call: Call) -> Value:
+    _refuse(call, ("is_packed_batching",), {})
+    if call.number("scale", 1) != 1:
+        raise UnsupportedError("a scale")
+    b, (x, positions, *tables) = call.b, call.inputs(4)
+    half, heads = call.integer("rotary_embedding_dim", 0) // 2 or tables[0].shape[1], call.integer("num_heads", 0)
+    width = x.shape[-1]
+    if not isinstance(half, int) or not isinstance(width, int):
+        raise UnsupportedError("a free head size")
+    by_head = _by_head(b, x, heads or width // (2 * half)) if x.rank == 3 else x
+    if positions.rank < 2:  # the position of the first
+        positions = b.unsqueeze(b.add(b.arange(b.dim(by_head, 2)), b.reshape(positions, [])), [0])
+    cosine, sine = (b.unsqueeze(b.gather(b.slice(table, [1], [0], [half]), positions), [1]) for table in tables)
+    is_interleaved = call.flag("interleaved")
+    cuts = ((0, 2 * half, 2), (1, 2 * half, 2)) if is_interleaved else ((0, half, 1), (half, 2 * half, 1))
+    real, imaginary = (b.slice(by_head, [3], [start], [stop], [step]) for start, stop, step in cuts)
+    turned = [b.sub(b.mul(real, cosine), b.mul(imaginary, sine)), b.add(b.mul(imaginary, cosine), b.mul(real, sine))]
+    result = b.reshape(b.stack(turned, 4), [*b.dims(real)[:3], 2 * half]) if is_interleaved else b.concat(turned, 3)
+    if by_head.shape[3] != 2 * half:
+        result = b.concat([result, b.slice(by_head, [3], [2 * half], [ops.END])], 3)
+    return _merged_heads(b, result) if x.rank == 3 else result
+
+
+@converts("BiasAdd", domain=MICROSOFT)
+def bias_add(call: Call) -> Value:
+    return call.b.add(call.b.add(*call.inputs(2)), call.input(2))
