@@ -6,20 +6,22 @@ import shlex
 import string
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from urllib.parse import quote
 
 from nnferry.errors import ArgumentError, UnsupportedError
-from nnferry.exporters.webnn import elementwise, layers, movement  # noqa: F401  (they fill the table)
+from nnferry.exporters.webnn import elementwise, layers, movement, tuning  # noqa: F401  (some fill the table)
 from nnferry.exporters.webnn.calls import STORABLE, TABLE, data_type, tensor_problem
-from nnferry.exporters.webnn.script import Script, literal
+from nnferry.exporters.webnn.script import Script, file_url, literal
 from nnferry.ir import DType, Model, Port, Value
 from nnferry.options import ExportOptions
 from nnferry.passes.legalize import Target
 from nnferry.passes.quantization import tidy_qdq
+from nnferry.passes.rules import rules_in
 
 __all__ = ["TABLE", "TARGET", "target", "write"]
 
-TARGET = Target("WebNN", TABLE.refusal, fuse=lambda graph, journal: tidy_qdq(graph, journal, TABLE.refusal))
+TARGET = Target(
+    "WebNN", TABLE.refusal, tuning=rules_in(tuning), fuse=lambda graph, journal: tidy_qdq(graph, journal, TABLE.refusal)
+)
 _MAX_ARRAY_BUFFER = 2**31 - 2**21
 
 
@@ -65,7 +67,7 @@ def write(model: Model, path: Path, options: ExportOptions) -> list[str]:
         inputs=_block("[]", (f"{literal(port)}," for port in inputs)),
         outputs=_block("[]", (f"{literal(port)}," for port in outputs)),
         states=_block("[]", (f"{literal(port)}," for port in states)),
-        weights_file=literal(f"./{quote(weights_path.name, errors='surrogateescape')}"),
+        weights_file=literal(file_url(weights_path)),
         weights_length=length,
         graph="\n".join(f"  {line}" for line in script.lines),
     )

@@ -72,7 +72,12 @@ export async function load(context, source = new URL(weightsFile, import.meta.ur
       return builder.input(`input$${index}`, given[index]);
     },
     (dataType, shape, offset) => builder.constant({ dataType, shape }, bytesAt(weights, offset, { dataType, shape })),
-    (dataType, value) => builder.constant(dataType, value),
+    (dataType, value, shape) => {
+      const exact = dataType.endsWith("int64") ? BigInt(value) : value;
+      return shape
+        ? builder.constant({ dataType, shape }, arrayTypes[dataType].of(exact))
+        : builder.constant(dataType, exact);
+    },
   );
   const named = (stem, entries) => Object.fromEntries(entries.map(([index, item]) => [stem + index, item]));
   const graph = await builder.build(named("output", [...results.entries()]));

@@ -6,7 +6,9 @@ import json
 import math
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 from typing import BinaryIO
+from urllib.parse import quote
 
 import numpy as np
 
@@ -32,6 +34,11 @@ def literal(data: object) -> str:
     if isinstance(data, np.integer | np.bool_):
         return f"{int(data)}{'n' if abs(int(data)) > _MAX_EXACT_INTEGER else ''}"
     return json.dumps(data.item() if isinstance(data, np.generic) else data)
+
+
+def file_url(path: Path) -> str:
+    """The address of a file, from one beside it."""
+    return f"./{quote(path.name, errors='surrogateescape')}"
 
 
 class Script:
@@ -104,8 +111,9 @@ class Script:
     def _constant(self, operand: Shaped) -> str:
         weights = operand.value.weights
         assert weights is not None
-        if not operand.shape:
-            return f"scalar({_arguments(data_type(weights.dtype), weights.array().ravel()[0])})"
+        if math.prod(operand.shape) == 1 and not (operand.shape and weights.dtype is DType.FLOAT16):
+            shape = [operand.shape] if operand.shape else []
+            return f"scalar({_arguments(data_type(weights.dtype), weights.array().ravel()[0], *shape)})"
         if operand not in self._names:
             stored = DType.FLOAT16 if weights.half else weights.dtype
             code = f"constant({_arguments(data_type(stored), operand.shape, self.store(weights.stored()))})"
