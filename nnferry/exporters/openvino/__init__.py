@@ -6,6 +6,7 @@ takes longer to load than most models take to write, and numbers layers by a cou
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 
 from nnferry.discovery import modules_in
@@ -15,6 +16,7 @@ from nnferry.exporters.openvino.net import TABLE, Net, Tensor, shape_text, type_
 from nnferry.ir import Model, State
 from nnferry.options import ExportOptions
 from nnferry.passes.legalize import Target
+from nnferry.passes.quantization import tidy_qdq
 
 __all__ = ["TABLE", "target", "write"]
 
@@ -22,7 +24,7 @@ modules_in(operators)
 
 
 def target(model: Model, options: ExportOptions) -> Target:
-    return Target("OpenVINO IR", TABLE.refusal)
+    return Target("OpenVINO IR", TABLE.refusal, fuse=partial(tidy_qdq, refusal=TABLE.refusal))
 
 
 def write(model: Model, path: Path, options: ExportOptions) -> list[str]:

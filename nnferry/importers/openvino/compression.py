@@ -10,6 +10,9 @@ import numpy as np
 from nnferry.importers.openvino.site import Site
 from nnferry.ir import Array, DType, Value, ops
 
+# In steps. Old tools computed a whole zero point from rounded bounds, and stored what came out.
+_ZERO_POINT_NOISE = 2.0**-10
+
 
 @dataclass(frozen=True)
 class Scaled:
@@ -66,8 +69,9 @@ def _dequantized(at: Site, scaled: Scaled) -> Value | None:
     assert scaled.scale is not None
     scale, zero_point = np.broadcast_arrays(_narrowed(scaled.scale), _narrowed(scaled.zero_point))
     low, high = integers.dtype.limits
-    is_whole = bool(((zero_point == np.rint(zero_point)) & (low <= zero_point) & (zero_point <= high)).all())
-    parameters = [scale, zero_point if is_whole else np.zeros_like(zero_point)]
+    nearest = np.rint(zero_point).clip(low, high)
+    is_whole = bool((np.abs(zero_point - nearest) <= _ZERO_POINT_NOISE).all())
+    parameters = [scale, nearest if is_whole else np.zeros_like(zero_point)]
     varying = [axis for axis, size in enumerate(scale.shape) if size != 1]
     if len(varying) <= 1:
         op = ops.Dequantize(*varying)

@@ -12,7 +12,7 @@ from nnferry.importers.openvino.attributes import Attributes
 from nnferry.importers.openvino.document import Layer
 from nnferry.importers.openvino.site import Context, by_channel
 from nnferry.importers.openvino.weights import computed_in, element_type
-from nnferry.ir import Builder, Dim, DType, Port, Value, free
+from nnferry.ir import Dim, DType, Port, Value, free
 
 
 def port_named(layer_name: str, names: Sequence[str], shared: Context) -> Port:
@@ -42,7 +42,8 @@ def declare_input(layer: Layer, shared: Context, root: Element) -> Value:
         (port,), b = layer.outputs, shared.session.b
         stated = layer.attributes.get("element_type") or port.precision or layer.element.get("precision")
         dtype = element_type(stated or shared.precision)
-        if shared.is_legacy and dtype not in (DType.INT32, DType.INT64):
+        is_unchanged = dtype in (DType.INT32, DType.INT64) if shared.is_legacy else dtype is not DType.FLOAT16
+        if shared.version < 11 and not is_unchanged:
             dtype = DType.FLOAT32
         value = shared.session.add_input(port_named(layer.name, port.names, shared), dtype, _shape(layer))
         value = b.cast(value, computed_in(dtype))
@@ -82,7 +83,10 @@ def _without_mean(x: Value, steps: Element, shared: Context) -> Value:
     return b.sub(x, b.constant(np.stack([weights.array() for weights in planes]), x.dtype))
 
 
-def as_stored(b: Builder, value: Value, layer: Layer, index: int) -> Value:
-    """An output in the type that the file gives it."""
+def as_stored(shared: Context, value: Value, layer: Layer, index: int) -> Value:
+    """An output in the type that the file gives it. For version 10, OpenVINO returns only float32 and int32."""
+    b = shared.session.b
+    if shared.version == 10 and value.type.is_known:
+        return b.cast(value, DType.INT32 if value.dtype.is_integer and value.dtype.bits >= 32 else DType.FLOAT32)
     is_half = (layer.outputs[index].precision or "").upper() == "FP16" and value.dtype is DType.FLOAT32
     return b.cast(value, DType.FLOAT16) if is_half else value

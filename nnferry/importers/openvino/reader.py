@@ -68,7 +68,7 @@ class _Reader:
         for result in network.of_type("Result"):
             (feeder, index), (value,) = result.feeds[0], values[result]
             names = split_names(result.element.get("output_names", "")) or feeder.outputs[index].names
-            stored = interface.as_stored(self._session.b, value, feeder, index)
+            stored = interface.as_stored(self._context, value, feeder, index)
             outputs.append((interface.port_named(feeder.output_name(index), names, self._context), stored))
         return outputs
 

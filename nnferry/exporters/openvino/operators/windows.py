@@ -94,6 +94,10 @@ def _overhangs(op: ops.Pool, node: Node) -> bool:
     )
 
 
+def _counts_overhang(op: ops.AveragePool, node: Node) -> bool:
+    return op.counts_padding and op.window.rounding is ops.Rounding.CEIL and any(map(any, op.window.pads))
+
+
 _pooled = (
     *_windowed,
     unless("a last window that starts in the padding", _rounds_otherwise),
@@ -116,6 +120,7 @@ def max_pool(net: Net, node: Node, x: Tensor) -> Tensor:
     "AvgPool",
     *_pooled,
     unless("dilation", lambda op, node: max(op.window.dilations) > 1),
+    unless("counted padding with ceil rounding", _counts_overhang),
     channels_first,
 )
 def average_pool(net: Net, node: Node, x: Tensor) -> Tensor:

@@ -111,7 +111,7 @@ def backprop_data(at: Site, x: Value, filters: Value, sizes: Value | None = None
             if not isinstance(surplus, int):
                 raise UnsupportedError("an output size that is computed at run time")
             total = max(surplus + extras[axis], 0)
-            halves = {ops.Padding.SAME_UPPER: total // 2, ops.Padding.SAME_LOWER: total - total // 2}
+            halves = {ops.Padding.SAME_LOWER: total // 2, ops.Padding.SAME_UPPER: total - total // 2}
             before = halves.get(geometry.padding, pads[axis][0])
             pads[axis] = before, surplus - before
     explicit = ops.Window.of(geometry.kernel, geometry.strides, geometry.dilations, pads)
@@ -135,7 +135,11 @@ def _pool_window(at: Site, x: Value) -> ops.Window:
 @modern("AvgPool")
 def average_pool(at: Site, x: Value) -> Value:
     excludes = at.flag(at.spelling("exclude-pad", "exclude_pad"))
-    return at.b.emit(ops.AveragePool(FIRST, _pool_window(at, x), not excludes), x)
+    geometry = _pool_window(at, x)
+    if not excludes and geometry.rounding is ops.Rounding.CEIL and any(map(any, geometry.pads)):
+        # Once there is padding, what hangs over it counts too.
+        geometry = geometry.floored(x.shape[2:]) or geometry
+    return at.b.emit(ops.AveragePool(FIRST, geometry, not excludes), x)
 
 
 @modern("MaxPool")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnferry.errors import UnsupportedError
-from nnferry.importers.openvino.site import Site, float32, modern, number, real, scalar
+from nnferry.importers.openvino.site import Site, float32, modern, real, scalar
 from nnferry.ir import Builder, DType, Layout, Value, ops
 from nnferry.ir.op import require
 from nnferry.ir.types import normalize_axis
@@ -96,20 +96,13 @@ def non_max_suppression(at: Site, boxes: Value, scores: Value, *settings: Value)
         kept, order = top(b, kept, count)
         rows = b.gather(rows, order)
     dtype = at.dtype("output_type", "i32" if at.context.is_legacy else "i64")
-    if at.opset < 5:
-        return [b.cast(_filled_up(at, rows, scores, limit), dtype)]
+    if at.context.is_legacy:
+        # It gives as many rows as its port has, the spare ones -1.
+        total = at.layer.outputs[0].dims[0]
+        rows = b.reshape(b.slice(b.pad(rows, [0, 0], [total, 0], fill=-1), [0], [0], [total]), [total, 3])
+        return [b.cast(rows, dtype)]
     described = b.concat([b.cast(b.slice(rows, [1], [0], [2]), scores.dtype), b.unsqueeze(kept, [1])], 1)
     return [b.cast(rows, dtype), described, b.cast(b.reshape(count, [1]), dtype)]
-
-
-def _filled_up(at: Site, rows: Value, scores: Value, limit: Value) -> Value:
-    """The first versions give a fixed number of rows, the spare ones -1."""
-    b, (batch, classes, count) = at.b, scores.type.static_shape
-    if at.declared and at.context.is_legacy:
-        total = at.declared[0]
-    else:
-        total = min(count, number(limit)) * batch * classes if at.opset == 4 else min(count, number(limit) * classes)
-    return b.reshape(b.slice(b.pad(rows, [0, 0], [total, 0], fill=-1), [0], [0], [total]), [total, 3])
 
 
 @modern("RegionYolo")

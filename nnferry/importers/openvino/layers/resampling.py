@@ -21,6 +21,7 @@ _INTERPOLATIONS = {
     "cubic": ops.Interpolation.CUBIC,
     "bicubic_pillow": ops.Interpolation.CUBIC,
 }
+_PILLOW_COEFFICIENT = -0.5
 # What OpenVINO adds to a scale, so that a size such as 3 times a third is not rounded down to 0.
 _SCALE_SLACK = np.float32(1e-6)
 
@@ -41,14 +42,15 @@ def interpolate(at: Site, x: Value, *operands: Value) -> Value:
         wanted, axes = settings[-1 if by_scales else 0], numbers(rest[0]) if rest else list(range(x.rank))
         coordinates = at.word("coordinate_transformation_mode", "half_pixel")
     is_pillow = mode.endswith("pillow")
-    smooths = is_pillow or (mode == "linear" and at.flag("antialias") and at.opset >= 4)
+    if mode == "bicubic_pillow" and at.real("cube_coeff", -0.75) != _PILLOW_COEFFICIENT:
+        raise UnsupportedError("a coefficient other than Pillow's, which OpenVINO's runtime would ignore")
     op = ops.Resize(
         tuple(normalize_axis(axis, x.rank) for axis in axes),
         _INTERPOLATIONS[mode],
         ops.Coordinates("half_pixel" if is_pillow else coordinates),
         cubic_coefficient=float32(at.real("cube_coeff", -0.75)),
-        excludes_outside=smooths,
-        antialias=smooths,
+        excludes_outside=is_pillow,
+        antialias=is_pillow,
     )
     if by_scales:
         op, sizes = _scaled(b, op, x, wanted)
@@ -59,6 +61,8 @@ def interpolate(at: Site, x: Value, *operands: Value) -> Value:
         return x
     if op.interpolation is ops.Interpolation.NEAREST:
         op = replace(op, rounding=_rounding(at, op, x, sizes))
+    elif mode == "linear" and at.flag("antialias") and True in _shrinks(b, op, x, sizes):
+        raise UnsupportedError("antialiasing, on which OpenVINO's runtime and its specification differ")
     return resized(b, op, x, sizes)
 
 
@@ -75,7 +79,8 @@ def _scaled(b: Builder, op: ops.Resize, x: Value, scales: Value) -> tuple[ops.Re
     for axis, factor in zip(op.axes, factors, strict=True):
         exact = b.mul(b.cast(b.dim(x, axis), DType.FLOAT32), float(factor + _SCALE_SLACK))
         sizes.append(b.dim(x, axis) if factor == 1 else b.cast(b.emit(ops.Floor(), exact), DType.INT64))
-    return replace(op, scales=None) if op.coordinates is ops.Coordinates.ALIGN_CORNERS else op, sizes
+    goes_by_sizes = op.antialias or op.coordinates is ops.Coordinates.ALIGN_CORNERS
+    return replace(op, scales=None) if goes_by_sizes else op, sizes
 
 
 def _without_unchanged(op: ops.Resize, x: Value, sizes: list[Value] | None) -> tuple[ops.Resize, list[Value] | None]:
@@ -92,19 +97,22 @@ def _rounding(at: Site, op: ops.Resize, x: Value, sizes: list[Value] | None) -> 
     mode = at.word("nearest_mode", "round_prefer_floor") if at.opset >= 4 else "simple"
     if mode != "simple":
         return ops.NearestRounding(mode)
-    if op.scales is not None:
-        shrinks = {scale < 1 for scale in op.scales}
-    else:
-        shrinks = {_is_smaller(at.b, size, at.b.dim(x, axis)) for axis, size in zip(op.axes, sizes or ())}
+    shrinks = _shrinks(at.b, op, x, sizes)
     if len(shrinks) > 1:
         raise UnsupportedError("simple rounding where one axis grows and another shrinks")
     return ops.NearestRounding.CEIL if True in shrinks else ops.NearestRounding.FLOOR
 
 
+def _shrinks(b: Builder, op: ops.Resize, x: Value, sizes: list[Value] | None) -> set[bool]:
+    if op.scales is not None:
+        return {scale < 1 for scale in op.scales}
+    return {_is_smaller(b, size, b.dim(x, axis)) for axis, size in zip(op.axes, sizes or ())}
+
+
 def _is_smaller(b: Builder, size: Value, than: Value) -> bool:
     answer = b.emit(ops.Less(), size, than)
     if not answer.is_constant:
-        raise UnsupportedError("simple rounding, where it is not known whether an axis grows or shrinks")
+        raise UnsupportedError("a mode that depends on whether a free size grows or shrinks")
     return bool(answer.array())
 
 
