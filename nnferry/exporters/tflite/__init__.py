@@ -9,6 +9,7 @@ from nnferry.errors import UnsupportedError
 from nnferry.exporters.tflite import lowerings, operators, tuning
 from nnferry.exporters.tflite.file import write_file
 from nnferry.exporters.tflite.lowerings.empty import is_empty, is_known_beforehand
+from nnferry.exporters.tflite.lowerings.recurrent import keeping_source_lstms
 from nnferry.exporters.tflite.signatures import translate
 from nnferry.exporters.tflite.table import TABLE
 from nnferry.formats.tflite import TYPE_CODES
@@ -32,7 +33,7 @@ def target(model: Model, options: ExportOptions) -> Target:
             raise UnsupportedError(f'TFLite cannot take or give a tensor of type {value.dtype}, as "{port.name}" is')
         if _is_oversized(value.shape):
             raise UnsupportedError(f'"{port.name}" is {value.type}, and TFLite keeps sizes in 32 bits')
-    return Target("TFLite", _refusal, rules_in(lowerings), rules_in(tuning), _fuse)
+    return Target("TFLite", _refusal, (*rules_in(lowerings), keeping_source_lstms(model)), rules_in(tuning), _fuse)
 
 
 def write(model: Model, path: Path, options: ExportOptions) -> list[str]:

@@ -92,7 +92,7 @@ class _Layout:
 
     def subgraph(self, subgraph: Subgraph) -> Table:
         operators = subgraph.needed_operators()
-        used = [tensor for operator in operators for tensor in (*operator.inputs, *operator.outputs) if tensor]
+        used = [tensor for operator in operators for tensor in operator.tensors]
         tensors = list(dict.fromkeys([*subgraph.inputs, *used, *subgraph.outputs]))
         indices = self._indices[subgraph] = {tensor: index for index, tensor in enumerate(tensors)}
         names = _unique_names(tensors, [*subgraph.inputs, *subgraph.outputs])
@@ -131,6 +131,7 @@ class _Layout:
             opcode_index=self.codes.setdefault(key, len(self.codes)),
             inputs=[-1 if tensor is None else indices[tensor] for tensor in operator.inputs],
             outputs=[indices[tensor] for tensor in operator.outputs],
+            intermediates=[indices[tensor] for tensor in operator.intermediates] or None,
             builtin_options_type=options and tflite.enum_value("BuiltinOptions", options.kind),
             builtin_options=options,
             custom_options=custom_options,
@@ -145,6 +146,7 @@ class _Layout:
             shape=[self._default_size(size) for size in tensor.shape] if -1 in signature else signature,
             shape_signature=signature if -1 in signature else None,
             has_rank=True,
+            is_variable=tensor.is_variable or None,
             buffer=tensor.data and self._weights_buffer(tensor.data),
             quantization=tensor.quantization and _quantization(tensor.quantization),
         )

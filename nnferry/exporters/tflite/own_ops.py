@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
-from nnferry.ir import Dim, DType, Op, TensorType, free, ops
+from nnferry.ir import Dim, DType, Op, Source, TensorType, free, ops
 
 
 def _count(scalar: TensorType) -> Dim:
@@ -20,6 +21,24 @@ class SegmentReduce(Op):
 
     def infer(self, x: TensorType, segments: TensorType, count: TensorType) -> TensorType:
         return x.with_size(0, _count(count))
+
+
+@dataclass(frozen=True)
+class SourceLstm(Op):
+    """A source file's fused LSTM, on its sequence alone. It holds the model's `states` itself."""
+
+    source: Source
+    hidden: int
+    states: tuple[str, ...]
+
+    state_operands: ClassVar[tuple[int, int]] = (18, 19)
+
+    @property
+    def name(self) -> str:
+        return "Lstm"
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.with_size(2, self.hidden)
 
 
 class ShiftWithinWidth(ops.Binary):

@@ -26,17 +26,18 @@ def _passes_parameters_on(node: Node) -> bool:
     return copies and node.inputs[0].dtype in _QUANTIZABLE
 
 
+def stated_parameters(tensor: SourceTensor) -> Parameters:
+    if not tensor.scales:
+        return None
+    return ops.Quantization(tensor.type.dtype, tensor.scales, tensor.zero_points, 0 if len(tensor.scales) > 1 else None)
+
+
 def _stated(values: Sequence[Value], tensors: Sequence[SourceTensor | None]) -> list[Parameters]:
     """What the source file declared for a custom operator's tensors."""
     given = [tensor for tensor in tensors if tensor is not None]
     if len(given) != len(values):
         return [None] * len(values)
-    return [
-        ops.Quantization(value.dtype, tensor.scales, tensor.zero_points, 0 if len(tensor.scales) > 1 else None)
-        if tensor.scales and value.dtype.is_integer
-        else None
-        for value, tensor in zip(values, given)
-    ]
+    return [stated_parameters(tensor) if value.dtype.is_integer else None for value, tensor in zip(values, given)]
 
 
 def _demanded(node: Node) -> Sequence[Parameters]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from nnferry.exporters.tflite.defaults import default_sizes
 from nnferry.exporters.tflite.flatbuffer import Table
+from nnferry.exporters.tflite.lowerings.recurrent import states_in_operators
 from nnferry.exporters.tflite.subgraph import ExtraType, Subgraph, Tensor
 from nnferry.exporters.tflite.translation import Translation, own_tensors
 from nnferry.ir import Dim, Free, Model, Port, State, Value
@@ -43,13 +44,17 @@ def _signature(model: Model, subgraph: Subgraph, program: Program, variables: _V
     graph, inputs, outputs = model.graph, list(model.inputs), list(model.outputs)
     translation = Translation(graph, subgraph, program.subgraphs)
     subgraph.inputs = [translation.home(value) for value in graph.inputs[: len(inputs)]]
-    handles: list[Tensor | None] = []
-    for state, before, after in zip(model.states, graph.inputs[len(inputs) :], graph.outputs[len(outputs) :]):
-        if _fits_variable(state, before, after):
-            handles.append(variables.handle(state, subgraph))
-            subgraph.add("READ_VARIABLE", handles[-1:], [translation.home(before)])
+    held = states_in_operators(graph) if model.states else set()
+    returned = list(range(len(outputs)))
+    assigned: dict[int, Tensor] = {}  # a variable's handle, by the graph's output
+    for index, (state, before) in enumerate(zip(model.states, graph.inputs[len(inputs) :]), len(outputs)):
+        if state.name in held:
+            continue
+        if _fits_variable(state, before, graph.outputs[index]):
+            assigned[index] = variables.handle(state, subgraph)
+            subgraph.add("READ_VARIABLE", [assigned[index]], [translation.home(before)])
         else:
-            handles.append(None)
+            returned.append(index)
             subgraph.inputs.append(translation.home(before))
             inputs.append(Port(f"{state.name}_in"))
             outputs.append(Port(f"{state.name}_out"))
@@ -58,13 +63,9 @@ def _signature(model: Model, subgraph: Subgraph, program: Program, variables: _V
                 f'and the output "{outputs[-1].name}": feed each call what the last one gave'
             )
     computed = translation.run()
-    results = computed[: len(model.outputs)]
-    for handle, tensor in zip(handles, computed[len(model.outputs) :]):
-        if handle is None:
-            results.append(tensor)
-        else:
-            subgraph.add("ASSIGN_VARIABLE", [handle, tensor], [])
-    subgraph.outputs = own_tensors(subgraph, results)
+    subgraph.outputs = own_tensors(subgraph, [computed[index] for index in returned])
+    for index, handle in assigned.items():
+        subgraph.add("ASSIGN_VARIABLE", [handle, computed[index]], [])
     for port, tensor in zip([*inputs, *outputs], [*subgraph.inputs, *subgraph.outputs], strict=True):
         tensor.name = port.name
     return Signature(model.signature or "serving_default", subgraph, inputs, outputs)

@@ -33,6 +33,7 @@ class Tensor:
     quantization: ops.Quantization | None = None
     data: Weights | None = None
     producer: Operator | None = None
+    is_variable: bool = False
 
     @property
     def rank(self) -> int:
@@ -54,6 +55,11 @@ class Operator:
     inputs: Sequence[Tensor | None]
     outputs: Sequence[Tensor]
     options: Table | None = None
+    intermediates: Sequence[Tensor] = ()  # they only carry parameters for an integer kernel
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [tensor for tensor in (*self.inputs, *self.outputs, *self.intermediates) if tensor]
 
     def option(self, name: str, default: int = 0) -> int:
         return int(self.options.fields.get(name, default)) if self.options else default

@@ -82,6 +82,7 @@ def _not_4d(operator: Operator) -> bool:
 
 
 _HYBRID = _kernel(F32, I8)
+_HYBRID_LSTM = _all(_gives(F32), _of(I8, operand=2))
 _BIAS_TYPE = _option("quantized_bias_type")
 _INT8 = ((2, _of(I8)),)
 _INT8_INT16 = ((3, _of(I16)), *_INT8)
@@ -198,6 +199,11 @@ _VERSIONS: dict[str, tuple[tuple[int, Test], ...]] = {
         (4, _option("fused_activation_function")),
         (3, lambda operator: len(operator.inputs) == 4),
         (2, _of(I8, operand=1)),
+    ),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": (
+        (5, _gives(I16)),
+        (3, _all(_HYBRID_LSTM, _option("asymmetric_quantize_inputs"))),
+        (2, _HYBRID_LSTM),
     ),
     "WHERE": ((2, lambda operator: not _of(BOOL)(operator)),),
 }

@@ -78,3 +78,10 @@ def test_suppression_with_ties_matches_onnx_runtime(batch, classes, overlap):
 
     model = model_of(build, *(tensor(*array.shape) for array in inputs))
     np.testing.assert_array_equal(run_as(model, "tflite", inputs)[0], run_as(model, "onnx", inputs)[0])
+
+
+@pytest.mark.parametrize("sizes", [(1, 7), (6, 1), (3, 9)])
+def test_a_pytorch_resize_may_give_one_pixel(sizes):
+    op = ops.Resize((2, 3), ops.Interpolation.LINEAR, ops.Coordinates.PYTORCH_HALF_PIXEL)
+    model = model_of(lambda b, x, sizes: b.emit(op, x, sizes), tensor(1, 2, 4, 5), tensor(2, dtype="int64"))
+    assert_runs_alike(model, [noise(1, 2, 4, 5), np.array(sizes)])

@@ -84,6 +84,8 @@ def write_slice(g: Subgraph, x: Tensor, bounds: Mapping[int, slice], result: Ten
         return
     starts = [0 if bound.start is None else bound.start for bound in slices]
     stops = [ops.END if bound.stop is None else bound.stop for bound in slices]
+    # To XNNPACK, a stop of 0 means the end.
+    stops = [-ops.END if stop == 0 and bound.step > 0 else stop for stop, bound in zip(stops, slices)]
     vectors = [starts, stops, [bound.step for bound in slices]]
     open_ends = [axis for axis, bound in enumerate(slices) if bound.step > 0 and stops[axis] >= ops.END]
     options = Table("StridedSliceOptions", end_mask=sum(1 << axis for axis in open_ends))

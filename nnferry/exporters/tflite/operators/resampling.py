@@ -91,9 +91,9 @@ def _has_pixel_centres(node: Node, axis: int) -> bool:
     """PyTorch puts a lone pixel at the origin instead."""
     coordinates, size = node.op_as(ops.Resize).coordinates, node.output.shape[axis]
     if coordinates is Coordinates.PYTORCH_HALF_PIXEL:
-        # A free size is taken to be above 1 unless the axis is known to shrink.
-        scale = _scale(node, axis)
-        return size > 1 or node.inputs[0].shape[axis] == 1 if isinstance(size, int) else (scale or 1) >= 1
+        if isinstance(size, int):
+            return size > 1 or node.inputs[0].shape[axis] == 1
+        return (_scale(node, axis) or 0) >= 1 or whole_factor(node, axis) is not None
     return coordinates in _HALF_PIXEL
 
 
