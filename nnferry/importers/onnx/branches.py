@@ -13,7 +13,7 @@ from onnx import GraphProto
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.onnx.call import Call
 from nnferry.importers.onnx.ordering import Step
-from nnferry.importers.onnx.scope import Item
+from nnferry.importers.onnx.scope import DamagedError, Item
 from nnferry.ir import Builder, DType, TensorType, Value, regions
 
 RANKS_DIFFER = "branches whose results differ in rank, and a condition that is known only at run time"
@@ -102,8 +102,10 @@ def _only_workable(call: Call, build: Callable[[GraphProto], list[Value]]) -> Gr
     def fails(graph: GraphProto) -> bool:
         try:
             probe(call.b, [], lambda _: build(graph))
-        except InvalidModelError:
-            return True
+        except InvalidModelError as error:
+            if isinstance(error, DamagedError):
+                raise
+            return error.__cause__ is None  # inference says that the shapes do not fit
         except UnsupportedError:
             pass
         return False

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from onnx import AttributeProto, GraphProto, helper
 
 from nnferry.discovery import modules_in
-from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.errors import UnsupportedError
 from nnferry.importers.onnx import operators
 from nnferry.importers.onnx.ordering import Step
-from nnferry.importers.onnx.scope import ForeignConstant, Item, Scope, TensorList
+from nnferry.importers.onnx.scope import DamagedError, ForeignConstant, Item, Scope, TensorList
 from nnferry.ir import Array, Builder, DType, Value
 from nnferry.ir.types import normalize_axis
 
@@ -74,7 +74,7 @@ class Call:
             self.unread.discard(name)
             return attribute_value(self.attributes[name])
         if default is _REQUIRED:
-            raise InvalidModelError(f'the attribute "{name}" is missing')
+            raise DamagedError(f'the attribute "{name}" is missing')
         return default
 
     def flag(self, name: str, default: bool = False) -> bool:
@@ -107,7 +107,7 @@ class Call:
     def input(self, index: int) -> Value:
         value = self.optional(index)
         if value is None:
-            raise InvalidModelError(f"operand {index + 1} is missing")
+            raise DamagedError(f"operand {index + 1} is missing")
         return value
 
     @property
@@ -122,7 +122,7 @@ class Call:
         """The tensors of the first operand."""
         item = self.item(0)
         if not isinstance(item, TensorList):
-            raise InvalidModelError("the first operand is not a sequence")
+            raise DamagedError("the first operand is not a sequence")
         return list(item.tensors)
 
     def scalar(self, index: int, dtype: DType | None = None) -> Value:

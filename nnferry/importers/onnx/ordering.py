@@ -9,8 +9,7 @@ from heapq import heappop, heappush
 
 from onnx import FunctionProto, GraphProto, NodeProto
 
-from nnferry.errors import InvalidModelError
-from nnferry.importers.onnx.scope import Scope
+from nnferry.importers.onnx.scope import DamagedError, Scope
 
 _WITH_GRAPHS = frozenset({"If", "Loop", "Scan", "SequenceMap", "FlexAttention"})
 
@@ -33,7 +32,7 @@ def steps_of(graph: GraphProto | FunctionProto) -> list[Step]:
         op, inputs, outputs = node.op_type, node.input[:], node.output[:]
         name = node.name or next(filter(None, outputs), f"{op}_{position}")
         if not all(isinstance(text, str) for text in (name, op, node.domain, *inputs, *outputs)):
-            raise InvalidModelError(f"a name in node {position} is not valid UTF-8")
+            raise DamagedError(f"a name in node {position} is not valid UTF-8")
         captured = [name for inner in subgraphs(node) for name in _outer_names(inner)]
         steps.append(Step(node, name, op, inputs, outputs, list(dict.fromkeys(captured))))
     return steps
@@ -60,7 +59,7 @@ def in_execution_order(steps: list[Step], scope: Scope) -> list[Step]:
     for position, step in enumerate(steps):
         for name in filter(None, step.outputs):
             if name in producers or name in scope.items:
-                raise InvalidModelError(f'the tensor "{name}" is defined twice, the second time by "{step.name}"')
+                raise DamagedError(f'the tensor "{name}" is defined twice, the second time by "{step.name}"')
             producers[name] = position
     waiting, users = [0] * len(steps), defaultdict(list)
     for position, step in enumerate(steps):
@@ -69,7 +68,7 @@ def in_execution_order(steps: list[Step], scope: Scope) -> list[Step]:
                 waiting[position] += 1
                 users[producers[name]].append(position)
             elif name and name not in scope:
-                raise InvalidModelError(
+                raise DamagedError(
                     f'{step.op} "{step.name}" has a dangling input: "{name}" is no input, weight or result of a node'
                 )
     ready, order = [position for position, count in enumerate(waiting) if not count], []
@@ -82,7 +81,7 @@ def in_execution_order(steps: list[Step], scope: Scope) -> list[Step]:
                 heappush(ready, user)
     if len(order) < len(steps):
         step = _on_a_cycle(steps, producers, waiting)
-        raise InvalidModelError(f'the graph has a cycle: {step.op} "{step.name}" depends on its own result')
+        raise DamagedError(f'the graph has a cycle: {step.op} "{step.name}" depends on its own result')
     return order
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from onnx import FunctionProto, NodeProto, TypeProto, checker, defs, helper, shape_inference
 
 from nnferry.errors import InvalidModelError, UnsupportedError
@@ -11,6 +13,15 @@ from nnferry.importers.onnx.scope import Item
 from nnferry.ir import DType, Value
 
 OLDEST_OPSET = 7
+# Common attributes that change nothing here. Knowing them saves loading the schemas.
+_IDLE_ATTRIBUTES = {
+    "BatchNormalization": {"momentum", "spatial"},
+    "Cast": {"saturate"},
+    "Dropout": {"ratio", "seed"},
+    "Gemm": {"beta"},
+    "MaxPool": {"storage_order"},
+    "TopK": {"sorted"},
+}
 
 
 def schema_of(call: Call, version: int | None = None) -> defs.OpSchema | None:
@@ -22,6 +33,8 @@ def schema_of(call: Call, version: int | None = None) -> defs.OpSchema | None:
 
 def check_attributes_are_known(call: Call) -> None:
     """An attribute that the converter did not need must be one that it was written to know."""
+    if call.unread <= _IDLE_ATTRIBUTES.get(call.op, set()):
+        return
     schema = schema_of(call, min(call.version, NEWEST_OPSET))
     for name in sorted(call.unread, key=str):
         if not (schema and name in schema.attributes) and not str(name).startswith("_"):
@@ -37,21 +50,21 @@ def check_is_unchanged(call: Call) -> None:
 
 def function_body(call: Call) -> FunctionProto:
     """The operator's definition by other operators, with the defaults of its attributes."""
-    schema = schema_of(call)
+    schema: Any = schema_of(call)  # the package's stubs lack the functions
     if schema is None:
         raise UnsupportedError("unknown operator")
     if schema.has_context_dependent_function:
-        version = _newest(schema.context_dependent_function_opset_versions, call.version)  # type: ignore[attr-defined]
+        version = _newest(schema.context_dependent_function_opset_versions, call.version)
         types = [_type_proto(item).SerializeToString() for item in call.items]
         try:
-            encoded = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+            encoded = schema.get_context_dependent_function_with_opset_version(
                 version, resolved_node(call).SerializeToString(), types
             )
         except (RuntimeError, checker.ValidationError, shape_inference.InferenceError) as error:
             raise InvalidModelError(f"its attributes or operands are not valid ({error})") from error
     elif schema.has_function:
-        version = _newest(schema.function_opset_versions, call.version)  # type: ignore[attr-defined]
-        encoded = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
+        version = _newest(schema.function_opset_versions, call.version)
+        encoded = schema.get_function_with_opset_version(version)
     else:
         raise UnsupportedError("not implemented")
     if not encoded:

@@ -12,6 +12,10 @@ from nnferry.errors import InvalidModelError
 from nnferry.ir import Value, Weights
 
 
+class DamagedError(InvalidModelError):
+    """The file is at fault, whatever the shapes. So no branch is given up for it as one that cannot be taken."""
+
+
 @dataclass(frozen=True)
 class TensorList:
     """A sequence whose length is known on import, so that it leaves no trace in the IR."""
@@ -56,7 +60,7 @@ class Scope:
         if name in self.items:
             return self.items[name]
         if self.outer is None:
-            raise InvalidModelError(f'the tensor "{name}" is used, but is no input, weight or result of a node')
+            raise DamagedError(f'the tensor "{name}" is used, but is no input, weight or result of a node')
         return self.outer[name]
 
 

@@ -13,6 +13,7 @@ from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.formats.onnx import ELEMENT_TYPES
 from nnferry.importers.detection import refuse_placeholder
 from nnferry.importers.files import map_file
+from nnferry.importers.onnx.scope import DamagedError
 from nnferry.importers.onnx.wire import SPAN, Content
 from nnferry.ir import Array, Dim, DType, TensorType, Weights
 
@@ -29,7 +30,7 @@ def element_type(code: int) -> DType:
     if code in ELEMENT_TYPES:
         return ELEMENT_TYPES[code]
     if code == TensorProto.UNDEFINED or code not in TensorProto.DataType.values():
-        raise InvalidModelError(f"{code} is not an ONNX element type")
+        raise DamagedError(f"{code} is not an ONNX element type")
     raise UnsupportedError(f"element type {TensorProto.DataType.Name(code).lower()}")
 
 
@@ -81,16 +82,16 @@ class TensorStore:
         shape = TensorType(values.dtype, tuple(sparse.dims)).static_shape
         size = math.prod(shape)
         if size > MAX_SPARSE_ELEMENTS:
-            raise InvalidModelError(f"a sparse tensor has {size} elements, above the limit of {MAX_SPARSE_ELEMENTS}")
+            raise DamagedError(f"a sparse tensor has {size} elements, above the limit of {MAX_SPARSE_ELEMENTS}")
         try:
             if indices.ndim == 2:
                 places = np.ravel_multi_index(tuple(indices.T), shape)
             else:
                 places = np.ravel_multi_index((indices,), (size,))
         except (ValueError, TypeError) as error:
-            raise InvalidModelError(f'the sparse tensor "{sparse.values.name}" has invalid indices') from error
+            raise DamagedError(f'the sparse tensor "{sparse.values.name}" has invalid indices') from error
         if places.shape != values.shape:
-            raise InvalidModelError(f'the sparse tensor "{sparse.values.name}" does not have one index a value')
+            raise DamagedError(f'the sparse tensor "{sparse.values.name}" does not have one index a value')
 
         def load() -> Array:
             array = np.zeros(size, values.dtype.numpy)
@@ -108,7 +109,7 @@ class TensorStore:
         else:
             return None
         if length != needed:
-            raise InvalidModelError(
+            raise DamagedError(
                 f'the weights "{tensor.name}" have {length} bytes, but their shape {list(tensor.dims)} needs {needed}'
             )
         return np.frombuffer(content, np.uint8, length, offset)
@@ -126,9 +127,9 @@ class TensorStore:
                 content = self._external_file(location)
                 offset, length = int(entries.get("offset") or 0), int(entries.get("length") or 0) or needed
         except (ValueError, TypeError) as error:
-            raise InvalidModelError(f'the weights "{tensor.name}" have an invalid location or offset') from error
+            raise DamagedError(f'the weights "{tensor.name}" have an invalid location or offset') from error
         if min(offset, length) < 0 or offset + length > len(content):
-            raise InvalidModelError(
+            raise DamagedError(
                 f'the external data file "{location}" is too short: it has {len(content)} bytes, '
                 f'and "{tensor.name}" takes {length} from offset {offset}',
                 "download or export it again",
@@ -138,7 +139,10 @@ class TensorStore:
     def _external_file(self, location: str) -> Content:
         if location not in self._external:
             path = _inside_folder(self._path, location)
-            refuse_placeholder(path)
+            try:
+                refuse_placeholder(path)
+            except InvalidModelError as error:
+                raise DamagedError(error.message, error.hint) from None
             self._external[location] = map_file(path)
             self.files.append(path)
         return self._external[location]
@@ -147,7 +151,7 @@ class TensorStore:
 def _inside_folder(model: Path, location: str) -> Path:
     """The file that `location` names. A Hugging Face cache links both it and the model into one other folder."""
     relative = Path(location.replace("\\", "/"))
-    outside = InvalidModelError(
+    outside = DamagedError(
         f'the external data "{location}" lies outside the folder of the model', "copy it beside the model"
     )
     if relative.anchor or ".." in relative.parts:
@@ -158,7 +162,7 @@ def _inside_folder(model: Path, location: str) -> Path:
     except OSError:
         found = None
     if found is None:
-        raise InvalidModelError(f'the external data file "{location}" is missing', f"put it in {model.parent}")
+        raise DamagedError(f'the external data file "{location}" is missing', f"put it in {model.parent}")
     if not any(found.resolve().is_relative_to(folder.resolve()) for folder in folders):
         raise outside
     return found
@@ -168,10 +172,10 @@ def _from_typed_fields(tensor: TensorProto) -> Array:
     try:
         return numpy_helper.to_array(tensor)
     except (ValueError, TypeError, OverflowError) as error:
-        raise InvalidModelError(f'the weights "{tensor.name}" do not match their shape {list(tensor.dims)}') from error
+        raise DamagedError(f'the weights "{tensor.name}" do not match their shape {list(tensor.dims)}') from error
 
 
 def _unpack_nibbles(packed: Array, dtype: DType) -> Array:
     """The low half of a byte comes first. Shifting a signed byte down extends its sign."""
     pairs = np.stack([packed << 4, packed], axis=-1)
-    return pairs.view(dtype.numpy).ravel() >> 4
+    return np.asarray(pairs.view(dtype.numpy).ravel() >> 4)

@@ -93,3 +93,10 @@ def test_an_unknown_operator_in_a_body_is_named(tmp_path):
         y = Loop(n, "", x) <body = b (int64 i, bool c, v) => (d, w) { d = Identity(c)  w = local.Warp(v) }> }"""
     with pytest.raises(nnferry.Error, match="local::Warp"):
         nnferry.save(nnferry.load(written(tmp_path, text)), tmp_path / "model.tflite")
+
+
+def test_a_damaged_branch_is_an_error_and_is_not_given_up(tmp_path):
+    text = """g (bool c, float[3] x) => (y) { y = If(c) <
+        then_branch = a () => (p) { p = Relu(r)  r = Tanh(p) }, else_branch = b () => (q) { q = Relu(x) }> }"""
+    with pytest.raises(nnferry.Error, match="cycle"):
+        nnferry.load(written(tmp_path, text))

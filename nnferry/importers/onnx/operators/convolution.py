@@ -120,12 +120,12 @@ def max_pool(call: Call) -> list[Value]:
 
 def average_pooled(call: Call, x: Value) -> Value:
     window = window_of(call, call.attribute("kernel_shape"))
-    counts_padding, sizes = call.flag("count_include_pad"), x.shape[2:]
-    if counts_padding and max(window.dilations) > 1 and window.rounding is ops.Rounding.CEIL:
-        if window.floored(sizes) != replace(window, rounding=ops.Rounding.FLOOR):
-            raise UnsupportedError(
-                "a dilated window that hangs over and counts padding, on which ONNX's tests and ONNX Runtime disagree"
-            )
+    counts_padding, is_ceiled = call.flag("count_include_pad"), window.rounding is ops.Rounding.CEIL
+    hangs_over = is_ceiled and window.floored(x.shape[2:]) != replace(window, rounding=ops.Rounding.FLOOR)
+    if counts_padding and hangs_over and max(window.dilations) > 1:
+        raise UnsupportedError(
+            "a dilated window that hangs over and counts padding, on which ONNX's tests and ONNX Runtime disagree"
+        )
     return call.b.emit(ops.AveragePool(NCHW, window, counts_padding), x)
 
 

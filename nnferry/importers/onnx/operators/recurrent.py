@@ -40,8 +40,8 @@ def recurrent_layer(call: Call, kind: str, weights: Value, recurrence: Value) ->
 def _lengths(call: Call, x: Value) -> Value | None:
     """None where every sequence is known to be whole."""
     lengths = known = call.optional(4)
-    while known is not None and (step := known.made_by(ops.Expand) or known.made_by(ops.Cast)):
-        known = step[1][0]
+    while known is not None and known.node is not None and isinstance(known.node.op, ops.Expand | ops.Cast):
+        known = known.node.inputs[0]
     is_whole = known is not None and known.type.contents and set(known.type.contents) == {x.shape[0]}
     return None if is_whole else lengths
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.onnx.call import MICROSOFT, Call, as_size, converts, elements, size_product
 from nnferry.importers.onnx.scope import ForeignConstant, Item
@@ -84,7 +82,7 @@ def squeeze(call: Call) -> Value:
     x, axes = call.x, call.setting("axes", 1)
     if not axes:
         if not x.type.is_static:
-            raise UnsupportedError("no axes and free sizes, so that the rank is known only at run time")
+            raise UnsupportedError("no axes, so that its rank depends on free sizes; fix them with --dim or --shape")
         axes = [axis for axis, size in enumerate(x.shape) if size == 1]
     return call.b.squeeze(x, axes)
 
@@ -130,9 +128,9 @@ def triangle(call: Call) -> Value:
 @converts("Dropout")
 def dropout(call: Call) -> list[Value]:
     b, x = call.b, call.x
-    if call.optional(2) and call.constant(2, "training mode").any():
-        if not call.optional(1) or np.any(call.constant(1, "a ratio")):
-            raise UnsupportedError("training mode")
+    is_training = call.optional(2) and call.constant(2, "training mode").any()
+    if is_training and (not call.optional(1) or call.constant(1, "a ratio").any()):
+        raise UnsupportedError("training mode")
     if not call.wants(1):
         return [x]
     return [x, b.full(b.shape(x), 1, DType.BOOL if call.version >= 10 else x.dtype)]

@@ -45,10 +45,8 @@ def _inverse_real_dft(b: Builder, half: Value, axis: int, length: Value) -> Valu
 def stft(call: Call) -> Value:
     b, window, step = call.b, call.optional(2), call.scalar(1, DType.INT64)
     signal = b.unsqueeze(call.x, [2]) if call.x.rank == 2 else call.x
-    if call.optional(3):
-        length = call.scalar(3, DType.INT64)
-    else:
-        length = b.dim(window, 0) if window else b.dim(signal, 1)
+    whole = b.dim(window, 0) if window else b.dim(signal, 1)
+    length = call.scalar(3, DType.INT64) if call.optional(3) else whole
     count = b.add(b.emit(ops.FloorDiv(), b.sub(b.dim(signal, 1), length), step), 1)
     places = b.add(b.unsqueeze(b.mul(b.arange(count), step), [1]), b.arange(length))
     frames = b.gather(signal, places, 1)
