@@ -13,7 +13,7 @@ from nnferry.calibration.plan import Plan, make_plan
 from nnferry.calibration.preparation import float_model
 from nnferry.calibration.ranges import METHODS, Method, choose_parameters
 from nnferry.calibration.samples import Progress, Samples, SampleSource
-from nnferry.calibration.statistics import Statistics, observe
+from nnferry.calibration.statistics import observe
 from nnferry.destination import check_destination, staged
 from nnferry.errors import ArgumentError
 from nnferry.exporters import format_of
@@ -100,11 +100,11 @@ def quantize(
 
 
 def _calibrated(samples: Samples, plan: Plan, method: Method) -> Calibrated:
-    statistics: Statistics = observe(plan, samples, with_histograms=method == "mse")
+    statistics = observe(plan, samples, with_histograms=method != "minmax")
     reached = plan.reached(statistics.bounds)
     if missed := len(plan.layers) - len(reached.layers):
         samples.notices.append(f"no sample reaches {missed} operator(s) with weights, so they stay in float")
-    return Calibrated(samples.model, reached, choose_parameters(reached, statistics), statistics.means)
+    return Calibrated(samples.model, reached, choose_parameters(reached, statistics, method), statistics.means)
 
 
 def _take(kind: Any, options: dict[str, Any]) -> dict[str, Any]:

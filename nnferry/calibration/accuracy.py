@@ -60,11 +60,9 @@ def costliest(calibrated: Calibrated, samples: Samples) -> list[OperatorCost]:
 
 def _energies(exact: Array, rounded: Array) -> tuple[float, float]:
     """The squared norms of the difference and of the exact tensor. Elements that one lacks count as zeros."""
-    shape = np.maximum(exact.shape, rounded.shape)
-    first, second = (
-        np.pad(x, [(0, n - size) for n, size in zip(shape, x.shape)]) if x.shape != tuple(shape) else x
-        for x in (np.float64(exact), np.float64(rounded))
-    )
+    shape = tuple(map(max, exact.shape, rounded.shape))
+    first, second = np.zeros(shape), np.zeros(shape)
+    first[tuple(map(slice, exact.shape))], second[tuple(map(slice, rounded.shape))] = exact, rounded
     is_finite = np.isfinite(first)
     return float(np.square(second[is_finite] - first[is_finite]).sum()), float(np.square(first[is_finite]).sum())
 

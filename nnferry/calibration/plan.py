@@ -8,6 +8,7 @@ operator anyway keep their precision.
 from __future__ import annotations
 
 import difflib
+import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -76,7 +77,7 @@ def weight_operand(node: Node) -> tuple[int, int] | None:
 
 
 def _is_table(value: Value) -> bool:
-    return value.dtype is DType.FLOAT32 and np.prod(value.type.static_shape) >= _MIN_TABLE_ELEMENTS
+    return value.dtype is DType.FLOAT32 and math.prod(value.type.static_shape) >= _MIN_TABLE_ELEMENTS
 
 
 def keeps_scale(node: Node) -> bool:

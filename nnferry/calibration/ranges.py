@@ -10,9 +10,9 @@ import numpy as np
 from nnferry.calibration.plan import Plan, data_operands, keeps_scale, results_of
 from nnferry.calibration.statistics import BINS, Statistics
 from nnferry.executor.registry import kernel_of
-from nnferry.ir import Array, Op, Value, ops
+from nnferry.ir import Array, Node, Op, Value, ops
 
-Method: TypeAlias = Literal["mse", "minmax"]
+Method: TypeAlias = Literal["mse", "minmax", "percentile"]
 METHODS = get_args(Method)
 
 STEPS = 255
@@ -20,6 +20,7 @@ STEPS = 255
 MIN_SCALE = 2.0**-40
 # Rounding errors cancel in the next layer's sums. What is clipped is always missing, and is often what matters.
 _CLIPPING_WEIGHT = 16
+_CLIPPED_SHARE = 1e-4  # at each end, by the percentile method
 _FRACTIONS = np.geomspace(1, 1 / 64, 64)
 _SATURATING = (ops.Sigmoid, ops.Tanh, ops.Swish, ops.HardSwish, ops.HardSigmoid, ops.Relu, ops.Clip)
 
@@ -46,8 +47,7 @@ FIXED: dict[type[Op], Parameters] = {
 }
 
 
-def choose_parameters(plan: Plan, statistics: Statistics) -> dict[Value, Parameters]:
-    """Without histograms, each range holds everything that was seen."""
+def choose_parameters(plan: Plan, statistics: Statistics, method: Method) -> dict[Value, Parameters]:
     fixed = {node.outputs[0]: FIXED[type(node.op)] for node in plan.nodes if type(node.op) in FIXED}
     # A result that only repeats its operands' elements says nothing new about the range.
     derived = {value for node in plan.nodes if keeps_scale(node) for value in node.outputs}
@@ -56,7 +56,7 @@ def choose_parameters(plan: Plan, statistics: Statistics) -> dict[Value, Paramet
         constants[node.outputs[0]] = [value for value in data_operands(node) if value.is_constant]
     chosen = {}
     for group in _sharing_groups(plan, fixed):
-        ranges = [_range_of(value, statistics) for value in group if value not in derived or _joins(value)]
+        ranges = [_range_of(value, statistics, method) for value in group if value not in derived or _joins(value)]
         ranges += [(c.array().min(initial=0), c.array().max(initial=0)) for v in group for c in constants.get(v, [])]
         covering = Parameters.covering(float(min(low for low, _ in ranges)), float(max(high for _, high in ranges)))
         chosen.update(dict.fromkeys(group, next((fixed[value] for value in group if value in fixed), covering)))
@@ -83,12 +83,19 @@ def _sharing_groups(plan: Plan, fixed: dict[Value, Parameters]) -> list[list[Val
     return list({id(group): group for group in groups.values()}.values())
 
 
-def _range_of(value: Value, statistics: Statistics) -> tuple[float, float]:
-    """The range of the least squared error; after the activation, if the tensor feeds nothing else."""
+def _range_of(value: Value, statistics: Statistics, method: Method) -> tuple[float, float]:
     low, high = statistics.bounds[value]
     if value not in statistics.histograms or value.is_output:
         return low, high
-    counts, user = statistics.histograms[value], value.sole_user
+    counts = statistics.histograms[value]
+    if method == "mse":
+        return _least_error(counts, low, high, value.sole_user)
+    first, last = np.searchsorted(counts.cumsum() / counts.sum(), [_CLIPPED_SHARE, 1 - _CLIPPED_SHARE])
+    return float(low + first * (high - low) / BINS), float(low + (last + 1) * (high - low) / BINS)
+
+
+def _least_error(counts: Array, low: float, high: float, user: Node | None) -> tuple[float, float]:
+    """The range of the least squared error; after the activation, if the tensor feeds nothing else."""
     centres = low + (np.arange(BINS) + 0.5) * (high - low) / BINS
 
     def effect(x: Array) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +12,8 @@ from nnferry.errors import ArgumentError
 from nnferry.ir import Array, Node, Value, ops
 
 BINS = 2048
+# Beyond this, products of scales overflow float32.
+_MAX_RANGE = 2.0**64
 
 
 @dataclass
@@ -31,7 +32,7 @@ def observe(plan: Plan, samples: Samples, *, with_histograms: bool) -> Statistic
         if value not in watched:
             return
         low, high = float(array.min(initial=0)), float(array.max(initial=0))
-        if not math.isfinite(high - low):
+        if not high - low < _MAX_RANGE:
             raise _has_no_range(value)
         before = found.bounds.get(value, (0, 0))
         found.bounds[value] = min(low, before[0]), max(high, before[1])
@@ -63,6 +64,6 @@ def _channel_axis(node: Node) -> int | None:
 def _has_no_range(value: Value) -> ArgumentError:
     what = f'the result of "{value.node.label}"' if value.node else f'"{value.name}"'
     return ArgumentError(
-        f"{what} holds NaN or infinity, so it has no range",
+        f"{what} holds NaN, infinity or huge values, so it has no range",
         "check that the samples are scaled as the model expects, or spare the nodes beside it with --keep-float",
     )

@@ -19,10 +19,10 @@ from nnferry.cli.shared import import_options, tell
 @click.option("--calibrate", metavar="DIR", help="Typical inputs: pictures, or .npy or .npz files.")
 @click.option(
     "--method",
-    type=click.Choice(["mse", "minmax"]),
+    type=click.Choice(["mse", "minmax", "percentile"]),
     default="mse",
     show_default=True,
-    help="Clip outliers where that lowers the error, or keep every value seen.",
+    help="Clip where that lowers the error, keep every value seen, or clip the outer 0.01%.",
 )
 @click.option("--weights-only", is_flag=True, help="Leave the activations in float; needs no samples.")
 @click.option("--keep-float", multiple=True, metavar="NAME", help="Spare this node, or those that match a pattern.")
@@ -66,7 +66,7 @@ def _progress_bar() -> Iterator[Callable[[str, int, int], object]]:
 
     console = Console(stderr=True)
     if not console.is_terminal:
-        yield lambda stage, done, _: done or click.echo(f"{stage}...", err=True)
+        yield lambda stage, done, _: None if done else click.echo(f"{stage}...", err=True)
         return
     with Progress(console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("reading the model", total=None)
