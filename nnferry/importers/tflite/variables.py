@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -37,6 +38,12 @@ class Variables:
         self._session = session
         self._main = main
         self._states: dict[Handle | Tensor, TensorType] = {}
+        # State is shared by name, and tensors' names need not differ.
+        tensors = [tensor for subgraph in file.subgraphs for tensor in subgraph.tensors if tensor.is_variable]
+        counts = Counter(tensor.name for tensor in tensors)
+        self._names: dict[Handle | Tensor, str] = {
+            tensor: f"{tensor.name}#{n}" for n, tensor in enumerate(tensors) if counts[tensor.name] > 1
+        }
 
     def declare_tensor(self, tensor: Tensor) -> Value:
         """State that starts at zero. A quantized one is held as real numbers."""
@@ -87,7 +94,7 @@ class Variables:
             self.current[key] = node.output
 
     def _declare(self, key: Handle | Tensor, initial: Weights) -> Value:
-        self.current[key] = self._session.add_state(key.name, initial)
+        self.current[key] = self._session.add_state(self._names.get(key, key.name), initial)
         self._states[key] = self.current[key].type
         return self.current[key]
 

@@ -11,6 +11,7 @@ from nnferry.ir import Array, Builder, DType, Node, Value, ops
 from nnferry.ir.ops import Quantization
 from nnferry.ir.queries import uniform_value
 from nnferry.passes.quantization import requantization
+from nnferry.passes.quantization.absorption import absorbed_step
 from nnferry.passes.quantization.lifting import lifted
 from nnferry.passes.quantization.parameters import dequantize, quantize
 from nnferry.passes.rules import rule
@@ -118,6 +119,11 @@ def equal_scales_as_one(node: Node, b: Builder) -> Value | None:
 @rule(ops.Quantize)
 def skip_round_trip(node: Node, b: Builder) -> list[Value] | None:
     return requantization.skip_round_trip(node, b)
+
+
+@rule(ops.Add, ops.Sub, ops.Mul, ops.Div, says="scale or shift folded into the layer before it", order=1)
+def fold_into_quantized_layer(node: Node, b: Builder) -> Value | None:
+    return absorbed_step(node, b)
 
 
 @rule(ops.MaxPool, ops.Resize, ops.Max, ops.Min, ops.Reduce, ops.Pad, ops.DepthToSpace, ops.SpaceToDepth)

@@ -53,8 +53,8 @@ def _adjusted(b: Builder, layer: Node, factors: Array | None, offsets: Array | f
     return b.emit(layer.op, x, scaled, b.constant(bias * (1 if factors is None else factors) + offsets, DType.FLOAT32))
 
 
-@rule(ops.Add, ops.Sub, ops.Mul, ops.Div, says="scale or shift folded into the quantized layer before it")
-def absorb_step(node: Node, b: Builder) -> Value | None:
+def absorbed_step(node: Node, b: Builder) -> Value | None:
+    """A layer followed by a constant scale or shift, as one layer."""
     step = constant_step(node)
     layer = _layer_before(step.x) if step else None
     vector = by_channel(b, step, _channel_axis(layer)) if step and layer else None

@@ -52,8 +52,8 @@ def same(candidate: Candidate) -> str | None:
 
 
 def _within(candidate: Candidate, what: str, ratio: float, low: float, high: float) -> str | None:
-    """The limits are XNNPACK's. The built-in kernels take more, so what was integer stays so."""
-    if low <= ratio < high or candidate.was_integer:
+    """The limits are those of XNNPACK's 8-bit kernels. The built-in kernels take more, so what was integer stays so."""
+    if low <= ratio < high or candidate.was_integer or candidate.inputs[0].dtype is _I16:
         return None
     return f"{what} is {'below' if ratio < low else 'not below'} {low if ratio < low else high:g}"
 
@@ -103,9 +103,13 @@ def integer_in_source(candidate: Candidate) -> str | None:
     return None if candidate.was_integer else "the integer kernel is less exact"
 
 
+def whole_table(candidate: Candidate) -> str | None:
+    """In 8 bits the kernel looks up every result. In 16 it interpolates."""
+    return integer_in_source(candidate) if candidate.inputs[0].dtype is _I16 else None
+
+
 _BYTES = (_I8, _U8)
 _SIGNED = (_I8, _I16)
-_LOOKUP = Kernel(dtypes=_SIGNED)
 _COMPARISON = Kernel((integer_in_source,), _BYTES)
 _KERNELS: dict[type[Op], Kernel] = {
     ops.Conv: Kernel((planar, layer_ratio), activates=True),
@@ -137,8 +141,8 @@ _KERNELS: dict[type[Op], Kernel] = {
     ops.HardSwish: Kernel(dtypes=_BYTES),
     ops.Elu: Kernel(dtypes=(_I8,)),
     ops.Gelu: Kernel(dtypes=_BYTES),
-    ops.Abs: _LOOKUP,
-    ops.Exp: _LOOKUP,
+    ops.Abs: Kernel(dtypes=_SIGNED),
+    ops.Exp: Kernel((whole_table,), _SIGNED),
     ops.Log: Kernel((integer_in_source,), _SIGNED),
     ops.Sqrt: Kernel((integer_in_source,), _SIGNED),
     ops.Rsqrt: Kernel((integer_in_source,), _SIGNED),

@@ -29,7 +29,7 @@ from nnferry.passes.quantization.parameters import (
     stored,
     written_as,
 )
-from nnferry.passes.quantization.propagation import Refusal, propagate
+from nnferry.passes.quantization.propagation import Refusal, measure_integers, propagate
 from nnferry.passes.rules import Journal, rule, rules_in
 
 # TFLite's operators that can take float activations with integer weights, and quantize the former as they run.
@@ -48,6 +48,7 @@ def fuse_integer_kernels(graph: Graph, journal: Journal, refusal: Refusal) -> No
         for node in each.nodes():
             if not node.is_removed:
                 fusion.visit(node)
+        measure_integers(each, refusal)
     rewrite(graph, rules_in(requantization), journal, refusal)
     merge_common(graph, ops.Affine)
     rewrite(graph, [_requantize], journal, refusal)
@@ -192,12 +193,15 @@ def _result_parameters(real: Value, node: Node) -> Quantization:
         return q
     if (q := written_as(real)) is not None:
         return q
-    others = [user for user in real.users if not isinstance(user.op, ops.Quantize)]
+    others = [user for user in real.users if not isinstance(user.op, ops.Quantize | ops.ShapeOf)]
     if not others:
         raise UnsupportedError("its result has no single scale in 8 or 16 bits")
-    if real.is_output:
+    user = others[0]
+    while user.op.moves_data and (following := user.outputs[0].users):
+        user = following[0]
+    if not user.outputs:
         raise UnsupportedError("its result is a float output, so it has no scale")
-    raise UnsupportedError(f"its result goes to {others[0].op.name} before it is quantized, so it has no scale")
+    raise UnsupportedError(f"its result goes to {user.op.name} before it is quantized, so it has no scale")
 
 
 def _operand(b: Builder, real: Value, dtype: DType) -> Stored:
@@ -216,7 +220,7 @@ def _operand(b: Builder, real: Value, dtype: DType) -> Stored:
 
 def _uniform_constant(b: Builder, real: Value, dtype: DType) -> Stored:
     """One number is held exactly by a scale of its own."""
-    number, steps = uniform_value(real), 2 ** (dtype.bits - 2)
+    number, steps = uniform_value(real), 64
     if number is None or not (number == 0 or 1e-30 < abs(number) < 1e30):
         raise UnsupportedError("an operand is not quantized")
     zero_point = 128 * dtype.is_unsigned

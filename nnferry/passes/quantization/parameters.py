@@ -46,8 +46,8 @@ def read_as(real: Value) -> Quantization | None:
 
 
 def written_as(real: Value) -> Quantization | None:
-    """The one scale and zero point that every user quantizes a value with."""
-    found = {parameters_of(user, ops.Quantize) for user in real.users}
+    """The one scale and zero point that every user of its elements quantizes a value with."""
+    found = {parameters_of(user, ops.Quantize) for user in real.users if not isinstance(user.op, ops.ShapeOf)}
     q = found.pop() if len(found) == 1 else None
     return q if q and q.axis is None and q.dtype.bits in (8, 16) else None
 

@@ -36,9 +36,6 @@ def propagate(graph: Graph, refusal: Refusal, absorbs: Callable[[Node, Op], bool
     for node in graph.nodes():
         if not node.is_removed:
             _lift(node, refusal)
-    for node in graph.nodes():
-        if isinstance(node.op, ops.ShapeOf):
-            _measure_integers(node, refusal)
     computed: set[Value] = set()  # from quantized tensors alone
     for node in graph.nodes():
         _forward(node, refusal)
@@ -50,6 +47,7 @@ def propagate(graph: Graph, refusal: Refusal, absorbs: Callable[[Node, Op], bool
     for node in reversed(graph.nodes()):
         if not node.is_removed and node.outputs[0] in computed:
             _backward(node, refusal, absorbs)
+    measure_integers(graph, refusal)
 
 
 def _lift(node: Node, refusal: Refusal) -> None:
@@ -63,16 +61,22 @@ def _lift(node: Node, refusal: Refusal) -> None:
             replace(node, held, created)
 
 
-def _measure_integers(node: Node, refusal: Refusal) -> None:
-    """A real tensor that is only measured need not exist."""
-    (real,) = node.inputs
-    quantizer = next((user for user in real.users if parameters_of(user, ops.Quantize)), None)
-    dequantized = real.made_by(ops.Dequantize)
-    if dequantized or quantizer:
-        node.set_input(0, dequantized[1][0] if dequantized else quantizer.output if quantizer else real)
-        if refusal(node):
-            node.set_input(0, real)
-        remove_unused([real.node] if real.node else [])
+def measure_integers(graph: Graph, refusal: Refusal) -> None:
+    """Take shapes from quantized tensors, so that no real one exists only to be measured."""
+    for node in [node for node in graph.nodes() if isinstance(node.op, ops.ShapeOf)]:
+        (real,) = node.inputs
+        if dequantized := real.made_by(ops.Dequantize):
+            _try_operand(node, 0, dequantized[1][0], refusal)
+        elif quantizer := next((user for user in real.users if parameters_of(user, ops.Quantize)), None):
+            _try_operand(node, 0, quantizer.output, refusal)
+
+
+def _try_operand(node: Node, index: int, new: Value, refusal: Refusal) -> None:
+    old = node.inputs[index]
+    node.set_input(index, new)
+    if refusal(node):
+        node.set_input(index, old)
+    remove_unused(value.node for value in (old, new) if value.node)
 
 
 def _forward(node: Node, refusal: Refusal) -> None:
@@ -148,8 +152,7 @@ def _snap_operand(node: Node, index: int, q: Quantization, refusal: Refusal) -> 
     plain = real if numbers is None else FoldingBuilder().constant(numbers, real.dtype)
     snapped = _snapped(node, plain, q, refusal)
     if snapped is not None:
-        node.set_input(index, snapped)
-        remove_unused([real.node] if real.node else [])
+        _try_operand(node, index, snapped, refusal)
     return snapped is not None
 
 

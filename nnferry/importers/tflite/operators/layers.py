@@ -32,8 +32,10 @@ def _kernel(filters: Value) -> tuple[int, ...]:
 def _convolved(call: Call, b: Builder, filters: Value) -> Value:
     x = call.input(0)
     check_rank(x.type, filters.rank, "the input")
-    channels = x.shape[-1] if isinstance(x.shape[-1], int) else call.tensor(0).shape[-1]
-    groups = channels // filters.shape[-1]
+    groups = x.shape[-1] // filters.shape[-1]
+    if not isinstance(groups, int):
+        multiplier, declared = call.option("depth_multiplier", 0), call.tensor(0).shape[-1]
+        groups = filters.shape[0] // multiplier if multiplier > 0 else declared // filters.shape[-1] or 1
     op = ops.Conv(_LAST, window_of(call, _kernel(filters)), groups if isinstance(groups, int) else 1)
     return call.activated(b.emit(op, x, filters, *call.bias(2)))
 
