@@ -229,6 +229,18 @@ for softens in (True, False):
         end_axis=3,
     )
 case("ReorgYolo", 2, noise(2, 8, 4, 6), stride=[2])
+REGIONS = np.float32([[0, 1, 2, 9, 8], [1, 0, 3, 14, 19], [1, 4, 4, 4, 5], [-1, 0, 0, 0, 0], [0, 1, 1, 5, 5]])
+PARTS = np.float32([[0, 0.1, 0.2, 0.9, 0.8], [1, 0, 0.3, 1, 1], [-1, 0, 0, 0, 0]])
+case("ROIPooling", 2, X, REGIONS, output_size=[2, 3], pooled_h=2, pooled_w=3, spatial_scale=0.5, method="max")
+case("ROIPooling", 2, X, PARTS, output_size=[2, 3], pooled_h=2, pooled_w=3, spatial_scale=1.0, method="bilinear")
+for mode, regions, scale in (("average", REGIONS, 0.5), ("bilinear", PARTS, 1.0)):
+    bins = {"output_dim": 3, "group_size": 2, "spatial_bins_x": 2, "spatial_bins_y": 2}
+    case("PSROIPooling", 2, noise(2, 12, 7, 6), regions, spatial_scale=scale, mode=mode, **bins)
+for framework in ("", "tensorflow"):
+    anchors = {"base_size": 8, "feat_stride": 8, "ratio": [0.5, 2], "scale": [1.0, 2], "framework": framework}
+    limits = {"pre_nms_topn": 30, "post_nms_topn": 25, "nms_thresh": 0.4, "min_size": 3, "normalize": bool(framework)}
+    chances = np.abs(noise(1, 8, 4, 5))
+    case("Proposal", 4, chances, noise(1, 16, 4, 5) * 0.3, [32.0, 40, 1], clip_before_nms=True, **anchors, **limits)
 for opset in (3, 4, 9):
     for sorts in (True, False):
         case("NonMaxSuppression", opset, noise(2, 12, 4), noise(2, 3, 12), 4, 0.2, 0.3, sort_result_descending=sorts)
