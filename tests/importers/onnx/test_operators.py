@@ -233,3 +233,8 @@ def test_what_cannot_be_exact_is_refused(tmp_path, op, settings, reason):
     model = nnferry.load(one_node(tmp_path, op, [IMAGE], **settings))
     with pytest.raises(nnferry.Error, match=reason):
         nnferry.run(model, {"x0": IMAGE})
+
+
+def test_a_slice_to_a_billion_keeps_a_free_size(tmp_path):
+    path = written(tmp_path, "g (float[n,4] x) => (y) { y = Slice(x, a, z) }", a=ints(0, 1), z=ints(10**9, 10**9))
+    assert str(check_import(path, noise(2, 4)).graph.outputs[0].type) == "float32[n,3]"

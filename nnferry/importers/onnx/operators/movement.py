@@ -6,13 +6,15 @@ from collections.abc import Sequence
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.onnx.call import Call, as_size, converts, elements
-from nnferry.ir import Builder, Layout, Value, ops
+from nnferry.ir import Builder, Dim, Layout, Value, ops
 from nnferry.ir.dims import is_nonnegative
 from nnferry.ir.types import normalize_axis
 
 _PAD_MODES = {mode.value: mode for mode in ops.PadMode}
 _BLOCK_ORDERS = {order.value: order for order in ops.BlockOrder}
 _LARGEST_INTEGERS = (2**31 - 1, 2**63 - 1)
+# The least number that exporters write for "to the end": tf2onnx's.
+_OPEN_BOUND = 10**9
 
 
 @converts("Transpose")
@@ -81,12 +83,14 @@ def strided_slice(call: Call) -> Value:
             start = 0  # Python's slice would be empty
         if step < 0 and stop in _LARGEST_INTEGERS:
             stop = -ops.END  # runtimes take it for an open bound
-        starts[n], stops[n] = _clamped(start), _clamped(stop)
+        starts[n], stops[n] = _clamped(start, size), _clamped(stop, size)
     return b.slice(x, axes, _unless_changed(bounds[0], starts), _unless_changed(bounds[1], stops), steps)
 
 
-def _clamped(bound: int | Value) -> int | Value:
-    return max(-ops.END, min(bound, ops.END)) if isinstance(bound, int) else bound
+def _clamped(bound: int | Value, size: Dim) -> int | Value:
+    if isinstance(bound, Value) or abs(bound) < _OPEN_BOUND or (isinstance(size, int) and abs(bound) <= size):
+        return bound
+    return ops.END if bound > 0 else -ops.END
 
 
 def _unless_changed(vector: Value, items: list[int | Value]) -> Value | list[int | Value]:
