@@ -79,7 +79,7 @@ def convert(
         if demo:
             from nnferry.images.demo_page import write_demo
 
-            write_demo(written.model, stage, pictures)
+            write_demo(model, written.model, stage, pictures)
         files = [destination.with_name(file.name) for file in sorted(stage.parent.iterdir())]
         if verifier is not None:
             verification = verifier.check(written.model, stage, writing)

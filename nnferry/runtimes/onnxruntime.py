@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 from typing import Any
 
@@ -11,6 +12,7 @@ from nnferry.runtimes.base import Array, Runtime, RuntimeOptions, RuntimePort
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 _FATAL_ONLY = 4
+_INTEGER_PRODUCTS = (b"QLinearConv", b"QLinearMatMul", b"QGemm", b"ConvInteger", b"MatMulInteger")
 
 
 class Adapter(Runtime):
@@ -29,9 +31,7 @@ class Adapter(Runtime):
         # Without this, a name that ends in .ort would choose the other of its two formats.
         settings.add_session_config_entry("session.load_model_format", "ONNX")
         if options.plain:
-            settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-            # Without VNNI, its faster integer kernels overflow.
-            settings.add_session_config_entry("session.x64quantprecision", "1")
+            self._make_plain(settings, onnxruntime.GraphOptimizationLevel)
         model: str | bytes = str(self.path)
         if options.exposed:
             model = self._with_outputs(options.exposed)
@@ -40,6 +40,18 @@ class Adapter(Runtime):
         self._session = onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
         self.inputs = [_port(argument) for argument in self._session.get_inputs()]
         self.outputs = [_port(argument) for argument in self._session.get_outputs()]
+
+    def _make_plain(self, settings: Any, levels: Any) -> None:
+        settings.graph_optimization_level = levels.ORT_DISABLE_ALL
+        if self._mentions(_INTEGER_PRODUCTS):
+            # On a processor without VNNI these overflow, and the cure is one of the optimizations.
+            settings.graph_optimization_level = levels.ORT_ENABLE_EXTENDED
+            settings.add_session_config_entry("session.x64quantprecision", "1")
+            settings.add_session_config_entry("session.disable_quant_qdq", "1")
+
+    def _mentions(self, words: tuple[bytes, ...]) -> bool:
+        with self.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return any(data.find(word) >= 0 for word in words)
 
     def _with_outputs(self, names: tuple[str, ...]) -> bytes:
         import onnx

@@ -37,7 +37,7 @@ class Adapter(Runtime):
 
 def _expose(model: Any, names: tuple[str, ...]) -> None:
     """Add outputs, found by a tensor's name or else by its layer's."""
-    layers = [layer for layer in model.get_ops() if layer.get_type_name() not in ("Result", "Parameter", "Assign")]
+    layers = [op for op in model.get_ordered_ops() if op.get_type_name() not in ("Result", "Parameter", "Assign")]
     known = {layer.get_friendly_name(): layer.output(0) for layer in layers if layer.get_output_size() == 1}
     known |= {name: output for layer in layers for output in layer.outputs() for name in output.get_names()}
     for name in names:

@@ -16,11 +16,13 @@ _DECISIONS = (
     ops.ArgReduce,
     ops.Atan2,
     ops.Comparison,
+    ops.DetectionOutput,
     ops.FloorDiv,
     ops.Mod,
     ops.NonMaxSuppression,
     ops.NonZero,
     ops.Opaque,
+    ops.PaddedNonMaxSuppression,
     ops.Rem,
     ops.Rounder,
     ops.Sign,
@@ -53,6 +55,7 @@ class Flow:
         self.decided: set[Value] = set()  # on a decision about something inexact, which a tie can turn
         self.quantized: set[Value] = set()  # on quantized weights or activations
         self.has_quantized_activations = False
+        self.has_quantized_recurrence = False
         self.has_half_arithmetic = False
         for node in graph.nodes():
             if not isinstance(node.op, ops.ShapeOf):
@@ -77,6 +80,7 @@ class Flow:
             if applies:
                 values.update(node.outputs)
         self.has_quantized_activations |= is_varying and quantizes
+        self.has_quantized_recurrence |= isinstance(node.op, ops.Recurrent) and node.inputs[0] in self.quantized
         self.has_half_arithmetic |= is_varying and any(value.dtype is DType.FLOAT16 for value in node.outputs)
 
 

@@ -10,9 +10,9 @@ from nnferry.ir import Array
 
 FLOAT_TOLERANCE = 1e-3
 HALF_TOLERANCE = 1e-2
-QUANTIZED_TOLERANCE = 0.02
-HYBRID_TOLERANCE = 0.05  # LiteRT quantizes activations on the fly where only the weights are quantized
-REQUANTIZED_TOLERANCE = 0.1  # one model has quantized activations, and the other has not
+QUANTIZED_TOLERANCE = 0.04
+# One model has quantized activations and the other has not, or an integer LSTM rounds where no graph shows it.
+COARSE_TOLERANCE = 0.1
 
 # Runtimes compute Sigmoid and Tanh to an absolute error, so values below this say nothing about relative ones.
 _MIN_SCALE = 1e-3

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,51 +20,55 @@ from nnferry.verify.side import Side
 
 _MAX_SUSPECTS = 4
 _MAX_RIVALS = 64  # tensors of one size that a tensor is held against
+_GLANCE = 251  # elements that narrow the rivals down
+_FINALISTS = 4
 _MAX_STEPS_BACK = 8  # nodes before the one that hides the signal
 
 
 @dataclass(frozen=True)
 class _Layer:
+    name: str
     source: Source
     encoding: Encoding | None
-    operands: tuple[str, ...]
+    operands: tuple[str, ...]  # keys of other layers
+    is_ambiguous: bool  # other tensors of the file have the same name
 
 
 def _layers_of(model: Model) -> dict[str, _Layer]:
-    """The file's tensors that depend on the inputs' elements, each after those that it is computed from."""
+    """The file's tensors that depend on the inputs' elements, in order. Of namesakes, the last has its name as key."""
     encodings = inner_encodings(model)
-    layers = {
-        tensor.name: _Layer(
-            source, encodings.get(tensor.name), tuple(operand.name for operand in source.inputs if operand)
-        )
-        for source in model.sources
-        for tensor in source.outputs
-        if tensor and tensor.name and tensor.weights is None and not source.op.upper().startswith("SHAPE")
-    }
-    inputs = {name for port in model.inputs for name in port.names}
-    inputs |= {name for name, layer in layers.items() if not layer.operands and layer.source.name in inputs}
-    ordered: dict[str, _Layer] = {}
-    seen = set(inputs)
-    for last in layers:
-        stack = [last]
-        while stack:
-            name = stack[-1]
-            seen.add(name)
-            operands = layers[name].operands if name not in inputs else ()
-            if (earlier := next((n for n in operands if n in layers and n not in seen), None)) is not None:
-                stack.append(earlier)
-            elif stack.pop() and any(n in inputs or n in ordered for n in operands):
-                ordered[name] = layers[name]
-    return ordered
+    results = [(source, tensor) for source in model.sources for tensor in source.outputs if tensor and tensor.name]
+    inputs = [name for port in model.inputs for name in port.names]
+    counts = Counter([*inputs, *(tensor.name for _, tensor in results)])
+    last = {tensor.name: index for index, (_, tensor) in enumerate(results)}
+    keys = dict.fromkeys(inputs, "")  # what each name stands for so far
+    layers = {}
+    for index, (source, tensor) in enumerate(results):
+        operands = tuple(keys[operand.name] for operand in source.inputs if operand and operand.name in keys)
+        if operands and tensor.weights is None and not source.op.upper().startswith("SHAPE"):
+            key = keys[tensor.name] = tensor.name if last[tensor.name] == index else f"{tensor.name}\0{index}"
+            layers[key] = _Layer(tensor.name, source, encodings.get(tensor.name), operands, counts[tensor.name] > 1)
+    return layers
 
 
 def _sketches(side: Side, layers: Mapping[str, _Layer], inputs: Sequence[Array]) -> dict[str, Sketch]:
-    found = side.sketch(inputs, tuple(layers))
-    return {
-        name: replace(found[name], views=[real_values(view, layer.encoding) for view in found[name].views])
-        for name, layer in layers.items()
-        if name in found
-    }
+    found = side.sketch(inputs, tuple(key for key, layer in layers.items() if key == layer.name))
+    return {key: _decoded(found[key], layer.encoding) for key, layer in layers.items() if key in found}
+
+
+def _decoded(sketch: Sketch, encoding: Encoding | None) -> Sketch:
+    return replace(sketch, views=[real_values(view, encoding) for view in sketch.views])
+
+
+def _is_whole(array: Array) -> bool:
+    return array.dtype.kind != "f" or bool((array == np.rint(array)).all())
+
+
+def _rescaled(array: Array, like: Array) -> Array:
+    """Quantized integers whose parameters their file does not show, read with those that give `like`'s spread."""
+    if array.size < 2 or not _is_whole(array) or _is_whole(like) or not array.std():
+        return array
+    return np.asarray((array - array.mean()) * (like.std() / array.std()) + like.mean())
 
 
 class Layers:
@@ -74,34 +78,55 @@ class Layers:
         self._pair = pair
         self._layers = _layers_of(pair.first.imported)
         self._ours = _sketches(pair.first, self._layers, inputs)
-        shaken = _sketches(pair.first, self._layers, pair.jittered(inputs, 0))
-        theirs = _sketches(pair.second, _layers_of(pair.second.imported), pair.second_inputs(inputs))
+        self._shaken = _sketches(pair.first, self._layers, pair.jittered(inputs, 0))
+        self._theirs = _sketches(pair.second, _layers_of(pair.second.imported), pair.second_inputs(inputs))
+        self.errors = dict(self._pairs())
+
+    def _pairs(self) -> Iterator[tuple[str, TensorError]]:
         by_size, by_stem = defaultdict(list), defaultdict(list)
-        for name, sketch in theirs.items():
+        for name, sketch in self._theirs.items():
             by_size[math.prod(sketch.shape)].append(name)
             by_stem[stem(name)].append(name)
-        self.errors: dict[str, TensorError] = {}
-        named = {name: [name] if name in theirs else by_stem[stem(name)] for name in self._ours}
+        named = {name: [name] if name in self._theirs else by_stem[stem(name)] for name in self._ours}
+        named = {name: [] if self._layers[name].is_ambiguous else others for name, others in named.items()}
         claimed = {other for namesakes in named.values() for other in namesakes}
         latest: dict[int, int] = {}  # by size, the place of the last tensor that agreed
         for name, sketch in self._ours.items():
-            if has_nan(sketch.views[0]):
+            elements, size = sketch.views[0], math.prod(sketch.shape)
+            if has_nan(elements):
                 continue
-            size, gauge = math.prod(sketch.shape), self._gauge(name)
-            noise = gauge.error(sketch.views[0], shaken[name].views[0])
-            allowance = min(gauge.allowance(noise), gauge.ceiling)
-            best = _closest(gauge, sketch, {other: theirs[other] for other in named[name]})
+            allowance = self._allowance(name)
+            best = self._closest(name, named[name])
             # Another converter may have used the name for something else.
-            is_in_doubt = best is None or (best[0] > allowance and pair.settings.is_foreign)
-            if is_in_doubt and np.unique(sketch.views[0]).size > min(2, size - 1):
+            is_in_doubt = best is None or (best[0] > allowance and self._pair.settings.is_foreign)
+            if is_in_doubt and np.unique(elements).size > min(2, size - 1):
                 start = max(latest.get(size, 0) - _MAX_RIVALS // 4, 0)
-                near = by_size[size][start : start + _MAX_RIVALS]
-                twin = _closest(gauge, sketch, {n: theirs[n] for n in near if best is None or n not in claimed})
+                rivals = by_size[size][start : start + _MAX_RIVALS]
+                twin = self._closest(name, [rival for rival in rivals if best is None or rival not in claimed])
                 best = twin if twin is not None and twin[0] <= allowance else best
             if best is not None:
-                self.errors[name] = TensorError(name, best[1], best[0], allowance, self._layers[name].source.name)
+                yield name, TensorError(name, best[1], best[0], allowance, self._layers[name].source.name)
                 if best[0] <= allowance:
                     latest[size] = by_size[size].index(best[1])
+
+    def _closest(self, name: str, others: Sequence[str]) -> tuple[float, str] | None:
+        """The least error among the tensors of the same size, in any layout."""
+        ours, gauge = self._ours[name], self._gauge(name)
+        elements = ours.views[0]
+        views = [
+            (other, _rescaled(view, elements) if gauge.is_quantized else view)
+            for other in others
+            if math.prod(self._theirs[other].shape) == math.prod(ours.shape)
+            for view in self._theirs[other].views
+        ]
+        glance = slice(None, None, elements.size // _GLANCE + 1)
+        views.sort(key=lambda item: np.nan_to_num(np.abs(item[1][glance] - 1.0 * elements[glance]), nan=np.inf).sum())
+        return min(((gauge.error(elements, view), other) for other, view in views[:_FINALISTS]), default=None)
+
+    def _allowance(self, name: str) -> float:
+        gauge = self._gauge(name)
+        noise = gauge.error(self._ours[name].views[0], self._shaken[name].views[0])
+        return min(gauge.allowance(noise), gauge.ceiling)
 
     def _gauge(self, name: str) -> Gauge:
         encoding, is_integer = self._layers[name].encoding, self._ours[name].views[0].dtype.kind != "f"
@@ -126,7 +151,7 @@ class Layers:
         others = dict.fromkeys(
             self._layers[name].source.name for name in suspects if self._layers[name].source is not first
         )
-        return Divergence(first.name, first.qualified_op, suspects[0], list(others)[:_MAX_SUSPECTS])
+        return Divergence(first.name, first.qualified_op, self._layers[suspects[0]].name, list(others)[:_MAX_SUSPECTS])
 
     def _floats(self, name: str) -> Array:
         view = self._ours[name].views[0]
@@ -160,7 +185,8 @@ class Layers:
             if steps is not None and name in self._ours and layer.source not in decided:
                 gauge = self._gauge(name)
                 response = gauge.error(self._ours[name].views[0], elsewhere[name].views[0])
-                if gauge.is_telling(response, error.tolerance if error else gauge.tolerance):
+                allowance = self._allowance(name)
+                if gauge.is_telling(response, allowance) and (allowance < gauge.ceiling or gauge.is_fixed):
                     if error is not None:
                         found[name] = error
                         continue
@@ -169,14 +195,3 @@ class Layers:
             after = 0 if layer.source in blinding else None if steps is None else steps + 1
             pending += [(operand, after) for operand in layer.operands]
         return list(found.values())
-
-
-def _closest(gauge: Gauge, sketch: Sketch, others: Mapping[str, Sketch]) -> tuple[float, str] | None:
-    """The least error among the tensors of the same size, in any layout."""
-    errors = (
-        (gauge.error(sketch.views[0], view), name)
-        for name, other in others.items()
-        if math.prod(other.shape) == math.prod(sketch.shape)
-        for view in other.views
-    )
-    return min(errors, default=None)

@@ -65,10 +65,9 @@ class Pair:
         if not is_quantized:
             is_half = self.settings.has_rounded_weights or any(flow.has_half_arithmetic for flow in flows)
             return Gauge(gauges.HALF_TOLERANCE if is_half else gauges.FLOAT_TOLERANCE)
-        if len({flow.has_quantized_activations for flow in flows}) > 1:
-            return Gauge(gauges.REQUANTIZED_TOLERANCE, True)
-        is_hybrid = not self.flow.has_quantized_activations and "tflite" in (self.first.format, self.second.format)
-        return Gauge(gauges.HYBRID_TOLERANCE if is_hybrid else gauges.QUANTIZED_TOLERANCE, True)
+        is_uneven = len({flow.has_quantized_activations for flow in flows}) > 1
+        is_coarse = is_uneven or any(flow.has_quantized_recurrence for flow in flows)
+        return Gauge(gauges.COARSE_TOLERANCE if is_coarse else gauges.QUANTIZED_TOLERANCE, True)
 
     @property
     def is_quantized(self) -> bool:
@@ -152,7 +151,7 @@ class Pair:
         # Both of LiteRT's sets of kernels are right. The others' fusions may overflow, which is no noise.
         variants = expectations[1:] if self.is_quantized and self.first.format == "tflite" else []
         for seed in range(_NOISE_RUNS):
-            if all(reading.error <= reading.allowance for reading in readings) or self.settings.tolerance is not None:
+            if not any(reading.diverges for reading in readings) or self.settings.tolerance is not None:
                 break
             with suppress(Error):
                 variants.append(self.first.run(self.jittered(inputs, seed)))
@@ -186,5 +185,7 @@ class Pair:
         ignored = reading.ignored if reading.ignored is None or reading.ignored.shape == expected[n].shape else None
         noise = max((gauge.error(expected[n], variant[n], ignored) for variant in variants), default=0.0)
         explained = gauge.allowance(noise)
-        is_excused = reading.is_excused or gauge.ceiling < reading.error <= explained
+        # After a decision, such noise means that the rows or classes themselves change, so no error is small.
+        least = 0 if explained > gauge.ceiling and self.first.outputs[n] in self.flow.decided else gauge.ceiling
+        is_excused = reading.is_excused or least < reading.error <= explained
         return replace(reading, allowance=min(explained, gauge.ceiling), is_excused=is_excused)

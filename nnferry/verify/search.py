@@ -213,7 +213,8 @@ class Search:
             return result
         layers = Layers(self._pair, self._probes[0].inputs)
         found = layers.before_blinding(self._output_names(silent), self._probes[1].inputs) if self._probes[1:] else []
-        if wrong := [tensor.name for tensor in found if tensor.diverges and not self._pair.is_quantized]:
+        margin = 2 if self._pair.is_quantized else 1
+        if wrong := [tensor.name for tensor in found if (tensor.error or 0) > margin * tensor.tolerance]:
             result = replace(result, status="mismatch", divergence=layers.divergence(wrong))
         elif any(tensor.diverges for tensor in found):
             found = []
