@@ -122,6 +122,7 @@ class _Layout:
 
     def _operator(self, operator: Operator, indices: dict[Tensor, int]) -> Table:
         code, options = operator.code, operator.options
+        key: tuple[str, str | None, int]
         if isinstance(code, str):
             key, custom_options = (code, None, version_of(operator)), None
         else:

@@ -38,6 +38,16 @@ def test_mirror_padding_stays_in_xnnpack(written, mode, sizes):
     assert outside_xnnpack(path) == []
 
 
+def test_wide_mirror_padding_reverses_only_its_border(written):
+    path = written(lambda b, x: b.pad(x, [0, 10], [0, 9], ops.PadMode.REFLECT), tensor(2, 12))
+    assert outside_xnnpack(path) == ["REVERSE_V2"] * 2
+
+
+@pytest.mark.parametrize(("order", "inside"), [([0, 3, 1, 4, 2, 5], True), ([0, 3, 1, 4, 5, 2], False)])
+def test_a_channel_shuffle_stays_in_xnnpack(written, order, inside):
+    assert (outside_xnnpack(written(lambda b, x: b.gather(x, order, 2), tensor("n", 2, 6))) == []) is inside
+
+
 @pytest.mark.parametrize(("sizes", "scales"), [((3, 4), (2.0, 7.0)), ((3, 4), (1.0, 3.0)), (("h", "w"), (3.0, 3.0))])
 def test_nearest_resize_stays_in_xnnpack(written, sizes, scales):
     path = written(lambda b, x: b.emit(ops.Resize((1, 2), NEAREST, scales=scales), x), tensor("n", *sizes, 3))

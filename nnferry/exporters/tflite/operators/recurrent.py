@@ -23,7 +23,7 @@ def _tensor(source: SourceTensor) -> Tensor:
 def sequence_lstm(call: Call) -> None:
     source = call.node.op_as(SourceLstm).source
     attributes: dict[str, Any] = dict(source.attributes)
-    operands = [call.inputs[0], *(tensor and _tensor(tensor) for tensor in source.inputs[1:])]
+    operands = [call.inputs[0], *(_tensor(tensor) if tensor else None for tensor in source.inputs[1:])]
     for state in filter(None, (operands[index] for index in SourceLstm.state_operands)):
         state.data, state.is_variable = None, True
     activation = enum_value("ActivationFunctionType", attributes.get("fused_activation_function", "NONE"))

@@ -10,7 +10,6 @@ import numpy as np
 from nnferry.exporters.tflite.operators.resampling import repetitions
 from nnferry.exporters.tflite.table import F32
 from nnferry.ir import Array, Builder, Layout, Node, Value, Weights, ops
-from nnferry.ir.dims import ceil_div
 from nnferry.ir.queries import is_half
 from nnferry.passes.lowering.support import cut
 from nnferry.passes.rules import rule
@@ -52,7 +51,7 @@ def widen_narrow_convolution(node: Node, b: Builder) -> Value | None:
     taps, stride = window.kernel[1], window.strides[1]
 
     def cost(pixels: int) -> float:
-        return ceil_div(columns, pixels) * (taps + (pixels - 1) * stride) * (1.1 if columns % pixels else 1)
+        return math.ceil(columns / pixels) * (taps + (pixels - 1) * stride) * (1.1 if columns % pixels else 1)
 
     pixels = min(range(1, _TILE // count + 1), key=cost)
     if cost(pixels) > _WORTHWHILE_SHARE * cost(1):

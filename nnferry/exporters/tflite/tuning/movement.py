@@ -8,6 +8,7 @@ import numpy as np
 
 from nnferry.exporters.tflite.operators.resampling import repetitions
 from nnferry.exporters.tflite.parameters import affine_parameters
+from nnferry.exporters.tflite.subgraph import constant_sizes
 from nnferry.exporters.tflite.table import F32, I8, U8
 from nnferry.exporters.tflite.tuning.convolution import absorbed_doubling
 from nnferry.ir import Builder, Layout, Node, Value, ops
@@ -62,6 +63,14 @@ def wide_concat_in_stages(node: Node, b: Builder) -> Value | None:
     return _joined(b, node.inputs, node.op_as(ops.Concat).axis)
 
 
+def _mirrored(b: Builder, x: Value, axis: int, start: int, count: int) -> list[Value]:
+    """At most two parts that hold `count` elements from `start` in reverse order."""
+    if count > _MAX_MIRRORED:
+        return [b.emit(ops.Reverse((axis,)), cut(b, x, axis, start, start + count or ops.END))]
+    parts = [cut(b, x, axis, n, n + 1 or ops.END) for n in reversed(range(start, start + count))]
+    return [_joined(b, parts, axis)] if count > 2 else parts
+
+
 @rule(ops.Pad, ops.Fused, says="mirror padding as slices, for XNNPACK")
 def mirror_by_slices(node: Node, b: Builder) -> Value | None:
     real, x = _copying_form(node), node.inputs[0]
@@ -73,15 +82,14 @@ def mirror_by_slices(node: Node, b: Builder) -> Value | None:
     ):
         return None
     before, after = (side.type.integers for side in real.inputs[1:3])
-    if before is None or after is None or max(*before, *after) > _MAX_MIRRORED:
+    if before is None or after is None:
         return None
     skip = int(real.op.mode is ops.PadMode.REFLECT)
     for axis in reversed(range(x.rank)):
         if before[axis] or after[axis]:
-            head = [cut(b, x, axis, n + skip, n + skip + 1) for n in reversed(range(before[axis]))]
-            tail = [cut(b, x, axis, -n - skip - 1, -n - skip or ops.END) for n in range(after[axis])]
-            sides = [[_joined(b, side, axis)] if len(side) > 2 else side for side in (head, tail)]
-            x = b.concat([*sides[0], x, *sides[1]], axis)
+            head = _mirrored(b, x, axis, skip, before[axis])
+            tail = _mirrored(b, x, axis, -after[axis] - skip, after[axis])
+            x = b.concat([*head, x, *tail], axis)
     return x
 
 
@@ -119,6 +127,21 @@ def gather_of_a_run(node: Node, b: Builder) -> Value | None:
     return run if indices.rank else b.squeeze(run, [axis])
 
 
+@rule(ops.Gather)
+def shuffle_as_transpose(node: Node, b: Builder) -> Value | None:
+    """GATHER copies the last axis one element at a time."""
+    x, indices = node.inputs
+    size = x.shape[-1]
+    if node.op_as(ops.Gather).axis != x.rank - 1 or x.dtype is not F32 or not indices.is_constant:
+        return None
+    if not isinstance(size, int) or size < 4 or indices.shape != (size,) or constant_sizes(x.shape) is None:
+        return None
+    step = int(indices.array()[1])
+    if step < 2 or size % step or not np.array_equal(indices.array(), np.arange(size).reshape(-1, step).T.ravel()):
+        return None
+    return b.reshape(b.transpose(b.reshape(x, [-1, size // step, step]), [0, 2, 1]), constant_sizes(x.shape) or ())
+
+
 @rule(ops.Binary, order=-1)
 def broadcast_in_place_of_expand(node: Node, b: Builder) -> Value | None:
     for index, operand in enumerate(node.inputs):
@@ -133,7 +156,7 @@ def broadcast_in_place_of_expand(node: Node, b: Builder) -> Value | None:
 def expand_by_ones(node: Node, b: Builder) -> Value | None:
     """BROADCAST_TO copies element by element where the last axis grows."""
     x, y = node.inputs[0], node.output
-    if x.dtype is not F32 or x.is_constant or not y.rank or x.rank and x.shape[-1] != 1:
+    if x.dtype is not F32 or x.is_constant or not y.rank or x.shape[-1:] not in ((), (1,)):
         return None
     before = (1,) * (y.rank - x.rank) + x.shape
     sizes = [1 if old == new else new for old, new in zip(before, y.shape)]
