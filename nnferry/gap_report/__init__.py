@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-from nnferry.errors import UnsupportedError
+from nnferry.errors import Error
 from nnferry.exporters import exporter_for
 from nnferry.gap_report import figures
 from nnferry.gap_report.dry_run import DryRun, Outcome
@@ -62,7 +62,10 @@ class _Analysis:
         verdicts = {source: self.written.verdict(source, judge) for source in self.written.parts}
         outcomes = {s: Outcome("native", ", ".join(v.names), None, v.names) for s, v in verdicts.items()}
         others = [source for source, verdict in verdicts.items() if verdict.status != "native"]
-        dry_run = DryRun(*self._canonical, judge) if others or (self._is_quantized and judge.base) else None
+        # Integer kernels form late, and only a whole run tells which operators get none.
+        fuses = self._is_quantized and back_end.reads == "tflite"
+        native = None if fuses or back_end.reads == "webnn" else verdicts.keys() - others
+        dry_run = DryRun(*self._canonical, judge, native) if others or (fuses and back_end.is_format) else None
         if dry_run is not None:
             outcomes.update((source, dry_run.outcome(source, verdicts[source], self._cores)) for source in others)
 
@@ -96,12 +99,12 @@ class _Analysis:
             to_add=[operator.op for operator in operators if operator.status == "missing"],
             notes=[
                 *([obstacle.hint] if obstacle and obstacle.hint else []),
-                *(dict.fromkeys(dry_run.journal.notices) if dry_run else ()),
+                *(_notes(dry_run, runs_rewritten if judge.base else None) if dry_run else ()),
                 *back_end.notes,
             ],
         )
 
-    def _judge(self, back_end: BackEnd) -> tuple[Judge, UnsupportedError | None]:
+    def _judge(self, back_end: BackEnd) -> tuple[Judge, Error | None]:
         """With the exporter's objection to the model as a whole, if it has one."""
         options = options_for(back_end, ExportOptions())
         if back_end.reads is None:
@@ -109,9 +112,19 @@ class _Analysis:
         exporter: Any = exporter_for(back_end.reads)
         try:
             base, obstacle = exporter.target(self.model, options), None
-        except UnsupportedError as error:
-            base, obstacle = Target(back_end.name, exporter.TABLE.refusal), error
+        except Error as error:
+            base, obstacle = getattr(exporter, "TARGET", Target(back_end.name, exporter.TABLE.refusal)), error
         return Judge(back_end, self.model, options, base), obstacle
+
+
+def _notes(dry_run: DryRun, is_excused: Callable[[Node], bool] | None) -> list[str]:
+    """What the passes had to say, and where `convert` would not reach what the back end itself can do."""
+    notes = list(dry_run.journal.notices)
+    for node, verdict in dry_run.verdicts.items():
+        if is_excused is not None and verdict.status == "missing" and is_excused(node):
+            op = node.sources[0].qualified_op if node.sources else node.op.name
+            notes.append(f"convert --target does not fit {op}: {verdict.reason}")
+    return list(dict.fromkeys(notes))
 
 
 def _operators(outcomes: dict[Source, Outcome]) -> list[OperatorReport]:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
 
 from nnferry.gap_report.results import Status
 from nnferry.ir import Layout, Model, Node, Source, ops
 from nnferry.ir.copying import copy_model
 from nnferry.ir.queries import is_weight
 from nnferry.narrowing.judge import Judge, worst
+from nnferry.passes.legalize import legalize
 from nnferry.passes.rules import Journal, Rewrite
 from nnferry.pipeline import fit_canonical
 from nnferry.targets.back_end import Verdict
@@ -29,12 +30,27 @@ class Outcome:
 
 
 class DryRun:
-    def __init__(self, canonical: Model, earlier: Journal, judge: Judge) -> None:
+    def __init__(self, canonical: Model, earlier: Journal, judge: Judge, native: Set[Source] | None) -> None:
+        """With `native`, only the other source nodes are legalized; without, the model goes the whole way."""
         self.model = copy_model(canonical)
         self.journal = Journal(list(earlier.rewrites), list(earlier.notices))
-        fit_canonical(self.model, judge.target(), self.journal)
-        self.verdicts = {node: judge.node(node) for node in self.model.graph.walk()}
+        target = judge.target()
+
+        def is_settled(node: Node) -> bool:
+            return native is not None and bool(node.sources) and all(source in native for source in node.sources)
+
+        kept: dict[Node, Verdict] = {}
+        if native is None:
+            fit_canonical(self.model, target, self.journal)
+        else:
+            # What the back end may well have is left as it is: a rewrite would hide that we do not know.
+            first = {n: Verdict("native") if is_settled(n) else judge.node(n) for n in self.model.graph.walk()}
+            kept = {node: verdict for node, verdict in first.items() if verdict.status != "missing"}
+            partial = replace(target, refusal=lambda node: None if node in kept else target.refusal(node))
+            legalize(self.model.graph, partial, self.journal)
+        self.verdicts = {node: kept.get(node) or judge.node(node) for node in self.model.graph.walk()}
         self._is_own_format = judge.back_end.reads == canonical.format
+        self._is_format = judge.back_end.is_format
         self._nodes: dict[Source, list[Node]] = defaultdict(list)
         self._rewrites: dict[Source, list[Rewrite]] = defaultdict(list)
         for node in self.verdicts:
@@ -54,9 +70,14 @@ class DryRun:
             is_clearer = written.status == left.status and (self._is_own_format or written.reason == "custom operator")
             # A verdict on an operator that several nodes were joined into says nothing of one of them.
             is_joined = not any(_is_from(source, gap, cores) for gap in gaps) and len(gaps[0].sources) > 1
-            told = written if is_clearer or (is_joined and len(cores[source]) == 1) else left
-            return Outcome(told.status, told.reason or "", told.reason)
-        computed = [node for node in nodes if not is_weight(node.outputs[0])] or nodes
+            if is_clearer or (is_joined and len(cores[source]) == 1 and not self._is_format):
+                return Outcome(written.status, written.reason or "", written.reason)
+            found = (self.verdicts[gap] for gap in gaps)
+            reasons = "; ".join(dict.fromkeys(each.reason or "" for each in found if each.status == left.status))
+            return Outcome(left.status, reasons, reasons)
+        # The transposes around a node that changed its layout mostly cancel.
+        own = [node for node in nodes if not isinstance(node.op, ops.Transpose) or _is_from(source, node, cores)]
+        computed = [node for node in own if not is_weight(node.outputs[0])] or nodes
         names = tuple(dict.fromkeys(name for node in computed for name in self.verdicts[node].names))
         rewrites = self._rewrites[source]
         if not rewrites and self._only_weights_moved(computed, cores[source], written) and len(names) == 1:

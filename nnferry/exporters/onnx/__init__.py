@@ -7,18 +7,18 @@ from pathlib import Path
 import onnx
 
 from nnferry.errors import ArgumentError, UnsupportedError
-from nnferry.exporters.onnx import lowerings, operators
+from nnferry.exporters.onnx import dynamic_quantization, lowerings, operators, tuning
 from nnferry.exporters.onnx.files import write_files
 from nnferry.exporters.onnx.kernels import OLDEST_OPSET
 from nnferry.exporters.onnx.operators.control import is_standard
 from nnferry.exporters.onnx.protos import GraphEncoder, Initializer
 from nnferry.exporters.onnx.steps import TABLE, Body, Emitter, Step, Tensor, Unfit, rehearse
 from nnferry.formats.onnx import ForeignNode
-from nnferry.ir import Model, Node, Weights, ops
+from nnferry.ir import Graph, Model, Node, Weights, ops
 from nnferry.options import ExportOptions
 from nnferry.passes.legalize import Target
 from nnferry.passes.quantization import tidy_qdq
-from nnferry.passes.rules import rules_in
+from nnferry.passes.rules import Journal, rules_in
 
 __all__ = ["TABLE", "operators", "target", "write"]
 
@@ -43,8 +43,12 @@ def target(model: Model, options: ExportOptions) -> Target:
             return unfit.reason
         return None
 
+    def fuse(graph: Graph, journal: Journal) -> None:
+        dynamic_quantization.join_dynamic_quantization(graph, refusal)
+        tidy_qdq(graph, journal, refusal)
+
     name = f"ONNX opset {options.opset}" if options.opset else "ONNX"
-    return Target(name, refusal, rules_in(lowerings), fuse=lambda graph, journal: tidy_qdq(graph, journal, refusal))
+    return Target(name, refusal, rules_in(lowerings), (*rules_in(tuning), *rules_in(dynamic_quantization)), fuse)
 
 
 def opset_limit(model: Model, options: ExportOptions) -> int:

@@ -34,7 +34,8 @@ _FAMILIES: dict[str, dict[int, set[DType]]] = {
     "And Not Or Xor": {7: _BOOL},
     "ArgMax ArgMin": {7: _FLOATS | _INDICES | _BYTES},
     "BitwiseAnd BitwiseNot BitwiseOr BitwiseXor": {18: _INTEGERS},
-    "Clip Max Min": {7: _FLOATS, 12: _WIDE | _BYTES},
+    "Max Min": {7: _FLOAT, 8: _FLOATS, 12: _WIDE | _BYTES},
+    "Clip": {7: _FLOAT, 12: _FLOATS | _WIDE | _BYTES},
     "Greater Less": {7: _FLOATS, 9: _INTEGERS},
     "GreaterOrEqual LessOrEqual": {12: _NUMBERS},
     "ReduceMax ReduceMin": {7: _FLOATS | _INDICES, 12: _BYTES},
@@ -48,6 +49,8 @@ _FAMILIES: dict[str, dict[int, set[DType]]] = {
     "DequantizeLinear": {10: _BYTES | {DType.INT32}, 21: _SHORTS | _NIBBLES},
     "Det": {11: _FLOAT},
     "DFT": {17: _FLOATS},
+    "DynamicQuantizeLinear": {11: _FLOAT},
+    "MatMulInteger": {10: {DType.UINT8}},
     "Einsum": {12: _FLOATS | _INDICES},
     "Equal": {7: _BOOL | _INDICES, 11: _NUMBERS},
     "Expand": {8: _ALL},
@@ -81,7 +84,7 @@ _FAMILIES: dict[str, dict[int, set[DType]]] = {
 KERNELS = {op: additions for names, additions in _FAMILIES.items() for op in names.split()}
 
 # Where the standard itself lacks float16, or got it late.
-_FLOAT16_SINCE = {"CumSum": 14, "IsInf": 20, "NonMaxSuppression": None, "Range": None}
+_FLOAT16_SINCE = {"CumSum": 14, "DynamicQuantizeLinear": None, "IsInf": 20, "NonMaxSuppression": None, "Range": None}
 # The operand whose type selects the kernel, where it is not the first.
 TYPED_OPERAND = {"QuantizeLinear": 2, "Where": 1}
 

@@ -33,9 +33,11 @@ def input_major_filters(node: Node, b: Builder) -> Value | None:
 
 
 @rule(ops.Linear, order=-10)
-def linear_as_mat_mul(node: Node, b: Builder) -> Value:
+def linear_as_mat_mul(node: Node, b: Builder) -> Value | None:
     """MatMul takes any rank, and ONNX Runtime fuses it with the bias and with what follows."""
     x, weights, *bias = node.inputs
+    if bias and x.made_by(ops.Dequantize) and weights.made_by(ops.Dequantize):
+        return None  # only a Gemm on rows has an integer kernel with a bias
     product = b.emit(ops.MatMul(), x, b.transpose(weights, (1, 0)))
     return b.add(product, bias[0]) if bias else product
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto
 
@@ -68,7 +68,7 @@ class GraphEncoder:
                 self.reserve(tensor, tensor.name)
         for tensor in _operands(steps):
             if tensor.weights is not None and tensor not in self._names:
-                self._names[tensor] = self._constant(tensor.name or "constant", tensor.weights)
+                self._names[tensor] = self._constant(tensor, tensor.weights)
         self._fill(self._main, body, steps)
 
     def _fill(self, graph: GraphProto, body: Body, steps: Sequence[Step]) -> None:
@@ -84,11 +84,12 @@ class GraphEncoder:
             return ""
         return self._names.get(tensor) or self.reserve(tensor, tensor.name or fallback)
 
-    def _constant(self, wish: str, weights: Weights) -> str:
-        is_small = np.prod(weights.shape) <= _MAX_SHARED
-        key = (weights.dtype, weights.shape, weights.stored().tobytes()) if is_small else weights
+    def _constant(self, tensor: Tensor, weights: Weights) -> str:
+        key: object = weights if tensor.is_shared else tensor
+        if tensor.is_shared and math.prod(weights.shape) <= _MAX_SHARED:
+            key = weights.dtype, weights.shape, weights.stored().tobytes()
         if key not in self._shared:
-            name = self._shared[key] = self._tensor_names.claim(wish)
+            name = self._shared[key] = self._tensor_names.claim(tensor.name or "constant")
             stored = self._tensor_names.claim(f"{name}_fp16") if weights.half else name
             self.initializers.append(Initializer(stored, weights))
             if weights.half:

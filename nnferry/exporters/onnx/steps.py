@@ -27,6 +27,7 @@ class Tensor:
     type: TensorType
     name: str | None = None  # a wish: the file's names are made unique last
     weights: Weights | None = None
+    is_shared: bool = True  # whether one initializer may serve it and equal constants
 
     @property
     def dtype(self) -> DType:
@@ -131,6 +132,9 @@ class Emitter:
         return self.emit(op, x, axes=list(axes), **attributes)
 
     def node(self, node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
+        if all(0 in value.shape and value.type.is_static for value in node.outputs):
+            # Nothing to compute, and many of ONNX Runtime's kernels stumble over it.
+            return [self.constant(np.zeros(value.type.static_shape), value.dtype) for value in node.outputs]
         entry = TABLE.find(node)
         if entry is None:
             raise Unfit(TABLE.refusal(node) or "")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -79,9 +80,8 @@ def _gelu(w: Emitter, node: Node, x: Tensor) -> Tensor:
 @TABLE.add(ops.Clip, "Clip")
 def _clip(w: Emitter, node: Node, x: Tensor) -> Tensor:
     op = node.op_as(ops.Clip)
-    if w.opset < 11 and x.dtype is not DType.FLOAT64:
+    if w.opset < 11:
         return w.emit("Clip", x, min=float(op.low), max=float(op.high))
-    w.need(12 if x.dtype is DType.FLOAT64 else 11, f"Clip of {x.dtype}")
     # Both bounds, always: a missing one is the greatest finite number, and would clip an infinity.
     bounds = [op.low, op.high]
     if x.dtype.is_integer:
@@ -154,6 +154,9 @@ def _affine(w: Emitter, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor
         raise Unfit("an int32 zero point")
     if scale.dtype is DType.FLOAT16:
         w.need(19, "a float16 scale")
+    if x.weights is not None and zero_point.weights is not None and x.dtype is DType.INT8:
+        # ONNX Runtime's exact mode converts each pair to uint8 in place, and fails on meeting one again.
+        x.is_shared, zero_point = False, replace(zero_point, is_shared=False)
     if op.axis is not None:
         w.need(21 if op.block else 13, "quantization by block" if op.block else "quantization by channel")
     operands = (

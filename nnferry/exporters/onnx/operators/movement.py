@@ -21,13 +21,10 @@ def _shape(w: Emitter, node: Node, x: Tensor) -> Tensor:
 @TABLE.add(ops.Reshape, "Reshape")
 def _reshape(w: Emitter, node: Node, x: Tensor, shape: Tensor) -> Tensor:
     sizes = shape.type.contents or (None,) * node.output.rank
-    if node.output.type.is_static:
-        sizes = node.output.shape
     if (fixed := _constant_sizes(x.type.shape, sizes)) is not None:
         return w.emit("Reshape", x, w.constant(fixed))
     if 0 in sizes:
         w.need(14, "a new size of 0")
-        shape = w.constant(node.output.type.static_shape) if node.output.type.is_static else shape
     return w.emit("Reshape", x, shape, allowzero=1 if w.opset >= 14 else None)
 
 

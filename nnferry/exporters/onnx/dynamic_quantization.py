@@ -1,0 +1,100 @@
+"""Dynamic quantization, which the IR spells out, in the two operators that ONNX Runtime fuses to an integer kernel."""
+
+from __future__ import annotations
+
+import math
+
+from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor
+from nnferry.ir import Builder, DType, Graph, Node, Op, TensorType, Value, ops
+from nnferry.ir.graph import remove_unused, replace_uses
+from nnferry.ir.queries import is_filled_with
+from nnferry.passes.rules import rule
+from nnferry.targets.table import Condition, dtypes
+
+# So many products of two bytes fit int32.
+_MAX_TERMS = 2**31 // 255**2
+
+
+class DynamicQuantize(Op):
+    """Results: x in uint8 over its own range and zero, the scale, and the zero point."""
+
+    def infer(self, x: TensorType) -> tuple[TensorType, ...]:
+        return x.with_dtype(DType.UINT8), x.with_shape(()), TensorType(DType.UINT8, ())
+
+
+class IntegerMatMul(Op):
+    """The int32 product of two matrices of bytes, each less its zero point. Operands: a, b and their zero points."""
+
+    def infer(self, a: TensorType, b: TensorType, *zero_points: TensorType) -> TensorType:
+        return ops.MatMul().infer(a.with_dtype(DType.INT32), b.with_dtype(DType.INT32))
+
+
+@TABLE.add(DynamicQuantize, "DynamicQuantizeLinear", dtypes(DType.FLOAT32))
+def _dynamic_quantize(w: Emitter, node: Node, x: Tensor) -> list[Tensor]:
+    return w.emit_all("DynamicQuantizeLinear", [x], [value.dtype for value in node.outputs], {})
+
+
+@TABLE.add(IntegerMatMul, "MatMulInteger", dtypes(DType.INT8, DType.UINT8, operand=1))
+def _integer_mat_mul(w: Emitter, node: Node, *operands: Tensor) -> Tensor:
+    return w.emit("MatMulInteger", *operands, result=DType.INT32)
+
+
+@rule(ops.MatMul, ops.Linear)
+def product_of_integers(node: Node, b: Builder) -> Value | None:
+    """A product of two Dequantize with a scale of 1 sums whole numbers."""
+    left, right = (value.made_by(ops.Dequantize) for value in node.inputs[:2])
+    if left is None or right is None or node.op not in (ops.MatMul(), ops.Linear()):
+        return None
+    (x_op, (x, x_scale, x_zero)), (y_op, (y, y_scale, y_zero)) = left, right
+    is_linear, terms = isinstance(node.op, ops.Linear), x.shape[-1]
+    by_column = y.rank == 2 and y_op.axis == (0 if is_linear else 1) and y_op.block is None
+    if not (is_filled_with(x_scale, 1) and is_filled_with(y_scale, 1)) or x_op.axis is not None:
+        return None
+    if not (y_op.axis is None or by_column) or not isinstance(terms, int) or terms > _MAX_TERMS:
+        return None
+    sums = b.emit(IntegerMatMul(), x, b.transpose(y, (1, 0)) if is_linear else y, x_zero, y_zero)
+    real = b.cast(sums, node.output.dtype)
+    return b.add(real, node.inputs[2]) if len(node.inputs) > 2 else real
+
+
+def join_dynamic_quantization(graph: Graph, refusal: Condition) -> None:
+    """One node has three results, which no rule could replace together."""
+    for node in list(graph.walk()):
+        if not node.is_removed and node.op == ops.Quantize() and _spans_its_input(*node.inputs):
+            x, scale, zero_point = node.inputs
+            joined = Node(DynamicQuantize(), [x], node.sources)
+            if refusal(joined) is None:
+                for old, new in zip((node.output, scale, zero_point), joined.outputs):
+                    replace_uses(old, new)
+            remove_unused([joined, node, *(value.node for value in (scale, zero_point) if value.node)])
+
+
+def _operands(value: Value, op: Op) -> list[Value]:
+    return value.node.inputs if value.node is not None and value.node.op == op else []
+
+
+def _spans_its_input(x: Value, scale: Value, zero_point: Value) -> bool:
+    """Whether the parameters are computed from x by DynamicQuantizeLinear's formulas."""
+    choice = _operands(scale, ops.Where())
+    bounds = _operands(choice[0], ops.Equal()) if choice and is_filled_with(choice[1], 1) else []
+    step = _operands(choice[2], ops.Div()) if bounds else []
+    if not step or not is_filled_with(step[1], 255) or _operands(step[0], ops.Sub()) != bounds[::-1]:
+        return False
+    everything = tuple(range(x.rank))
+    low, high = (ops.Clip(-math.inf, 0), ops.Reduction.MIN), (ops.Relu(), ops.Reduction.MAX)
+    for bound, (with_zero, kind) in zip(bounds, (low, high)):
+        if _behind(bound, with_zero, ops.Reshape(), ops.Reduce(everything, kind)) is not x:
+            return False
+    unrounded = _behind(zero_point, ops.Cast(DType.UINT8), ops.Round(), ops.Clip(0, 255))
+    ratio = _operands(unrounded, ops.Div()) if unrounded else []
+    return bool(ratio) and ratio[1] is scale and _behind(ratio[0], ops.Neg()) is bounds[0]
+
+
+def _behind(value: Value, *chain: Op) -> Value | None:
+    """The first operand of a chain of operators, given from the last to the first, that ends in `value`."""
+    for op in chain:
+        operands = _operands(value, op)
+        if not operands:
+            return None
+        value = operands[0]
+    return value
