@@ -12,7 +12,7 @@ from nnferry.passes.common import merge_common
 from nnferry.passes.engine import rewrite
 from nnferry.passes.interface import move_interface, store_as_half
 from nnferry.passes.layout import settle_layout
-from nnferry.passes.legalize import Gap, Target, legalize
+from nnferry.passes.legalize import Gap, Legalizer, Target
 from nnferry.passes.precision import declared_roundings, skip_roundings
 from nnferry.passes.quantization import dequantize, set_io_type
 from nnferry.passes.rules import Journal, rules_in
@@ -48,12 +48,13 @@ def fit_canonical(model: Model, target: Target, journal: Journal) -> list[Gap]:
     """Fit a canonical model to the target in place, as far as possible."""
     has_halves = any(value.dtype is DType.FLOAT16 for node in model.graph.walk() for value in node.outputs)
     roundings = declared_roundings(model.graph) if has_halves else set()
-    legalize(model.graph, target, journal)
+    legalizer = Legalizer(target, journal)
+    legalizer.run(model.graph)
     if has_halves:
         skip_roundings(model.graph, roundings)
     settle_layout(model.graph, target.refusal, journal)
     # Transposes have moved, and sizes have become known: the target may refuse what it took before.
-    gaps = legalize(model.graph, target, journal)
+    gaps = legalizer.run(model.graph)
     if target.fuse is not None:
         target.fuse(model.graph, journal)
     rewrite(model.graph, target.tuning, journal, target.refusal)

@@ -21,6 +21,7 @@ from nnferry.passes.rules import Journal, Rule, RuleIndex, rules_in
 _MAX_DEPTH = 12
 # How many lowerings one node may try in all, besides those that work: the search is exponential at worst.
 _MAX_FAILURES = 2000
+_LONG_SEARCH = 30
 
 
 @dataclass(frozen=True)
@@ -44,16 +45,19 @@ class Gap:
 
 def legalize(graph: Graph, target: Target, journal: Journal | None = None) -> list[Gap]:
     """Lower `graph` in place as far as possible, and list what remains, in order of execution."""
-    return _Legalizer(target, journal or Journal()).run(graph)
+    return Legalizer(target, journal or Journal()).run(graph)
 
 
-class _Legalizer:
+class Legalizer:
+    """For several runs on one graph: it remembers what it cannot lower."""
+
     def __init__(self, target: Target, journal: Journal) -> None:
         self._target = target
         self._journal = journal
         self._rules = RuleIndex([*target.lowerings, *rules_in(lowering)])
         self._trying: list[Hashable] = []
         self._failures = 0
+        self._hopeless: set[Hashable] = set()
 
     def run(self, graph: Graph) -> list[Gap]:
         # Last node first: a lowering that looks at its operands' producers finds them not yet lowered.
@@ -68,9 +72,18 @@ class _Legalizer:
             return [gap for region in node.op.regions for gap in self.run(region)]
         if isinstance(node.op, ops.Opaque):
             return [Gap(node, node.op.reason)]
-        if not self._trying:
-            self._failures = 0
-        return [] if self._lower(node) else [Gap(node, reason)]
+        is_lowered = self._lower(node) if self._trying else self._search(node)
+        return [] if is_lowered else [Gap(node, reason)]
+
+    def _search(self, node: Node) -> bool:
+        """Lower a node of the model itself. A long search that failed is not made again for its like."""
+        if self._hopeless and situation_of(node) in self._hopeless:
+            return False
+        self._failures = 0
+        is_lowered = self._lower(node)
+        if not is_lowered and self._failures >= _LONG_SEARCH:
+            self._hopeless.add(situation_of(node))
+        return is_lowered
 
     def _lower(self, node: Node) -> bool:
         situation = situation_of(node)
