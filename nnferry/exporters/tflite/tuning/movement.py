@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nnferry.exporters.tflite.operators.quantized import float_form
 from nnferry.exporters.tflite.operators.resampling import repetitions
 from nnferry.exporters.tflite.parameters import affine_parameters
 from nnferry.exporters.tflite.subgraph import constant_sizes
@@ -42,10 +43,7 @@ def _copying_form(node: Node) -> Node | None:
         is_declared = x.node.op.outputs[x.node.outputs.index(x)] == parameters
     else:
         is_declared = isinstance(x.node.op, ops.Quantize) and affine_parameters(x.node) == parameters
-    if not is_declared or not isinstance(node.op.op, ops.Pad | ops.Resize):
-        return None
-    types = [value.type.with_dtype(F32) if q else value.type for value, q in zip(node.inputs, node.op.inputs)]
-    return Node(node.op.op, map(Value, types))
+    return float_form(node) if is_declared and isinstance(node.op.op, ops.Pad | ops.Resize) else None
 
 
 def _awaits_convolution(node: Node) -> bool:
