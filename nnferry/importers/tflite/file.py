@@ -36,7 +36,7 @@ class Operator:
             "custom" if self.is_custom else "",
             self.version,
             self.options,
-            tuple(tensor and tensor.source for tensor in self.inputs),
+            tuple(tensor.source if tensor else None for tensor in self.inputs),
             tuple(tensor.source for tensor in self.outputs),
         )
 

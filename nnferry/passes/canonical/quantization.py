@@ -49,8 +49,8 @@ def _first_level(levels: int, dtype: DType) -> int:
 
 def _along_one_axis(rank: int, *bounds: Value) -> tuple[int | None, list[Array]] | None:
     """The one axis along which the bounds vary, if any, and their numbers along it."""
-    arrays = np.broadcast_arrays(*(bound.array().astype(np.float64) for bound in bounds))
-    arrays = [array.reshape((1,) * (rank - array.ndim) + array.shape) for array in arrays]
+    alike = np.broadcast_arrays(*(bound.array().astype(np.float64) for bound in bounds))
+    arrays = [array.reshape((1,) * (rank - array.ndim) + array.shape) for array in alike]
     axes = [n for n in range(rank) if any((array != array.take([0], n)).any() for array in arrays)]
     if len(axes) > 1 or not all(np.isfinite(array).all() for array in arrays):
         return None

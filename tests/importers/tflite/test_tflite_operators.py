@@ -53,9 +53,9 @@ def picture(channels=4):
     return T((2, 7, 6, channels))
 
 
-for kind in "ABS CEIL COS ELU EXP FLOOR HARD_SWISH LOGISTIC NEG RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1".split():
-    case(kind, [T((2, 5))])
-for kind in "SIGN SIN SQUARE TANH LOG_SOFTMAX ZEROS_LIKE MATRIX_DIAG".split():
+UNARY = """ABS CEIL COS ELU EXP FLOOR HARD_SWISH LOGISTIC NEG RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 SIGN SIN SQUARE TANH
+LOG_SOFTMAX ZEROS_LIKE MATRIX_DIAG"""
+for kind in UNARY.split():
     case(kind, [T((2, 5))])
 for kind in ("LOG", "SQRT", "RSQRT"):
     case(kind, [positive(2, 5)])
@@ -141,13 +141,15 @@ for bounds, masks in [
     (([0, 5, -9], [2, 0, 9], [1, -2, 3]), {}),
     (([1, 5, 1], [0, 0, 3], [1, -1, 1]), {"beginMask": 2, "endMask": 3}),
     (([-1, 2, 0], [0, 3, 4], [1, 1, 2]), {"shrinkAxisMask": 3}),
-    (([0, 1], [0, 2], [1, 1]), {"ellipsisMask": 1, "shrinkAxisMask": 2}),
-    (([1, 0, 1, 0, 0], [2, 0, 3, 6, 4], [1] * 5), {"newAxisMask": 2}),
-    (([1, 2], [1, 3], [1, 1]), {"offset": True}),
+    (([0, 0, 1], [0, 0, 2], [1, 1, 1]), {"ellipsisMask": 1, "newAxisMask": 2, "shrinkAxisMask": 4}),
 ]:
     for given in (const, fed):
         operands = [picture(), given(bounds[0]), given(bounds[1]), const(bounds[2])]
         case("STRIDED_SLICE", operands, settings=options("StridedSlice", **masks))
+case("STRIDED_SLICE", [T((9,)), const([2]), const([5]), const([2])], settings=options("StridedSlice", offset=True))
+operands = [T((3, 4)), const([1, 0, 1]), const([2, 0, 3]), const([1, 1, 1])]
+for shrunk in (0, 1, 4):
+    case("STRIDED_SLICE", operands, settings=options("StridedSlice", newAxisMask=2, shrinkAxisMask=shrunk))
 case("PAD", [T((2, 3)), const([[0, 1], [2, 3]])])
 case("PADV2", [T((2, 3)), fed([[0, 1], [2, 3]]), const([1.5])])
 for mode in (0, 1):
@@ -163,6 +165,9 @@ case("SPACE_TO_DEPTH", [T((1, 4, 6, 3))], settings=options("SpaceToDepth", block
 for given in (const, fed):
     case("SPACE_TO_BATCH_ND", [picture(), const([2, 3]), given([[1, 0], [1, 2]])])
     case("BATCH_TO_SPACE_ND", [T((4, 3, 2)), const([2]), given([[1, 2]])])
+case("DILATE", [T((3, 4)), const([2, 3]), const(0.5)])
+settings = options("StablehloPad", edgePaddingLow=[1, -1], edgePaddingHigh=[-2, 3], interiorPadding=[2, 0])
+case("STABLEHLO_PAD", [T((3, 4)), const(0.5)], settings=settings)
 case("SHAPE", [T((2, -1))], "int32", options("Shape", outType=2))
 case("RANK", [T((2, 3))], "int32")
 case("FILL", [fed([2, 3]), T(())])

@@ -130,8 +130,10 @@ def test_integer_lstm(tmp_path):
 @pytest.mark.parametrize("merged", [False, True])
 def test_bidirectional_lstm(merged, tmp_path):
     (ahead, held), (back, held_back) = lstm_weights(), lstm_weights(peepholes=True)
-    operands = [T((BATCH, TIME, WIDTH)), *ahead, *back, *held, *held_back, *[None] * 9]
-    settings = options("BidirectionalSequenceLSTM", fusedActivationFunction=TANH, mergeOutputs=merged, timeMajor=False)
+    # Merged and batch-major, LiteRT's kernel agrees with its own unmerged results only for a batch of one.
+    x = T((TIME, BATCH, WIDTH) if merged else (BATCH, TIME, WIDTH))
+    operands = [x, *ahead, *back, *held, *held_back, *[None] * 9]
+    settings = options("BidirectionalSequenceLSTM", fusedActivationFunction=TANH, mergeOutputs=merged, timeMajor=merged)
     check_five_calls(tmp_path, single("BIDIRECTIONAL_SEQUENCE_LSTM", operands, [T(), T()][merged:], settings))
 
 

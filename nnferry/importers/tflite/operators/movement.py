@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -158,6 +158,31 @@ def pad(call: Call, b: Builder, x: Value) -> Value:
 def mirror_pad(call: Call, b: Builder, x: Value) -> Value:
     before, after = _sides(b, call.raw(1), x.rank)
     return b.pad(x, before, after, ops.PadMode[call.option("mode", "REFLECT")])
+
+
+def _spaced(b: Builder, x: Value, gaps: Sequence[int], fill: Value) -> Value:
+    """x with this many fill values between its elements along each axis."""
+    require(len(gaps) == x.rank and min(gaps, default=0) >= 0, "the spacing does not fit the operand")
+    for axis in [axis for axis, gap in enumerate(gaps) if gap]:
+        dims, after = b.dims(x), [gaps[axis] * (n == axis + 1) for n in range(x.rank + 1)]
+        runs = b.pad(b.unsqueeze(x, [axis + 1]), [0] * len(after), after, fill=fill)
+        dims[axis] = b.mul(dims[axis], gaps[axis] + 1)
+        x = b.slice(b.reshape(runs, dims), [axis], [0], [-gaps[axis]])
+    return x
+
+
+@converts("DILATE", copies=True)
+def dilate(call: Call, b: Builder) -> Value:
+    return _spaced(b, call.input(0), [step - 1 for step in call.integers(1, "the dilations")], call.scalar(2))
+
+
+@converts("STABLEHLO_PAD", copies=True)
+def stablehlo_pad(call: Call, b: Builder) -> Value:
+    """A negative amount crops."""
+    before, after = np.array([call.option("edge_padding_low"), call.option("edge_padding_high")], np.int64)
+    x = _spaced(b, call.input(0), call.option("interior_padding"), call.scalar(1))
+    x = b.pad(x, before.clip(0).tolist(), after.clip(0).tolist(), fill=call.scalar(1))
+    return b.slice(x, range(x.rank), (-before).clip(0).tolist(), np.where(after < 0, after, ops.END).tolist())
 
 
 @converts("CONCATENATION", takes_complex=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnferry.errors import UnsupportedError
+from nnferry.executor.interpolation import resize_taps
 from nnferry.importers.tflite.call import Call, converts
 from nnferry.ir import Array, Builder, Value, ops
 from nnferry.ir.op import check_rank
@@ -26,22 +27,21 @@ def resize(call: Call, b: Builder) -> Value:
             raise UnsupportedError("integers with no scale")
         return b.emit(ops.Resize((1, 2), ops.Interpolation.LINEAR, coordinates), x, sizes)
     rounding = ops.NearestRounding.ROUND_PREFER_CEIL if aligned or centred else ops.NearestRounding.FLOOR
-    y = b.emit(ops.Resize((1, 2), ops.Interpolation.NEAREST, coordinates, rounding), x, sizes)
-    pairs = [
-        (old, new) for old, new in zip(x.shape[1:3], y.shape[1:3]) if isinstance(old, int) and isinstance(new, int)
-    ]
-    if len(pairs) == 2 and all(0 < size <= _MAX_COMPARED for pair in pairs for size in pair):
-        picks = [_nearest(old, new, aligned, centred) for old, new in pairs]
-        if not all(np.array_equal(*both) for both in picks):
-            return b.gather(b.gather(x, picks[0][0], 1), picks[1][0], 2)
-    return y
+    op = ops.Resize((1, 2), ops.Interpolation.NEAREST, coordinates, rounding)
+    y = b.emit(op, x, sizes)
+    known = [size for size in (*x.shape[1:3], *y.shape[1:3]) if isinstance(size, int) and 0 < size <= _MAX_COMPARED]
+    if len(known) < 4:
+        return y
+    pairs = list(zip(known[:2], known[2:]))
+    picks = [_nearest(old, new, aligned, centred) for old, new in pairs]
+    # Runtimes compute the positions in different ways, and can differ on a tie.
+    if all(np.array_equal(picks[n], resize_taps(op, n, *pairs[n]).indices[:, 0]) for n in range(2)):
+        return y
+    return b.gather(b.gather(x, picks[0], 1), picks[1], 2)
 
 
-def _nearest(old: int, new: int, aligned: bool, centred: bool) -> tuple[Array, Array]:
-    """The positions that LiteRT picks in float32, and the exact ones. They can differ on a tie."""
+def _nearest(old: int, new: int, aligned: bool, centred: bool) -> Array:
+    """The positions that LiteRT picks."""
     above, below = (old - 1, new - 1) if aligned and new > 1 else (old, new)
-    positions = np.arange(new)
-    scaled = (positions + 0.5 * centred).astype(np.float32) * (np.float32(above) / np.float32(below))
-    rounded = np.floor(scaled.astype(np.float64) + 0.5 * aligned).astype(np.int64)
-    exact = ((2 * positions + centred) * above + aligned * below) // (2 * below)
-    return np.minimum(rounded, old - 1), np.minimum(exact, old - 1)
+    scaled = (np.arange(new) + 0.5 * centred).astype(np.float32) * (np.float32(above) / np.float32(below))
+    return np.asarray(np.minimum(np.floor(scaled.astype(np.float64) + 0.5 * aligned), old - 1), np.int64)
