@@ -24,6 +24,7 @@ BYTES, QUANTIZED = integers(u8, 2, 4, 5, 6), (f32(0.05), u8(60))
 OUT = (f32(0.11), u8(128))
 KEY_MASK = np.array([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]], np.int32)
 ANGLES = noise(9, 2)
+TABLES, CACHE = (np.cos(noise(9, 8)), np.sin(noise(9, 8))), [noise(2, 2, 3, 16, seed=n) for n in range(2)]
 
 STANDARD = [
     ("Softmax", [IMAGE], {"opset": 11, "axis": 1}),
@@ -155,6 +156,33 @@ MICROSOFT = [
         "MatMulNBits",
         [noise(2, 32), integers(u8, 3, 1, 16, high=256), abs(noise(3))],
         {"K": 32, "N": 3, "bits": 4, "block_size": 32},
+    ),
+    (
+        "GroupQueryAttention",
+        [
+            noise(2, 1, 64),
+            *(noise(2, 1, 32, seed=n) for n in range(2)),
+            *CACHE,
+            np.int32([3, 1]),
+            np.int32([4]),
+            *TABLES,
+        ],
+        {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "softcap": 2.0, "outputs": 3},
+    ),
+    (
+        "GroupQueryAttention",
+        [noise(1, 4, 128), None, None, *(x[:1] for x in CACHE), np.int32([6]), np.int32([7])],
+        {"num_heads": 4, "kv_num_heads": 2, "local_window_size": 3, "outputs": 3},
+    ),
+    (
+        "GroupQueryAttention",
+        [noise(2, 4, 128), None, None, *(x[:, :, :0] for x in CACHE), np.int32([3, 3]), np.int32([4]), *TABLES],
+        {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "rotary_interleaved": 1, "outputs": 3},
+    ),
+    (
+        "GatherBlockQuantized",
+        [integers(u8, 5, 32, high=256), ints(4, -2).reshape(1, 2), abs(noise(5, 2))],
+        {"bits": 8, "block_size": 16, "variables": 2},
     ),
     ("QLinearAdd", [BYTES, *QUANTIZED, integers(u8, 6), f32(0.03), u8(7), *OUT], {}),
     ("QLinearMul", [BYTES, *QUANTIZED, integers(u8, 6), f32(0.03), u8(7), *OUT], {}),

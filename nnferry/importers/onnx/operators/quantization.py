@@ -16,6 +16,7 @@ from nnferry.ir import Array, Builder, DType, Layout, Value, Weights, ops
 from nnferry.ir.types import normalize_axis
 
 _EXACT_IN_FLOAT32 = 2**24
+_GATHER_AXES = ("gather_axis", "quantize_axis")
 
 
 def affine(
@@ -208,6 +209,20 @@ def blocked_matmul(call: Call) -> Value:
     weights = affine(b, ops.Dequantize, unpacked(1, depth), b.reshape(scales, [count, blocks]), zero_points, 1, block)
     result = b.emit(ops.Linear(), b.with_rank(call.x, 2), weights, *filter(None, [call.optional(5)]))
     return b.squeeze(result, [0]) if call.x.rank == 1 else result
+
+
+@converts("GatherBlockQuantized", domain=MICROSOFT)
+def blocked_gather(call: Call) -> Value:
+    """Only the rows that are picked are dequantized."""
+    b, (table, indices, scales) = call.b, call.inputs(3)
+    axis, blocked = (normalize_axis(call.integer(name, n), table.rank) for n, name in enumerate(_GATHER_AXES))
+    bits = call.integer("bits", 4)
+    if axis == blocked or (table.dtype is DType.UINT8 and bits != 8):
+        raise UnsupportedError("blocks along the gathered axis, or elements packed into bytes")
+    zero_points = call.optional(3) or b.constant(128 if table.dtype is DType.UINT8 else 0, table.dtype)
+    picked = [b.gather(x, indices, axis, wraps=True) if x.rank else x for x in (table, scales, zero_points)]
+    moved = blocked + (indices.rank - 1 if blocked > axis else 0)
+    return affine(b, ops.Dequantize, picked[0], picked[1], picked[2], moved, call.integer("block_size", 128))
 
 
 @converts("QLinearAdd", "QLinearMul", domain=MICROSOFT)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 from nnferry.errors import UnsupportedError
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.importers.onnx.operators.normalization import layer_normalized
@@ -40,15 +43,24 @@ def _visible(b: Builder, mask: Value, keys: Value) -> Value:
 
 def _attended(call: Call, queries: Value, keys: Value, values: Value, mask: Value | None, bias: Value | None) -> Value:
     b, hidden = call.b, call.number("mask_filter_value", -10000)
-    scale = call.number("scale", 0) or b.emit(ops.Rsqrt(), b.cast(b.dim(queries, 3), queries.dtype))
-    scores = b.mul(b.emit(ops.MatMul(transpose_b=True), queries, keys), scale)
+    scores = _scores(call, queries, keys)
     scores = b.add(scores, bias) if bias else scores
     if mask:
         scores = b.add(scores, b.where(_visible(b, mask, keys), 0, b.constant(hidden, scores.dtype)))
     if call.flag("unidirectional"):
         length, total = b.dim(queries, 2), b.dim(keys, 2)
         places = b.unsqueeze(b.add(b.arange(length), b.sub(total, length)), [1])
-        scores = b.where(b.emit(ops.LessEqual(), b.arange(total), places), scores, float("-inf"))
+        scores = b.where(b.emit(ops.LessEqual(), b.arange(total), places), scores, -math.inf)
+    return _weighted(b, scores, values)
+
+
+def _scores(call: Call, queries: Value, keys: Value) -> Value:
+    b = call.b
+    scale = call.number("scale", 0) or b.emit(ops.Rsqrt(), b.cast(b.dim(queries, 3), queries.dtype))
+    return b.mul(b.emit(ops.MatMul(transpose_b=True), queries, keys), scale)
+
+
+def _weighted(b: Builder, scores: Value, values: Value) -> Value:
     return _merged_heads(b, b.emit(ops.MatMul(), b.emit(ops.Softmax(3), scores), values))
 
 
@@ -132,15 +144,59 @@ def rotary_embedding(call: Call) -> Value:
     by_head = _by_head(b, x, heads or width // (2 * half)) if x.rank == 3 else x
     if positions.rank < 2:  # the position of the first
         positions = b.unsqueeze(b.add(b.arange(b.dim(by_head, 2)), b.reshape(positions, [])), [0])
+    result = _rotated(b, by_head, positions, tables, half, call.flag("interleaved"))
+    return _merged_heads(b, result) if x.rank == 3 else result
+
+
+def _rotated(b: Builder, x: Value, positions: Value, tables: Sequence[Value], half: int, is_interleaved: bool) -> Value:
+    """Turns the first `half` pairs of each head by the cosines and sines that the tables have for its position."""
     cosine, sine = (b.unsqueeze(b.gather(b.slice(table, [1], [0], [half]), positions), [1]) for table in tables)
-    is_interleaved = call.flag("interleaved")
     cuts = ((0, 2 * half, 2), (1, 2 * half, 2)) if is_interleaved else ((0, half, 1), (half, 2 * half, 1))
-    real, imaginary = (b.slice(by_head, [3], [start], [stop], [step]) for start, stop, step in cuts)
+    real, imaginary = (b.slice(x, [3], [start], [stop], [step]) for start, stop, step in cuts)
     turned = [b.sub(b.mul(real, cosine), b.mul(imaginary, sine)), b.add(b.mul(imaginary, cosine), b.mul(real, sine))]
     result = b.reshape(b.stack(turned, 4), [*b.dims(real)[:3], 2 * half]) if is_interleaved else b.concat(turned, 3)
-    if by_head.shape[3] != 2 * half:
-        result = b.concat([result, b.slice(by_head, [3], [2 * half], [ops.END])], 3)
-    return _merged_heads(b, result) if x.rank == 3 else result
+    return result if x.shape[3] == 2 * half else b.concat([result, b.slice(x, [3], [2 * half], [ops.END])], 3)
+
+
+@converts("GroupQueryAttention", domain=MICROSOFT)
+def group_query_attention(call: Call) -> list[Value]:
+    _refuse(call, ("qk_output",), dict.fromkeys(range(10, len(call.items)), "after position_ids"))
+    if call.integer("smooth_softmax", 0) == 1:
+        raise UnsupportedError("smooth softmax")
+    b, heads, shared = call.b, call.integer("num_heads"), call.integer("kv_num_heads")
+    if call.optional(1):
+        queries, *pair = (_by_head(b, x, count) for x, count in zip(call.inputs(3), (heads, shared, shared)))
+    else:
+        queries, *pair = b.split(_by_head(b, call.x, heads + 2 * shared), 1, [heads, shared, shared])
+    length, total = b.dim(queries, 2), call.scalar(6, DType.INT64)
+    # A first prompt starts at 0, whatever its padding.
+    known = b.sub(b.add(b.reshape(b.cast(call.input(5), DType.INT64), [-1, 1]), 1), length)
+    places = b.add(b.where(b.emit(ops.Equal(), length, total), 0, known), b.arange(length))
+    is_interleaved = call.flag("rotary_interleaved")
+    if call.flag("do_rotary"):
+        tables, positions = [call.input(7), call.input(8)], call.optional(9) or places
+        (half,) = tables[0].type.with_shape(tables[0].shape[1:]).static_shape
+        queries, pair[0] = (_rotated(b, x, positions, tables, half, is_interleaved) for x in (queries, pair[0]))
+    places = b.reshape(places, [-1, 1, length, 1])
+    cache = [_stored(b, call.optional(3 + n), new, places, total) for n, new in enumerate(pair)]
+    keys, values = (b.gather(x, [head * shared // heads for head in range(heads)], 1) for x in cache)
+    scores = _scores(call, queries, keys)
+    if cap := call.number("softcap", 0):
+        scores = b.mul(b.emit(ops.Tanh(), b.div(scores, cap)), cap)
+    ages = b.sub(places, b.arange(b.dim(keys, 2)))
+    is_visible = b.emit(ops.GreaterEqual(), ages, 0)
+    if (window := call.integer("local_window_size", -1)) >= 0:
+        is_visible = b.emit(ops.And(), is_visible, b.emit(ops.Less(), ages, window))
+    return [_weighted(b, b.where(is_visible, scores, -math.inf), values), *cache]
+
+
+def _stored(b: Builder, past: Value | None, new: Value, places: Value, total: Value) -> Value:
+    """The cache with the new keys or values at their places, and zeros after them."""
+    if past is None:
+        return new
+    grown = b.pad(past, [0] * 4, [0, 0, b.maximum(b.sub(total, b.dim(past, 2)), 0), 0])
+    is_earlier = b.emit(ops.Less(), b.unsqueeze(b.arange(b.dim(grown, 2)), [1]), b.slice(places, [2], [0], [1]))
+    return b.emit(ops.ScatterElements(2), b.where(is_earlier, grown, 0), b.expand(places, b.shape(new)), new)
 
 
 @converts("BiasAdd", domain=MICROSOFT)
