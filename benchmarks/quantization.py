@@ -3,7 +3,8 @@
     python benchmarks/quantization.py --pictures DIR [--corpus DIR]
 
 Both calibrate on the same crops of half of the pictures, and are judged on crops of the other half. The error is
-the L2 norm of the difference from the float model's outputs, over their norm. Every file runs in its own runtime.
+the L2 norm of the difference from the float model's outputs, over their norm. Every file runs in its own runtime:
+ONNX Runtime without its fused int8 kernels, which overflow on x86 processors that lack VNNI, unless --fused is given.
 """
 
 import argparse
@@ -35,7 +36,7 @@ CORPUS_MODELS = {
     "quicksrnet_small_fp32.tflite": (0, 1),
 }
 FREE_SIDE = 160
-CALIBRATION_CROPS, TEST_CROPS = 24, 12
+CALIBRATION_CROPS, TEST_CROPS = 12, 8
 
 
 class Feeds(CalibrationDataReader):
@@ -57,8 +58,9 @@ def crops(model, value_range, files, count, seed):
         yield port.encode(np.asarray(crop, np.float32) / 255, Preprocessing(value_range))
 
 
-def outputs_of(path, arrays):
-    runtime = open_runtime("litert" if path.suffix == ".tflite" else "onnxruntime", path, threads=1)
+def outputs_of(path, arrays, is_fused=False):
+    engine = "litert" if path.suffix == ".tflite" else "onnxruntime"
+    runtime = open_runtime(engine, path, threads=1, plain=engine == "onnxruntime" and not is_fused)
     return np.concatenate([np.ravel(output) for array in arrays for output in runtime.run([array])], dtype=np.float64)
 
 
@@ -77,7 +79,7 @@ def integer_convolutions(path):
     return found
 
 
-def measure(source, value_range, pictures, method, folder):
+def measure(source, value_range, pictures, args, folder):
     """The errors of ONNX Runtime's file and of our ONNX and TFLite files, and our files' integer convolutions."""
     model = nnferry.load(source)
     name = model.inputs[0].name
@@ -88,9 +90,10 @@ def measure(source, value_range, pictures, method, folder):
     settings = {"quant_format": QuantFormat.QDQ, "per_channel": True, "calibrate_method": CalibrationMethod.MinMax}
     quantize_static(exported, theirs, Feeds(name, calibration), **settings)
     for path in ours:
-        nnferry.quantize(source, path, [{name: array} for array in calibration], method=method)
+        nnferry.quantize(source, path, [{name: array} for array in calibration], method=args.method)
     exact = outputs_of(source, held_out)
-    errors = [np.linalg.norm(outputs_of(path, held_out) - exact) / np.linalg.norm(exact) for path in (theirs, *ours)]
+    differences = (outputs_of(path, held_out, args.fused) - exact for path in (theirs, *ours))
+    errors = [np.linalg.norm(difference) / np.linalg.norm(exact) for difference in differences]
     return errors, [integer_convolutions(path) for path in ours]
 
 
@@ -99,6 +102,7 @@ def main():
     parser.add_argument("--pictures", type=Path, required=True, help="a folder with at least two pictures")
     parser.add_argument("--corpus", type=Path, help=f"a folder with {', '.join(CORPUS_MODELS)}")
     parser.add_argument("--method", default="mse")
+    parser.add_argument("--fused", action="store_true", help="run ONNX Runtime with its default settings")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     models = {DEMOS / name: bounds for name, bounds in DEMO_MODELS.items()}
@@ -107,7 +111,7 @@ def main():
     rows, are_all_integer = [], True
     for source, value_range in models.items():
         with tempfile.TemporaryDirectory() as folder:
-            errors, found = measure(source, value_range, pictures_in(args.pictures), args.method, Path(folder))
+            errors, found = measure(source, value_range, pictures_in(args.pictures), args, Path(folder))
         rows.append(errors)
         are_all_integer &= all(each and all(each) for each in found)
         counts = ", ".join(f"{sum(each)}/{len(each)}" for each in found)

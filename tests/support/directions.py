@@ -30,10 +30,11 @@ def faults_of(seed, folder=None):
 
 
 def _faults_from(path, format, cases):
-    faults = {}
+    faults, model = {}, None
     for target in ("executor", *FORMATS):
         try:
-            run = _runner(nnferry.load(path), target, path.with_name(f"{format}_to_{target}"))
+            model = model or nnferry.load(path)
+            run = _runner(model, target, path.with_name(f"{format}_to_{target}"))
             for inputs, expected in cases:
                 _check(run(inputs), expected)
         except Exception as error:
