@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from nnferry.errors import Error
 from nnferry.exporters import exporter_for
 from nnferry.gap_report import figures
 from nnferry.gap_report.dry_run import DryRun, Outcome
+from nnferry.gap_report.likeness import RememberingJudge
 from nnferry.gap_report.results import (
     BEST_TO_WORST,
     BeforeAndAfter,
@@ -22,7 +23,7 @@ from nnferry.gap_report.results import (
 )
 from nnferry.gap_report.written import WrittenModel
 from nnferry.ir import Model, Node, Source, ops
-from nnferry.narrowing import options_for
+from nnferry.narrowing import opset_of, options_for
 from nnferry.narrowing.judge import Judge
 from nnferry.options import ExportOptions, PathLike
 from nnferry.passes.legalize import Target
@@ -49,6 +50,7 @@ class _Analysis:
         self.model = model
         self.written = WrittenModel(model)
         self._cores: dict[Source, Sequence[Node]] = {source: self.written.core(source) for source in self.written.parts}
+        self._rehearsals: dict[Hashable, list[Source]] = {}
         self._work = figures.multiply_adds(model.graph)
         self._is_quantized = any(isinstance(node.op, ops.Affine | ops.FakeQuantize) for node in self._work)
 
@@ -108,13 +110,13 @@ class _Analysis:
         """With the exporter's objection to the model as a whole, if it has one."""
         options = options_for(back_end, ExportOptions())
         if back_end.reads is None:
-            return Judge(back_end, self.model, options, None), None
+            return RememberingJudge(back_end, None, 0, self._rehearsals), None
         exporter: Any = exporter_for(back_end.reads)
         try:
             base, obstacle = exporter.target(self.model, options), None
         except Error as error:
             base, obstacle = getattr(exporter, "TARGET", Target(back_end.name, exporter.TABLE.refusal)), error
-        return Judge(back_end, self.model, options, base), obstacle
+        return RememberingJudge(back_end, base, opset_of(back_end, self.model, options), self._rehearsals), obstacle
 
 
 def _notes(dry_run: DryRun, is_excused: Callable[[Node], bool] | None) -> list[str]:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Hashable, Sequence, Set
 from dataclasses import dataclass, replace
 
+from nnferry.gap_report.likeness import likeness
 from nnferry.gap_report.results import Status
 from nnferry.ir import Layout, Model, Node, Source, ops
 from nnferry.ir.copying import copy_model
 from nnferry.ir.queries import is_weight
 from nnferry.narrowing.judge import Judge, worst
-from nnferry.passes.legalize import legalize
+from nnferry.passes.legalize import Target, legalize
 from nnferry.passes.rules import Journal, Rewrite
 from nnferry.pipeline import fit_canonical
 from nnferry.targets.back_end import Verdict
@@ -46,8 +47,7 @@ class DryRun:
             # What the back end may well have is left as it is: a rewrite would hide that we do not know.
             first = {n: Verdict("native") if is_settled(n) else judge.node(n) for n in self.model.graph.walk()}
             kept = {node: verdict for node, verdict in first.items() if verdict.status != "missing"}
-            partial = replace(target, refusal=lambda node: None if node in kept else target.refusal(node))
-            legalize(self.model.graph, partial, self.journal)
+            kept |= self._lower([node for node in first if node not in kept], first, target)
         self.verdicts = {node: kept.get(node) or judge.node(node) for node in self.model.graph.walk()}
         self._is_own_format = judge.back_end.reads == canonical.format
         self._is_format = judge.back_end.is_format
@@ -59,6 +59,23 @@ class DryRun:
         for rewrite in self.journal.rewrites:
             for source in rewrite.sources:
                 self._rewrites[source].append(rewrite)
+
+    def _lower(self, nodes: list[Node], verdicts: dict[Node, Verdict], target: Target) -> dict[Node, Verdict]:
+        """Legalize these nodes, and return those that stay. Where one of a kind fails, the rest are not tried."""
+
+        def legalize_only(chosen: Set[Node]) -> None:
+            def refusal(node: Node) -> str | None:
+                return target.refusal(node) if node in chosen or node not in verdicts else None
+
+            if chosen:
+                legalize(self.model.graph, replace(target, refusal=refusal), self.journal)
+
+        kinds: dict[Hashable, list[Node]] = defaultdict(list)
+        for node in nodes:
+            kinds[likeness(node, with_sizes=False), verdicts[node].reason].append(node)
+        legalize_only({alike[-1] for alike in kinds.values()})
+        legalize_only({node for *others, last in kinds.values() if last.is_removed for node in others})
+        return {node: verdicts[node] for node in nodes if not node.is_removed}
 
     def outcome(self, source: Source, written: Verdict, cores: dict[Source, Sequence[Node]]) -> Outcome:
         """For a node that is not native. `cores` has what the importer made of every source node."""

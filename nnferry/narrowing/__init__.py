@@ -66,6 +66,15 @@ def options_for(back_end: BackEnd, options: ExportOptions) -> ExportOptions:
     return replace(options, opset=back_end.opset or int(min([_USUAL_OPSET, *newest])))
 
 
+def opset_of(back_end: BackEnd, model: Model, options: ExportOptions) -> int:
+    """0 for a back end that does not read ONNX."""
+    if back_end.reads != "onnx":
+        return 0
+    from nnferry.exporters.onnx import opset_limit
+
+    return opset_limit(model, options)
+
+
 def narrowed(model: Model, format: str, options: ExportOptions) -> Narrowed:
     """The way to write `model` in `format` for the back end `options.target`."""
     assert options.target is not None
@@ -77,5 +86,5 @@ def narrowed(model: Model, format: str, options: ExportOptions) -> Narrowed:
         hint = f"end the destination's name with {SUFFIXES[back_end.reads]}"
         raise ArgumentError(f"{back_end.name} reads {back_end.reads} files, not {format} files", hint)
     options = options_for(back_end, options)
-    judge = Judge(back_end, model, options, exporter_for(format).target(model, options))
+    judge = Judge(back_end, exporter_for(format).target(model, options), opset_of(back_end, model, options))
     return Narrowed(judge.target(), options, judge)

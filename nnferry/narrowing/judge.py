@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nnferry.exporters import exporter_for
-from nnferry.ir import Graph, Model, Node, Source, ops
+from nnferry.ir import Graph, Node, Source, ops
 from nnferry.ir.queries import is_weight
 from nnferry.narrowing.rehearsal import as_onnx, as_tflite
-from nnferry.options import ExportOptions
 from nnferry.passes.layout import settle_layout
 from nnferry.passes.legalize import Target, legalize
 from nnferry.passes.rules import Journal
@@ -18,14 +17,11 @@ from nnferry.targets.back_end import BackEnd, Verdict
 from nnferry.targets.facts import described
 
 
+@dataclass
 class Judge:
-    """`base` is the exporter's Target, for a back end that reads one of our formats."""
-
-    def __init__(self, back_end: BackEnd, model: Model, options: ExportOptions, base: Target | None) -> None:
-        self.back_end = back_end
-        self.base = base
-        self._exporter: Any = exporter_for(back_end.reads) if back_end.reads else None
-        self._opset = self._exporter.opset_limit(model, options) if back_end.reads == "onnx" else 0
+    back_end: BackEnd
+    base: Target | None  # the exporter's, for a back end that reads one of our formats
+    opset: int  # at which ONNX would be written
 
     def written(self, source: Source, format: str) -> Verdict:
         """On a node of a file, by the name that the format has for it."""
@@ -48,16 +44,21 @@ class Judge:
             return back_end.verdict(op.name, described(node))
         if reason is not None:
             return Verdict("missing", reason=reason)
-        if back_end.reads not in ("onnx", "tflite"):
-            entry = self._exporter.TABLE.find(node)
-            name = entry.name if entry else op.name
-            return self.written(replace(described(node), op=name), back_end.reads or "")
-        steps = as_onnx(node, self._opset) if back_end.reads == "onnx" else as_tflite(node)
-        verdicts = [self.written(step, back_end.reads) for step in steps]
+        steps = self.rehearsed(node)
+        verdicts = [self.written(step, back_end.reads or "") for step in steps]
         for step, verdict in zip(steps, verdicts):
             if verdict.status != "native" and verdict.reason == "no such operator":
                 return Verdict(verdict.status, reason=f"no {step.qualified_op}")
         return worst(verdicts)
+
+    def rehearsed(self, node: Node) -> list[Source]:
+        """The nodes of the back end's format that this one, which fits the format, is written as."""
+        format = self.back_end.reads or ""
+        if format in ("onnx", "tflite"):
+            return as_onnx(node, self.opset) if format == "onnx" else as_tflite(node)
+        exporter: Any = exporter_for(format)
+        entry = exporter.TABLE.find(node)
+        return [replace(described(node), op=entry.name if entry else node.op.name)]
 
     def _opaque(self, node: Node, op: ops.Opaque) -> Verdict:
         is_custom = any(source.domain for source in node.sources)
