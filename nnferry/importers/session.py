@@ -89,8 +89,12 @@ class ImportSession:
         build: Callable[[], Sequence[Value]],
         declared: Callable[[], Sequence[TensorType | None]],
         payload: object = None,
+        is_known: bool = True,
     ) -> list[Value]:
-        """The results of `build`; or if that raises UnsupportedError, of an Opaque node of the `declared` types."""
+        """The results of `build`; or if that raises UnsupportedError, of an Opaque node of the `declared` types.
+
+        `is_known` says whether the importer has the operator at all, which matters when `build` cannot be tried.
+        """
         self.sources.append(source)
         outer, self.b.sources = self.b.sources, (source,)
         operands = [value for value in inputs if value is not None]
@@ -100,8 +104,10 @@ class ImportSession:
                     return list(build())
                 except UnsupportedError as error:
                     reason, is_consequence = error.message, False
-            else:
+            elif is_known:
                 reason, is_consequence = "it follows an operator whose result has no known type", True
+            else:
+                reason, is_consequence = "unknown operator", False
             results = tuple(type or UNKNOWN for type in declared())
             return self.b.emit_all(ops.Opaque(source.qualified_op, reason, results, is_consequence, payload), *operands)
         except Error as error:
