@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import mmap
+import struct
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from nnferry.errors import InvalidModelError, UnsupportedError
-from nnferry.importers.tflite.flatbuffer import Bytes, Table
+from nnferry.importers.tflite.flatbuffer import Bytes, Table, damaged
 from nnferry.importers.tflite.schema import OPERATOR_NAMES, item, read_options
 from nnferry.importers.tflite.tensors import Tensor, read_tensor
 from nnferry.ir import Array, Source
@@ -61,7 +62,12 @@ class Signature:
 class File:
     def __init__(self, data: bytes | mmap.mmap) -> None:
         self._bytes = Bytes(data)
-        model = self._bytes.root("Model")
+        try:
+            self._read(self._bytes.root("Model"))
+        except struct.error as error:
+            raise damaged("an offset points outside it") from error
+
+    def _read(self, model: Table) -> None:
         if (version := model.number("Version")) != _SCHEMA_VERSION:
             raise UnsupportedError(f"it has version {version} of TFLite's schema, and only {_SCHEMA_VERSION} is known")
         self._buffers = [self._data(buffer, "Data", "Offset", "Size") for buffer in model.tables("Buffers", "Buffer")]

@@ -21,7 +21,7 @@ from nnferry.formats.tflite import schema
 from nnferry.ir import Array
 
 _SIGNED, _UNSIGNED, _SHORT = struct.Struct("<i"), struct.Struct("<I"), struct.Struct("<H")
-# Tables may share their parts, so a small file can describe a huge model. Real ones stay below 3.
+# Tables may share their parts, so a small file can describe a huge model. Real ones stay well below this.
 _MAX_READ_PER_BYTE = 32
 
 
@@ -73,20 +73,17 @@ class _Recorder:
 
 
 class Bytes:
-    """A file's content, with a limit on how much is read from it."""
+    """A file's content, with a limit on how much is read from it. Reading past its end raises struct.error."""
 
     def __init__(self, data: bytes | mmap.mmap) -> None:
         self.data = data
         self.size = len(data)
         self._budget = _MAX_READ_PER_BYTE * self.size
-
-    def number(self, packer: struct.Struct, position: int) -> Any:
-        if not 0 <= position <= self.size - packer.size:
-            raise damaged("an offset points outside it")
-        return packer.unpack_from(self.data, position)[0]
+        self._offsets: dict[tuple[int, str], dict[str, int]] = {}
 
     def follow(self, position: int) -> int:
-        return position + int(self.number(_UNSIGNED, position))
+        offset: int = _UNSIGNED.unpack_from(self.data, position)[0]
+        return position + offset
 
     def view(self, start: int, length: int) -> Array:
         if start + length > self.size:
@@ -101,46 +98,51 @@ class Bytes:
     def root(self, kind: str) -> Table:
         return Table(self, self.follow(0), kind)
 
+    def offsets(self, start: int, kind: str) -> dict[str, int]:
+        """Where each field that is present lies within a table, from the list at `start`. Tables share such lists."""
+        if (start, kind) not in self._offsets:
+            if start < 0:
+                raise damaged("an offset points outside it")
+            # The list starts with its own size and the table's.
+            count = _SHORT.unpack_from(self.data, start)[0] // 2 - 2
+            present = {
+                name: _SHORT.unpack_from(self.data, start + 4 + 2 * field.slot)[0]
+                for name, field in fields_of(kind).items()
+                if field.slot < count
+            }
+            self._offsets[start, kind] = {name: offset for name, offset in present.items() if offset}
+        return self._offsets[start, kind]
+
 
 class Table:
     """One table of a class of the `tflite` package."""
 
-    __slots__ = ("_bytes", "_fields", "_position", "_slots")
+    __slots__ = ("_bytes", "_fields", "_offsets", "_position")
 
     def __init__(self, content: Bytes, position: int, kind: str) -> None:
         self._bytes, self._position, self._fields = content, position, fields_of(kind)
-        start = position - content.number(_SIGNED, position)
-        count = min(content.number(_SHORT, start) // 2, len(self._fields) + 8)
-        if start + 2 * count > content.size:
-            raise damaged("a table lies outside it")
-        self._slots = struct.unpack_from(f"<{count}H", content.data, start)
-        content.spend(8)
-
-    def _place(self, name: str) -> int | None:
-        index = self._fields[name].slot + 2  # after the sizes of the list of slots and of the table
-        offset = self._slots[index] if index < len(self._slots) else 0
-        return self._position + offset if offset else None
+        self._offsets = content.offsets(position - _SIGNED.unpack_from(content.data, position)[0], kind)
+        content.spend(64)
 
     def _extent(self, name: str, item_size: int) -> tuple[int, int]:
         """Where a vector's elements start, and how many there are."""
-        place = self._place(name)
-        if place is None:
+        if name not in self._offsets:
             return 0, 0
-        start = self._bytes.follow(place)
-        count = self._bytes.number(_UNSIGNED, start)
+        start = self._bytes.follow(self._position + self._offsets[name])
+        (count,) = _UNSIGNED.unpack_from(self._bytes.data, start)
         if start + 4 + count * item_size > self._bytes.size:
             raise damaged("a list runs past its end")
         return start + 4, count
 
     def number(self, name: str) -> Any:
-        place, field = self._place(name), self._fields[name]
-        return field.default if place is None else self._bytes.number(field.packer, place)
+        field, offset = self._fields[name], self._offsets.get(name)
+        return field.packer.unpack_from(self._bytes.data, self._position + offset)[0] if offset else field.default
 
     def numbers(self, name: str) -> tuple[Any, ...]:
+        if name not in self._offsets:
+            return ()
         packer = self._fields[name].packer
         start, count = self._extent(name, packer.size)
-        if not count:
-            return ()
         self._bytes.spend(count)
         return struct.unpack_from(f"<{count}{packer.format[-1]}", self._bytes.data, start)
 
@@ -154,8 +156,8 @@ class Table:
         return self._bytes.data[start : start + count].decode(errors="replace")
 
     def table(self, name: str, kind: str) -> Table | None:
-        place = self._place(name)
-        return None if place is None else Table(self._bytes, self._bytes.follow(place), kind)
+        offset = self._offsets.get(name)
+        return Table(self._bytes, self._bytes.follow(self._position + offset), kind) if offset else None
 
     def tables(self, name: str, kind: str) -> list[Table]:
         start, count = self._extent(name, 4)
