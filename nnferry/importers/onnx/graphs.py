@@ -159,7 +159,8 @@ class GraphReader:
 
         source = self._source(call)
         operands = tensors_in([*call.items, *(call.scope[name] for name in call.step.captured)])
-        opaque = self.session.convert(source, operands, build, lambda: self._declared_types(call))
+        is_known = bool(find_converter(call.domain, call.op, call.version)) or schemas.has_function_body(call)
+        opaque = self.session.convert(source, operands, build, lambda: self._declared_types(call), is_known=is_known)
         if opaque and (node := opaque[0].node) is not None:
             op = node.op_as(ops.Opaque)
             if not op.is_consequence:

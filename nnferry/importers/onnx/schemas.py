@@ -48,6 +48,11 @@ def check_is_unchanged(call: Call) -> None:
         raise UnsupportedError(f"opset {call.version}; upgrade the model to {OLDEST_OPSET} with onnx.version_converter")
 
 
+def has_function_body(call: Call) -> bool:
+    schema: Any = schema_of(call)
+    return schema is not None and bool(schema.has_function or schema.has_context_dependent_function)
+
+
 def function_body(call: Call) -> FunctionProto:
     """The operator's definition by other operators, with the defaults of its attributes."""
     schema: Any = schema_of(call)  # the package's stubs lack the functions
