@@ -22,9 +22,9 @@ _SHORT_RUN = 512
 
 @dataclass(frozen=True)
 class Stage:
-    """An elementwise step that `apply(x, operand, out)` writes to `out`, which may be x itself."""
+    """An elementwise step that `apply(x, operand, out=out)` writes to `out`, which may be x itself."""
 
-    apply: Callable[[Array, Array, Array], object]
+    apply: Callable[..., object]
     operand: Array
 
 
@@ -37,9 +37,9 @@ def bands_of(shape: Sequence[int]) -> list[Band]:
 
 def spread(operand: Array, shape: Sequence[int]) -> Array:
     """The operand broadcast to `shape`. One that is by channel is repeated along the row, to lengthen the runs."""
-    if len(shape) > 1 and operand.shape[-2:-1] in ((), (1,)) and operand.size * shape[-2] <= _BAND_ELEMENTS:
-        if shape[-1] < _SHORT_RUN or operand.size == 1:
-            operand = np.broadcast_to(operand, (*operand.shape[:-2], *shape[-2:])).copy()
+    is_by_channel = len(shape) > 1 and operand.shape[-2:-1] in ((), (1,))
+    if is_by_channel and operand.size * shape[-2] <= _BAND_ELEMENTS and (shape[-1] < _SHORT_RUN or operand.size == 1):
+        operand = np.broadcast_to(operand, (*operand.shape[:-2], *shape[-2:])).copy()
     return np.broadcast_to(operand, shape)
 
 
@@ -49,7 +49,7 @@ def finisher(stages: Sequence[Stage], shape: Sequence[int]) -> Callable[[Band, A
 
     def finish(band: Band, x: Array, out: Array) -> None:
         for apply, operand in steps:
-            apply(x, operand[band], out)
+            apply(x, operand[band], out=out)
             x = out
         if x is not out:
             out[...] = x

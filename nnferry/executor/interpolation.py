@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from nnferry.ir import Array, ops
 
-_ROUNDINGS = {
+# A position this near a half is a tie, as in ONNX Runtime.
+_TIE = 1e-6
+_ROUNDINGS: dict[ops.NearestRounding, Callable[[Array], Array]] = {
     ops.NearestRounding.FLOOR: np.floor,
     ops.NearestRounding.CEIL: np.ceil,
-    ops.NearestRounding.ROUND_PREFER_FLOOR: lambda position: np.ceil(position - 0.5),
-    ops.NearestRounding.ROUND_PREFER_CEIL: lambda position: np.floor(position + 0.5),
+    ops.NearestRounding.ROUND_PREFER_FLOOR: lambda position: np.ceil(position - 0.5 - _TIE),
+    ops.NearestRounding.ROUND_PREFER_CEIL: lambda position: np.floor(position + 0.5 + _TIE),
 }
 
 
@@ -53,12 +56,11 @@ def source_positions(op: ops.Resize, which: int, size: int, length: int) -> Arra
     index = np.arange(length, dtype=np.float64)
 
     def unscaled(position: Array) -> Array:
-        if op.scales is None:
-            return position * size / length
         if op.interpolation is ops.Interpolation.NEAREST:
-            # A scale such as 0.6 is a rounded float32, and only division in float32 finds the ties again.
-            return (position.astype(np.float32) / np.float32(op.scales[which])).astype(np.float64)
-        return position / op.scales[which]
+            # In float32, as ONNX Runtime and OpenVINO do: the rounding decides which element a whole position takes.
+            scale = np.float32(op.scales[which]) if op.scales else np.float32(length) / np.float32(size)
+            return (position.astype(np.float32) / scale).astype(np.float64)
+        return position / op.scales[which] if op.scales else position * size / length
 
     match op.coordinates:
         case ops.Coordinates.ASYMMETRIC:

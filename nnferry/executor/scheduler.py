@@ -70,7 +70,7 @@ class Schedule:
             return constant.array()
         if constant not in self._constants:
             # BLAS needs aligned elements, which weights in a mapped file may not be.
-            self._constants[constant] = np.require(constant.array(), requirements="CA")
+            self._constants[constant] = np.require(constant.array(), requirements=["C", "A"])
         return self._constants[constant]
 
 

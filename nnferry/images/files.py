@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from nnferry.destination import check_destination, staged
 from nnferry.errors import ArgumentError
@@ -86,7 +86,7 @@ def _reading(source: PathLike) -> Iterator[None]:
             yield
     except Image.DecompressionBombError as error:
         raise _too_large(f"{source} is too large") from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         kinds = ", ".join(sorted(set(_FORMATS.values())))
         raise ArgumentError(f"{source} is no picture", f"pictures may be {kinds}; arrays, .npy or .npz") from error
     except (OSError, ValueError, SyntaxError, EOFError) as error:

@@ -41,7 +41,7 @@ class PicturePort:
         return height, width
 
     def shape_at(self, size: tuple[int, int]) -> tuple[int, ...]:
-        known = {self.channel_axis: self.channels, **dict(zip(self.axes, size))}
+        known = {self.channel_axis: self.channels, self.axes[0]: size[0], self.axes[1]: size[1]}
         return tuple(known.get(axis, n if isinstance(n, int) else 1) for axis, n in enumerate(self.type.shape))
 
     def natural_range(self) -> Range | None:
@@ -108,7 +108,7 @@ def picture_input(model: Model, index: int) -> PicturePort:
     found = picture_axes(value) if value.dtype.is_float or value.dtype.is_integer else None
     if found is not None:
         port = PicturePort(name, value.type, *found[:2], _quantization(value), found[2])
-        if port.channels in (1, 3) and 0 not in port.type.shape:
+        if port.channels in (1, 3) and 0 not in port.type.shape and 1 not in port.size:
             return port
     hint = f"a picture has height, width, and one or three channels; give an array with -i {name}=FILE.npy"
     raise ArgumentError(f'the input "{name}" is {value.type}, which is no picture', hint)

@@ -13,6 +13,8 @@ from nnferry.ir import Array
 _SSIM_WINDOW, _SSIM_SIGMA = 11, 1.5
 _BAND_PIXELS = 2**18
 _SAMPLES = 256
+# A picture with a shorter side is all border.
+_MIN_JUDGED = 8
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ def _similarity(a: Array, b: Array, window: int) -> Array:
 
 def symptom(result: Array, source: Array) -> str | None:
     """What is wrong with a result whose ranges were mistaken, unless the source picture is like that too."""
+    if min(source.shape[:2]) < _MIN_JUDGED:
+        return None
     after, before = (to_unit(x[:: -(-len(x) // _SAMPLES), :: -(-x.shape[1] // _SAMPLES)]) for x in (result, source))
     if np.quantile(after, 0.99) < 0.03 and np.quantile(before, 0.99) > 0.12:
         return "nearly black"

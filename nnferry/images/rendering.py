@@ -46,7 +46,7 @@ class Plan:
 
 def plan(sized: SizedModel, size: Size, engine: str, tile: int | None) -> Plan:
     """`tile` is the side of a tile without its overlap: 0 for no tiles, and None to go by memory."""
-    sides = sized.sides
+    sides: Sequence[Side] = sized.sides
     overlaps = [_overlap(sized, side) for side in sides]
     if tile is None:
         tile = _affordable_core(sized, math.prod(s.padded(n) for s, n in zip(sides, size)), max(overlaps))

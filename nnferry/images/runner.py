@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -60,7 +61,9 @@ class PictureRunner:
         if tile is not None and tile < 0:
             raise ArgumentError("the tile size cannot be negative")
         inputs = inputs or {}
-        named = {key: item for key, item in inputs.items() if isinstance(item, str | Path | Image.Image)}
+        named: dict[str, PictureSource] = {
+            key: item for key, item in inputs.items() if isinstance(item, str | os.PathLike | Image.Image)
+        }
         arrays = checked_arrays(model, model.inputs, {k: np.asarray(v) for k, v in inputs.items() if k not in named})
         given = {find_port(model.inputs, key): source for key, source in named.items()}
         first = {} if name is None else {(index := find_port(model.inputs, name)): picture_input(model, index)}
@@ -110,7 +113,7 @@ class PictureRunner:
         repeat: int | None = None,
         progress: rendering.Progress | None = None,
     ) -> PictureResult:
-        spared = [Path(each) for each in (source, reference) if isinstance(each, str | Path)] + self._model.files
+        spared = [Path(each) for each in (source, reference) if isinstance(each, str | os.PathLike)] + self._model.files
         for path in filter(None, (output, side_by_side)):
             check_picture_path(path, spared)
         picture = read_picture(source)

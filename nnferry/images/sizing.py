@@ -40,7 +40,7 @@ class Feed:
 class SizedModel:
     """`ports` are the picture inputs by position; `types` gives the type of every other input.
 
-    With `smallest_first`, the smallest picture input is the one whose size counts, and otherwise the first.
+    The size that counts is the first picture's, or with `smallest_first`, that of the smallest that shapes an output.
     """
 
     def __init__(
@@ -50,8 +50,11 @@ class SizedModel:
         self._canonical = canonicalize(model, Journal())
         _check_known(self._canonical)
         graph, sizes = self._first_static_graph(ports)
-        order = sorted(ports, key=lambda index: math.prod(sizes[index]) if smallest_first else 0)
-        traces = [trace(graph, graph.inputs[index], ports[index].axes) for index in order]
+        traced = {index: trace(graph, graph.inputs[index], port.axes) for index, port in ports.items()}
+        order = list(ports)
+        if smallest_first:
+            order.sort(key=lambda n: (traced[n].placements.keys().isdisjoint(graph.outputs), math.prod(sizes[n])))
+        traces = [traced[index] for index in order]
         self.own_size = sizes[order[0]]
         self.output_index, self.output, reaches = self._find_output(graph, traces[0])
         result = graph.outputs[self.output_index]

@@ -34,7 +34,7 @@ class Side:
     def overlap(self) -> int:
         """How far inside a tile its results are those of the whole picture."""
         shift = self.trim // 2 / self.scale
-        return self.rounded_up(max(self.before + shift, self.after - shift, self.margin))
+        return self.rounded_up(max(self.before + shift, self.after - shift, Fraction(self.margin)))
 
     def padded(self, length: int) -> int:
         return self.rounded_up(max(length + 2 * self.margin, self.smallest))
@@ -51,7 +51,7 @@ class Span:
 
 
 def spans(side: Side, length: int, tile: int, overlap: int) -> list[Span]:
-    """Tiles that all start at a multiple of the stride. The last ends at the padded picture's edge, as the whole does."""
+    """Tiles that start at multiples of the stride. The last ends at the padded picture's edge, as the whole does."""
     last = side.rounded_up(max(length + 2 * side.margin - tile, 0))
     step = max((tile - 2 * overlap) // side.stride, 1) * side.stride
     result, done, total = [], 0, side.result_length(length)
@@ -71,4 +71,4 @@ def even_tile(side: Side, length: int, core: int, overlap: int) -> int:
     whole = side.padded(length)
     inner = max(whole - 2 * overlap, 1)
     count = math.ceil(inner / core)
-    return min(whole, side.rounded_up(max(Fraction(inner, count) + 2 * overlap, side.smallest)))
+    return min(whole, side.rounded_up(max(math.ceil(inner / count) + 2 * overlap, side.smallest)))

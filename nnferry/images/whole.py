@@ -53,7 +53,7 @@ def picture_tensors(
     if len(given) == 1:
         ((small, source),) = given
         for port in left[len(pictures) :]:
-            if all(a and b and a > b for a, b in zip(port.size, small.size)):
+            if all(a and b and a > b and a % b == 0 for a, b in zip(port.size, small.size)):
                 tensors[port.name] = picture_tensor(source, port, port.preprocessing(options), through=small.size)
                 notices.append(describe_enlargement(port))
     return tensors, notices

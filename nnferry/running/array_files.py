@@ -60,7 +60,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
         raise ArgumentError(f"{path} can hold one array, but there are {len(arrays)} outputs", "write a .npz file")
     with staged(path) as stage, stage.open("wb") as file:
         if is_single:
-            npy.write_array(file, *arrays.values(), allow_pickle=False)
+            npy.write_array(file, next(iter(arrays.values())), allow_pickle=False)
             return
         # np.savez would take an output named "file" for its own argument.
         with zipfile.ZipFile(file, "w") as archive:

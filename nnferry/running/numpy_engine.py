@@ -7,7 +7,7 @@ from nnferry.executor import threads
 from nnferry.executor.bands import copied
 from nnferry.executor.registry import has_kernel
 from nnferry.executor.scheduler import Schedule
-from nnferry.ir import Array, Layout, Graph, Model, Node, ops
+from nnferry.ir import Array, Graph, Layout, Model, Node, ops
 from nnferry.ir.op import Spatial
 from nnferry.passes.engine import rewrite
 from nnferry.passes.legalize import Target
@@ -15,6 +15,7 @@ from nnferry.passes.quantization import fuse_exact_layers
 from nnferry.passes.rules import Journal, rules_in
 from nnferry.pipeline import fit
 from nnferry.running import tuning
+from nnferry.running.ties import sum_exactly_before_ties
 
 
 def _refusal(node: Node) -> str | None:
@@ -33,6 +34,7 @@ def _refusal(node: Node) -> str | None:
 
 def _fuse(graph: Graph, journal: Journal) -> None:
     rewrite(graph, [fuse_exact_layers], journal)
+    sum_exactly_before_ties(graph)
 
 
 class NumpyEngine:

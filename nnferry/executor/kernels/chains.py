@@ -64,7 +64,7 @@ def _stage(link: Link, operand: Array) -> Stage:
         return Stage(lambda x, slope, out: np.maximum(x, x * slope, out=out), operand)
     direct = _direct(op)
     if direct is not None:
-        return Stage((lambda x, other, out: direct(other, x, out)) if link.is_swapped else direct, operand)
+        return Stage((lambda x, other, out: direct(other, x, out=out)) if link.is_swapped else direct, operand)
     function = kernel_of(op)
 
     def apply(x: Array, other: Array, out: Array) -> None:
@@ -74,7 +74,7 @@ def _stage(link: Link, operand: Array) -> Stage:
     return Stage(apply, operand)
 
 
-def _direct(op: Op) -> Callable[[Array, Array, Array], object] | None:
+def _direct(op: Op) -> Callable[..., object] | None:
     """A form that writes its result in place. A unary operator's second operand is zeros."""
     if isinstance(op, ops.Clip):
         return lambda x, _, out: x.clip(op.low, op.high, out=out)

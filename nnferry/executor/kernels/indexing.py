@@ -22,7 +22,7 @@ def gather(op: ops.Gather, x: Array, indices: Array) -> Array:
 
 
 def _element_positions(indices: Array, axis: int) -> tuple[Array, ...]:
-    positions = list(np.indices(indices.shape, sparse=True))
+    positions: list[Array] = list(np.indices(indices.shape, sparse=True))
     positions[axis] = indices
     return tuple(positions)
 

@@ -116,7 +116,8 @@ def clip(op: ops.Clip, x: Array) -> Array:
     if x.dtype.kind == "f":
         return x.clip(op.low, op.high)
     limits = np.iinfo(x.dtype)
-    return x.clip(*(int(min(max(bound, limits.min), limits.max)) for bound in (op.low, op.high)))
+    low, high = (int(min(max(bound, limits.min), limits.max)) for bound in (op.low, op.high))
+    return x.clip(low, high)
 
 
 @kernel(ops.LeakyRelu)

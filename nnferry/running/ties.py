@@ -1,0 +1,26 @@
+"""Where a near tie decides which element is taken, one rounding error moves a whole value, as in max unpooling."""
+
+from __future__ import annotations
+
+from nnferry.executor.folding import FoldingBuilder
+from nnferry.ir import DType, Graph, Node, ops
+from nnferry.ir.graph import dependencies, remove_unused, replace_uses
+
+
+def sum_exactly_before_ties(graph: Graph) -> None:
+    """Have the convolutions before such a decision sum in float64, so that they round only once."""
+    b = FoldingBuilder()
+    compared = [x for node in graph.nodes() if _decides_ties(node) for x in node.inputs]
+    for node in dependencies(compared):
+        if isinstance(node.op, ops.Conv) and node.output.dtype is DType.FLOAT32:
+            b.sources = node.sources
+            exact = b.emit(node.op, *(b.cast(x, DType.FLOAT64) for x in node.inputs))
+            replace_uses(node.output, b.cast(exact, DType.FLOAT32))
+            remove_unused([node])
+    b.discard_unused()
+
+
+def _decides_ties(node: Node) -> bool:
+    if isinstance(node.op, ops.Equal):
+        return any(x.made_by(ops.MaxPool) for x in node.inputs)
+    return isinstance(node.op, ops.ArgMaxPool)
