@@ -10,13 +10,14 @@ from functools import partial
 from pathlib import Path
 
 from nnferry.discovery import modules_in
-from nnferry.exporters.openvino import operators
+from nnferry.exporters.openvino import lowerings, operators
 from nnferry.exporters.openvino.files import fits_xml, write_files
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor, shape_text, type_name
-from nnferry.ir import Model, State
+from nnferry.ir import Model, Node, State, ops
 from nnferry.options import ExportOptions
 from nnferry.passes.legalize import Target
 from nnferry.passes.quantization import tidy_qdq
+from nnferry.passes.rules import rules_in
 
 __all__ = ["TABLE", "target", "write"]
 
@@ -24,7 +25,7 @@ modules_in(operators)
 
 
 def target(model: Model, options: ExportOptions) -> Target:
-    return Target("OpenVINO IR", TABLE.refusal, fuse=partial(tidy_qdq, refusal=TABLE.refusal))
+    return Target("OpenVINO IR", TABLE.refusal, rules_in(lowerings), fuse=partial(tidy_qdq, refusal=TABLE.refusal))
 
 
 def write(model: Model, path: Path, options: ExportOptions) -> list[str]:
@@ -64,4 +65,16 @@ def _notices(model: Model, net: Net) -> list[str]:
         notices.append("XML cannot hold control characters: those in names and properties became U+FFFD")
     if extensions := sorted({layer.type for layer in net.layers if not layer.version.startswith("opset")}):
         notices.append(f"kept the layers {', '.join(extensions)} as they were: the runtime must have their extension")
+    if rounded := next(filter(_is_rounded, model.graph.walk()), None):
+        notices.append(
+            f'on a processor, OpenVINO divides and reduces integers as float32: "{rounded.label}" is exact up to 2^24'
+        )
     return notices
+
+
+def _is_rounded(node: Node) -> bool:
+    """Arithmetic on sizes stays far below the limit."""
+    if not isinstance(node.op, ops.Div | ops.FloorDiv | ops.Mod | ops.Rem | ops.Reduce):
+        return False
+    x = node.inputs[0]
+    return x.dtype.is_integer and x.type.contents is None and not x.made_by(ops.Cast)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -16,6 +17,8 @@ from nnferry.targets.table import OperatorTable
 # Called with the net, the node, and one tensor for each operand.
 Writer: TypeAlias = Callable[..., "Tensor | Sequence[Tensor]"]
 TABLE: OperatorTable[Writer] = OperatorTable()
+# Equal constants of up to this many elements are one layer.
+_MAX_SHARED = 8
 
 
 class Tensor:
@@ -72,7 +75,7 @@ class Net:
 
     def __init__(self) -> None:
         self.layers: list[Layer] = []
-        self._label = ""
+        self._small: dict[object, Tensor] = {}
 
     def add_all(
         self,
@@ -84,7 +87,7 @@ class Net:
         **attributes: object,
     ) -> Layer:
         version = f"opset{opset}" if isinstance(opset, int) else opset
-        layer = Layer(type, version, inputs, attributes, f"{self._label}/{type}" if self._label else type)
+        layer = Layer(type, version, inputs, attributes, type)
         layer.outputs = [Tensor(layer, index, result) for index, result in enumerate(results)]
         self.layers.append(layer)
         return layer
@@ -102,17 +105,18 @@ class Net:
 
     def inline(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
         """Add the graph's nodes, and return its outputs."""
-        tensors, outer = dict(zip(graph.inputs, arguments, strict=True)), self._label
+        tensors = dict(zip(graph.inputs, arguments, strict=True))
 
         def tensor(value: Value) -> Tensor:
             if value not in tensors:
                 assert value.weights is not None
                 tensors[value] = self.weights(value.weights)
-                tensors[value].layer.name = value.name or tensors[value].layer.name
+                if value.name and math.prod(value.weights.shape) > _MAX_SHARED:
+                    tensors[value].layer.name = value.name
             return tensors[value]
 
         for node in graph.nodes():
-            entry, start, self._label = TABLE.find(node), len(self.layers), node.label
+            entry, start = TABLE.find(node), len(self.layers)
             assert entry is not None, f"{node} was not legalized"
             written = entry.write(self, node, *map(tensor, node.inputs))
             results = [written] if isinstance(written, Tensor) else written
@@ -126,10 +130,17 @@ class Net:
                         if each.layer is result.layer
                     }
                     result.layer.tensor_names = [owners.get(index) for index in range(len(result.layer.outputs))]
-        self._label = outer
         return [tensor(value) for value in graph.outputs]
 
     def weights(self, weights: Weights) -> Tensor:
+        if math.prod(weights.shape) > _MAX_SHARED:
+            return self._stored(weights)
+        key = weights.dtype, weights.half, weights.shape, weights.stored().tobytes()
+        if key not in self._small:
+            self._small[key] = self._stored(weights)
+        return self._small[key]
+
+    def _stored(self, weights: Weights) -> Tensor:
         stored = self.add("Const", 1, [], TensorType(DType.FLOAT16 if weights.half else weights.dtype, weights.shape))
         stored.weights = weights
         if not weights.half:

@@ -42,6 +42,7 @@ class _Reader:
         self._root = root
         self._session = session
         self._context = Context(session, weights, version, root.get("precision", "FP32"), self)
+        self._converters = legacy if self._context.is_legacy else modern
         self._bodies: dict[tuple[Layer, str], Network] = {}
         self._builds: dict[int, int] = {}
         self._sources: dict[Layer, Source] = {}
@@ -126,6 +127,7 @@ class _Reader:
             lambda: self._built(layer, inputs),
             lambda: [_declared(port, layer) for port in layer.outputs],
             None if self._context.is_legacy else _foreign(layer),
+            is_known=layer.type.lower() in self._converters,
         )
         source.outputs = tuple(
             SourceTensor(_names(layer, index)[0], value.type, value.weights) for index, value in enumerate(results)
@@ -149,7 +151,7 @@ class _Reader:
 
     def _built(self, layer: Layer, inputs: Sequence[Value]) -> list[Value]:
         at = Site(layer, self._context, inputs)
-        converter = (legacy if self._context.is_legacy else modern).get(layer.type.lower())
+        converter = self._converters.get(layer.type.lower())
         if converter is None:
             raise UnsupportedError("no such operator")
         if at.opset > _NEWEST_OPSET:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from nnferry.exporters.openvino.net import TABLE, Body, Net, Tensor
 from nnferry.exporters.openvino.operators import unless
 from nnferry.formats.openvino import ForeignLayer
-from nnferry.ir import Graph, Node, ops
+from nnferry.ir import Graph, Node, Value, ops
 
 
 def _branch(prefix: str, graph: Graph) -> Body:
@@ -22,6 +22,13 @@ def branch(net: Net, node: Node, *operands: Tensor) -> list[Tensor]:
     return layer.outputs
 
 
+def _may_share_memory(value: Value, others: set[Value]) -> bool:
+    """Back edges are copied one after another, so a result that is another carried value needs its own copy."""
+    while value.node is not None and (value.node.op.moves_data or isinstance(value.node.op, ops.Cast)):
+        value = value.node.inputs[0]
+    return value in others
+
+
 @TABLE.add(ops.While, "Loop")
 def loop(net: Net, node: Node, *operands: Tensor) -> list[Tensor]:
     """A Loop asks after each round whether to go on, so the condition stands both before it and in its body."""
@@ -31,6 +38,10 @@ def loop(net: Net, node: Node, *operands: Tensor) -> list[Tensor]:
     parameters = [inner.parameter(value.type) for value in op.body.inputs]
     carried = inner.inline(op.body, parameters)
     (goes_on,) = inner.inline(op.condition, [*carried, *parameters[len(carried) :]])
+    for place, value in enumerate(op.body.outputs):
+        if _may_share_memory(value, {*op.body.inputs[: len(carried)]} - {op.body.inputs[place]}):
+            x = carried[place]
+            carried[place] = inner.add("Select", 1, [goes_on, x, x], x.type, auto_broadcast="numpy")
     results, layers = [inner.result(x) for x in carried], [x.layer for x in parameters]
     layer.bodies = [
         Body("", inner, list(enumerate(layers, 2)), results, list(zip(results, layers)), inner.result(goes_on))

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 import numpy as np
 
+from nnferry.exporters.openvino.lowerings import infinite_extreme, misplaces_slopes
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
 from nnferry.exporters.openvino.operators import floats, numbers, unless, unpacked, wide_numbers
 from nnferry.formats.openvino import BINARY, UNARY
-from nnferry.ir import DType, Node, ops
+from nnferry.ir import DType, Node, Value, ops
+from nnferry.ir.types import broadcast
 from nnferry.targets.table import Condition, dtypes
 
 _SHIFTS = (ops.ShiftLeft, ops.ShiftRight)
+_KEEPING_TIES = (ops.Add, ops.Sub, ops.Neg, ops.Clip, ops.Max, ops.Min, ops.Reshape)
+_shiftable = dtypes(DType.INT32, DType.UINT32, DType.INT64, DType.UINT64)
 
 
 def _takes(kind: type) -> tuple[Condition, ...]:
@@ -20,9 +25,9 @@ def _takes(kind: type) -> tuple[Condition, ...]:
         return (wide_numbers,)
     if kind in (ops.Pow, ops.Relu):
         return (floats,)
-    if kind in _SHIFTS:
-        return (dtypes(DType.INT32),)
-    if kind in (ops.Not, ops.Equal, ops.NotEqual) or issubclass(kind, ops.Logical):
+    if kind is ops.Equal:
+        return unpacked, unless("an infinite extreme", lambda op, node: infinite_extreme(node))
+    if kind in (ops.Not, ops.NotEqual) or issubclass(kind, ops.Logical):
         return (unpacked,)
     return unpacked, numbers
 
@@ -37,14 +42,73 @@ def binary(net: Net, node: Node, a: Tensor, b: Tensor) -> Tensor:
 
 for _table, _writer in ((UNARY, unary), (BINARY, binary)):
     for _kind, (_name, _) in _table.items():
-        TABLE.add(_kind, _name, *_takes(_kind))(_writer)
+        # Among fused layers, IsNaN and IsInf overwrite their operand: comparisons stand in for them.
+        if _kind not in (*_SHIFTS, ops.IsNaN):
+            TABLE.add(_kind, _name, *_takes(_kind))(_writer)
+
+
+@TABLE.add(ops.ShiftLeft, "BitwiseLeftShift", _shiftable)
+@TABLE.add(ops.ShiftRight, "BitwiseRightShift", _shiftable)
+def shift(net: Net, node: Node, x: Tensor, amount: Tensor) -> Tensor:
+    """A processor takes the amount modulo the width, and shifts every type as a signed one."""
+    dtype, is_right = x.type.dtype, isinstance(node.op, ops.ShiftRight)
+
+    def either(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        return select(net, node, condition, a, b)
+
+    zero, is_small = net.constant(0, dtype), net.binary(ops.Less(), amount, dtype.bits)
+    fits = net.binary(ops.And(), is_small, net.binary(ops.GreaterEqual(), amount, zero))
+    shifted = net.binary(node.op, x, amount)
+    if is_right and dtype is DType.UINT32:
+        half = net.binary(ops.BitAnd(), net.binary(node.op, x, 1), ops.END)
+        rest = net.binary(node.op, half, net.binary(ops.Sub(), amount, 1))
+        shifted = either(net.binary(ops.Equal(), amount, zero), x, rest)
+    if amount.weights is not None and np.isin(amount.weights.array(), range(dtype.bits)).all():
+        return shifted
+    return either(fits, shifted, net.binary(node.op, x, dtype.bits - 1) if is_right and not dtype.is_unsigned else zero)
 
 
 @TABLE.add(ops.Div, "Divide", wide_numbers)
 @TABLE.add(ops.FloorDiv, "Divide", dtypes(DType.INT32, DType.INT64))
 def divide(net: Net, node: Node, a: Tensor, b: Tensor) -> Tensor:
-    floors = isinstance(node.op, ops.FloorDiv) or a.type.is_float
-    return net.add("Divide", 1, [a, b], node.output.type, auto_broadcast="numpy", m_pythondiv=floors)
+    if a.type.dtype is DType.FLOAT32 and _is_rounded_next(node.output):
+        return exact_quotient(net, a, b)
+    return _quotient(net, a, b, floors=isinstance(node.op, ops.FloorDiv) or a.type.is_float)
+
+
+def _quotient(net: Net, a: Tensor, b: Tensor, *, floors: bool = True) -> Tensor:
+    result = a.type.with_shape(broadcast(a.type.shape, b.type.shape))
+    return net.add("Divide", 1, [a, b], result, auto_broadcast="numpy", m_pythondiv=floors)
+
+
+def _is_rounded_next(x: Value, steps: int = 3) -> bool:
+    """Whether the last bit of x can decide between two whole numbers."""
+    return any(
+        isinstance(user.op, ops.Rounder)
+        or (isinstance(user.op, ops.Cast) and user.op.dtype.is_integer)
+        or (steps and isinstance(user.op, _KEEPING_TIES) and _is_rounded_next(user.output, steps - 1))
+        for user in x.users
+    )
+
+
+def exact_quotient(net: Net, a: Tensor, b: Tensor) -> Tensor:
+    """OpenVINO multiplies by the reciprocal, so that 41 / 41 is below 1. The exact remainder mends the last bit."""
+    rough = _quotient(net, a, b)
+    if b.weights is not None and (np.abs(np.frexp(b.weights.array())[0]) == 0.5).all():
+        return rough
+
+    def halves(x: Tensor) -> tuple[Tensor, Tensor]:
+        """Two numbers of 12 bits whose sum is x, so that their products are exact."""
+        spread = net.binary(ops.Mul(), x, 2**12 + 1)
+        high = net.binary(ops.Sub(), spread, net.binary(ops.Sub(), spread, x))
+        return high, net.binary(ops.Sub(), x, high)
+
+    remainder = a
+    for factors in itertools.product(halves(rough), halves(b)):
+        remainder = net.binary(ops.Sub(), remainder, net.binary(ops.Mul(), *factors))
+    mended = net.binary(ops.Add(), rough, _quotient(net, remainder, b))
+    is_lost = net.binary(ops.NotEqual(), mended, mended)
+    return net.add("Select", 1, [is_lost, rough, mended], rough.type, auto_broadcast="numpy")
 
 
 @TABLE.add(ops.Where, "Select", unpacked)
@@ -65,11 +129,6 @@ def cast(net: Net, node: Node, x: Tensor) -> Tensor:
             x = net.binary(ops.BitAnd(), net.binary(ops.Sub(), x, low) if low else x, high - low)
             x = net.binary(ops.Add(), x, low) if low else x
     return net.convert(x, dtype)
-
-
-@TABLE.add(ops.IsInf, "IsInf")
-def is_inf(net: Net, node: Node, x: Tensor) -> Tensor:
-    return net.add("IsInf", 10, [x], node.output.type, detect_negative=True, detect_positive=True)
 
 
 @TABLE.add(ops.Round, "Round")
@@ -95,7 +154,11 @@ def leaky_relu(net: Net, node: Node, x: Tensor) -> Tensor:
 
 
 @TABLE.add(
-    ops.PRelu, "PReLU", floats, unless("broadcast data", lambda op, node: node.inputs[0].type != node.output.type)
+    ops.PRelu,
+    "PReLU",
+    floats,
+    unless("broadcast data", lambda op, node: node.inputs[0].type != node.output.type),
+    unless("slopes by channel after a product", lambda op, node: misplaces_slopes(node)),
 )
 def prelu(net: Net, node: Node, x: Tensor, slopes: Tensor) -> Tensor:
     # A vector of slopes would go along the channels, and not along the last axis.

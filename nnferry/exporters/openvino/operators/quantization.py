@@ -9,10 +9,12 @@ import numpy as np
 
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
 from nnferry.exporters.openvino.operators import unless
+from nnferry.exporters.openvino.operators.elementwise import exact_quotient
 from nnferry.ir import Array, DType, Node, ops
 from nnferry.targets.table import constant, dtypes
 
-_QUANTIZED = (DType.INT8, DType.UINT8, DType.INT16, DType.UINT16)
+# The plug-in for processors drops a FakeQuantize of 16 bits, with its saturation.
+_BYTES = (DType.INT8, DType.UINT8)
 
 
 @TABLE.add(ops.FakeQuantize, "FakeQuantize")
@@ -36,7 +38,7 @@ def _is_only_returned(node: Node) -> bool:
 @TABLE.add(
     ops.Quantize,
     "FakeQuantize",
-    dtypes(*_QUANTIZED, operand=2),
+    dtypes(*_BYTES, operand=2),
     dtypes(DType.FLOAT32),
     constant(1, 2, what="parameters"),
     unless("blocks", lambda op, node: op.block),
@@ -49,8 +51,7 @@ def quantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor)
         scale, zero_point = (
             part if axis is None else net.along(part, axis, x.type.rank) for part in (scale, zero_point)
         )
-        steps = net.add("Divide", 1, [x, scale], x.type, auto_broadcast="numpy", m_pythondiv=True)
-        steps = net.add("Round", 5, [steps], x.type, mode="half_to_even")
+        steps = net.add("Round", 5, [exact_quotient(net, x, scale)], x.type, mode="half_to_even")
         steps = net.binary(ops.Add(), steps, net.convert(zero_point, x.type.dtype))
         return net.convert(net.add("Clamp", 1, [steps], x.type, min=low, max=high), node.output.dtype)
     bounds = [net.constant(bound, DType.FLOAT32) for bound in (*_range(node), low, high)]
@@ -66,7 +67,10 @@ def _has_ragged_blocks(op: ops.Dequantize, node: Node) -> bool:
 @TABLE.add(
     ops.Dequantize,
     "Convert, Subtract, Multiply",
-    dtypes(*_QUANTIZED, DType.INT32, DType.INT4, DType.UINT4),
+    dtypes(*_BYTES, DType.INT16, DType.UINT16, DType.INT4, DType.UINT4),
+    unless(
+        "computed 4-bit integers", lambda op, node: node.inputs[0].dtype.bits == 4 and not node.inputs[0].is_constant
+    ),
     unless("blocks that do not fill their axis", _has_ragged_blocks),
 )
 def dequantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ _MODES = {
 }
 _LACKING_COORDINATES = (ops.Coordinates.HALF_PIXEL_SYMMETRIC, ops.Coordinates.TF_CROP_AND_RESIZE)
 _windowed = floats, spatial_rank(1, 2, 3)
+_floored = unless("ceil rounding", lambda op, node: op.window.rounding is ops.Rounding.CEIL)
 _fixed_filter = unless("a filter of free size", lambda op, node: not node.inputs[1].type.is_static)
 
 
@@ -36,7 +37,7 @@ def _in_groups(net: Net, filters: Tensor, groups: int) -> Tensor:
     return net.reshape(filters, [groups, outputs // groups, *rest])
 
 
-@TABLE.add(ops.Conv, "Convolution", *_windowed, _fixed_filter, channels_first)
+@TABLE.add(ops.Conv, "Convolution", *_windowed, _fixed_filter, _floored, channels_first)
 def convolution(net: Net, node: Node, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
     op, name = node.op_as(ops.Conv), "Convolution"
     if op.groups > 1:

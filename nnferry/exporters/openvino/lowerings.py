@@ -1,0 +1,50 @@
+"""Ways around faults of OpenVINO's plug-in for processors."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+from nnferry.ir import Builder, Node, Value, ops
+from nnferry.ir.queries import is_filled_with
+from nnferry.ir.types import differ
+from nnferry.passes.rules import rule
+
+_MAX_FUSED = 64
+_STARTS = {ops.Reduction.MAX: -math.inf, ops.Reduction.MIN: math.inf}
+
+
+def infinite_extreme(node: Node) -> tuple[ops.Reduce, Value] | None:
+    """For a node that asks whether a maximum is minus infinity: the reduction and its operand.
+
+    The plug-in starts a maximum at the lowest finite float, so its answer would always be no.
+    """
+    for extreme, other in (node.inputs, node.inputs[::-1]):
+        made = extreme.made_by(ops.Reduce)
+        fits = made and extreme.dtype.is_float and extreme.shape == node.output.shape
+        if made and fits and made[0].kind in _STARTS and is_filled_with(other, _STARTS[made[0].kind]):
+            return made[0], made[1][0]
+    return None
+
+
+def misplaces_slopes(node: Node) -> bool:
+    """The plug-in fuses a PRelu into the product before it, and then takes slopes by channel for the last axis's."""
+    x, slopes = node.inputs
+    if x.rank < 3 or slopes.type.size == 1 or slopes.shape[-1] != 1 or differ(slopes.type.size, x.shape[-1]):
+        return False
+    pending = [x]
+    for value in itertools.islice(pending, _MAX_FUSED):
+        if value.node is not None and isinstance(value.node.op, ops.MatMul | ops.Linear):
+            return True
+        if value.node is not None and isinstance(value.node.op, ops.Elementwise | ops.Affine):
+            pending += value.node.inputs
+    return False
+
+
+@rule(ops.Equal, order=-1)
+def all_infinite(node: Node, b: Builder) -> Value | None:
+    """Attention asks this of its mask, to find the rows that are wholly masked."""
+    if (found := infinite_extreme(node)) is None:
+        return None
+    op, x = found
+    return b.reduce(ops.Reduction.MIN, b.emit(ops.Equal(), x, _STARTS[op.kind]), op.axes)

@@ -1,0 +1,187 @@
+"""What the exporter writes, as OpenVINO reads and runs it."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import nnferry
+from nnferry.formats.openvino import UNARY
+from nnferry.ir import DType, Layout, Port, ops
+from tests.support.graphs import model_of, noise, op_counts, tensor
+from tests.support.openvino_files import assert_same, core, in_executor, in_openvino, request_for
+from tests.support.oracles import run_as, saved
+
+POINTWISE = ops.Conv(Layout.CHANNELS_FIRST, ops.Window.of([1, 1]))
+
+
+def check(model, *inputs, tolerance=1e-4):
+    expected = nnferry.run(model, {port.name: x for port, x in zip(model.inputs, inputs)}).values()
+    assert_same(run_as(model, "openvino", list(inputs)), expected, tolerance)
+
+
+def layer_counts(path):
+    return Counter(op.get_type_name() for op in core().read_model(path).get_ops())
+
+
+def test_the_interface_is_kept(tmp_path):
+    def build(b, x, unused):
+        y = b.emit(ops.Relu(), x)
+        return y, x, y, b.constant([1, 2], DType.INT32)
+
+    names = ['a,"b" <&>', "same as the input", "line\nbreak", "größe"]
+    model = replace(model_of(build, tensor("n", 3), tensor(dtype="bool")), outputs=[Port(name) for name in names])
+    model.inputs[0] = Port("x0", ("picture",))
+    model.properties.update({"model_info/labels": "cat dog", "a": "<1>", "a/b": "2", "/": ""})
+    path = saved(model, "openvino", tmp_path)
+    read = core().read_model(path)
+    assert {"x0", "picture"} <= read.input(0).names
+    assert str(read.input(0).partial_shape) == "[?,3]"
+    assert all(name in output.names for name, output in zip(names, read.outputs, strict=True))
+    assert read.get_rt_info(["model_info", "labels"]).astype(str) == "cat dog"
+    again = nnferry.load(path)
+    assert (again.inputs, again.outputs, again.properties) == (model.inputs, model.outputs, model.properties)
+    x = noise(2, 3)
+    assert_same(in_openvino(path, [x, np.array(True)]), [np.maximum(x, 0), x, np.maximum(x, 0), np.int32([1, 2])])
+
+
+def test_equal_models_give_equal_bytes(tmp_path):
+    model = model_of(lambda b, x: b.emit(POINTWISE, x, b.constant(noise(8, 3, 1, 1))), tensor(1, 3, "h", "w"))
+
+    def files():
+        path = saved(model, "openvino", tmp_path)
+        return path.read_bytes(), path.with_suffix(".bin").read_bytes()
+
+    assert files() == files()
+
+
+def test_half_weights_are_marked_for_decompression(tmp_path):
+    model = model_of(lambda b, x: b.emit(ops.Linear(), x, b.constant(noise(64, 64))), tensor(2, 64))
+    path = saved(model, "openvino", tmp_path, fp16=True)
+    assert path.with_suffix(".bin").stat().st_size == 64 * 64 * 2
+    (widening,) = [op for op in core().read_model(path).get_ops() if op.get_type_name() == "Convert"]
+    assert "decompression_0" in widening.get_rt_info()
+    assert_same(in_openvino(path, [noise(2, 64)]), [noise(2, 64) @ np.float32(np.float16(noise(64, 64))).T])
+
+
+@pytest.mark.parametrize("kind", [ops.Conv, ops.ConvTranspose])
+def test_a_quantized_convolution_runs_on_integers(tmp_path, kind):
+    def build(b, x):
+        parameters = b.constant(0.1, DType.FLOAT32), b.constant(0, DType.UINT8)
+
+        def snapped(y):
+            return b.emit(ops.Dequantize(), b.emit(ops.Quantize(), y, *parameters), *parameters)
+
+        stored = (
+            noise(32, 16, 1, 1, dtype="int8") - 4,
+            np.linspace(0.05, 0.1, 32, dtype="float32"),
+            np.zeros(32, "int8"),
+        )
+        filters = b.emit(ops.Dequantize(0), *map(b.constant, stored))
+        return snapped(b.emit(kind(POINTWISE.layout, POINTWISE.window), snapped(x), filters))
+
+    model = model_of(build, tensor(1, 16, 4, 4))
+    path = saved(model, "openvino", tmp_path)
+    assert layer_counts(path)["FakeQuantize"] == 2
+    assert path.with_suffix(".bin").stat().st_size < 32 * 16 * 2
+    kernels = request_for(path).get_compiled_model().get_runtime_model().get_ops()
+    facts = [{key: entry.astype(str) for key, entry in kernel.get_rt_info().items()} for kernel in kernels]
+    assert [fact["runtimePrecision"] for fact in facts if "onvolution" in fact["layerType"]] == ["u8"]
+    check(model, np.abs(noise(1, 16, 4, 4)), tolerance=0.11)
+
+
+def test_four_bit_weights_in_blocks_stay_packed(tmp_path):
+    def build(b, x):
+        integers = b.constant(noise(16, 64, dtype="int8") - 4, DType.INT4)
+        parameters = b.constant(np.abs(noise(16, 2))), b.constant(np.ones((16, 2)), DType.INT4)
+        return b.emit(ops.Linear(), x, b.emit(ops.Dequantize(1, 32), integers, *parameters))
+
+    model, x = model_of(build, tensor(2, 64)), noise(2, 64)
+    path = saved(model, "openvino", tmp_path)
+    assert path.with_suffix(".bin").stat().st_size < 16 * 64 * 0.7
+    expected = nnferry.run(model, {"x0": x}).values()
+    assert_same(in_openvino(path, [x], DYNAMIC_QUANTIZATION_GROUP_SIZE=0), expected)
+    assert_same(in_executor(path, [x]), expected)
+
+
+@pytest.mark.parametrize("rounds", [0, 1, 4])
+@pytest.mark.parametrize("size", [2, "n"])
+def test_a_loop_that_swaps_and_grows(rounds, size):
+    def build(b, x, y, limit):
+        def body(carried):
+            count, first, second, log = carried
+            return [b.add(count, 1), second, first, b.concat([log, first], 0)]
+
+        initial = [b.constant(0, DType.INT32), x, b.mul(x, y), x]
+        return b.loop(initial, lambda carried: b.emit(ops.Less(), carried[0], limit), body)
+
+    check(model_of(build, tensor(size), tensor(), tensor(dtype="int32")), noise(2), noise(), np.array(rounds, "int32"))
+
+
+@pytest.mark.parametrize("rounds", [0, 3])
+def test_a_loop_of_fixed_sizes_that_swaps(rounds):
+    def build(b, x, y, limit):
+        return b.loop(
+            [b.constant(0, DType.INT32), x, y],
+            lambda carried: b.emit(ops.Less(), carried[0], limit),
+            lambda carried: [b.add(carried[0], 1), carried[2], carried[1]],
+        )
+
+    model = model_of(build, tensor(2), tensor(2), tensor(dtype="int32"))
+    check(model, noise(2), noise(2, seed=1), np.array(rounds, "int32"))
+
+
+@pytest.mark.parametrize("direction", ops.Direction)
+@pytest.mark.parametrize("kind", [ops.Lstm, ops.Gru, ops.Rnn])
+def test_recurrent_layers_stay_whole(tmp_path, kind, direction):
+    count = 2 if direction is ops.Direction.BIDIRECTIONAL else 1
+    activations = (ops.Sigmoid(), ops.Tanh(), ops.Tanh())[: kind.activation_count] * count
+    op = kind(direction, activations, **({"linear_before_reset": True} if kind is ops.Gru else {}))
+    parameters = [noise(count, op.gates * 3, 5), noise(count, op.gates * 3, 3), noise(count, op.gates * 6)]
+    parameters += [noise(count, 2, 3, seed=n) for n in range(op.state_count)]
+    model = model_of(lambda b, x: b.emit_all(op, x, *map(b.constant, parameters)), tensor("time", 2, 5))
+    check(model, noise(4, 2, 5))
+    assert op_counts(nnferry.load(saved(model, "openvino", tmp_path)).graph)[op.name] == 1
+
+
+def test_a_quotient_that_is_rounded_is_exact():
+    divisors = np.arange(1, 500, dtype=np.float32)
+    model = model_of(lambda b, x, y: b.emit(ops.Floor(), b.div(x, y)), tensor(499), tensor(499))
+    check(model, divisors * (divisors % 7), divisors, tolerance=0)
+    model = model_of(lambda b, x: b.emit(ops.Round(), b.div(x, 255)), tensor(499))
+    check(model, (divisors + 0.5) * 255, tolerance=0)
+
+
+def test_casts_wrap_and_wide_shifts_saturate():
+    def build(b, x, amounts):
+        return b.cast(x, DType.INT8), b.emit(ops.ShiftLeft(), x, amounts), b.emit(ops.ShiftRight(), x, amounts)
+
+    check(model_of(build, *[tensor(4, dtype="int32")] * 2), np.int32([200, -129, -8, 5]), np.int32([1, 32, 40, -1]))
+
+
+def test_a_wholly_masked_row_is_recognised():
+    model = model_of(lambda b, x: b.emit(ops.Equal(), b.reduce(ops.Reduction.MAX, x, [1]), -np.inf), tensor(2, 2))
+    check(model, np.float32([[-np.inf, -np.inf], [-np.inf, 0]]))
+
+
+def test_slopes_by_channel_after_a_product():
+    def build(b, x):
+        return b.emit(ops.PRelu(), b.emit(ops.MatMul(), x, b.constant(noise(3, 4))), b.constant(noise(1, 4, 1, 1)))
+
+    check(model_of(build, tensor(1, 4, 2, 3)), noise(1, 4, 2, 3))
+
+
+def test_fused_layers_leave_their_operands_alone():
+    plain = [kind() for kind in (*UNARY, ops.IsInf, ops.Round, ops.Swish, ops.Gelu, ops.Elu, ops.Rsqrt)]
+    unary = [op for op in plain if not isinstance(op, ops.Not | ops.BitNot)] + [ops.HardSigmoid(1 / 6, 0.5)]
+    binary = [ops.Pow(), ops.Mod(), ops.Rem(), ops.SquaredDifference(), ops.PRelu(), ops.Less(), ops.NotEqual()]
+
+    def build(b, *inputs):
+        for op, x in zip([*unary, *binary], inputs):
+            inner = b.add(b.mul(x, x), 1.1 if isinstance(op, ops.Acosh) else 0.1)
+            y = b.emit(op, inner, x) if op in binary else b.emit(op, inner)
+            yield b.where(y, x, inner) if y.dtype is DType.BOOL else b.add(y, inner)
+
+    count = len(unary) + len(binary)
+    check(model_of(build, *[tensor(19)] * count), *[np.tanh(noise(19)) * 0.9] * count)
