@@ -16,6 +16,7 @@ from nnferry.ir.types import permute
 
 # Constants up to this many elements are shared by their contents.
 _MAX_SHARED = 64
+_MAX_OPTION_RANK = 8  # of the shape in ReshapeOptions
 
 
 class ExtraType(enum.Enum):
@@ -138,6 +139,8 @@ class Subgraph:
         known = constant_sizes(result.shape)
         if known is None:
             return self.emit("RESHAPE", [x, sizes], result)
+        if len(known) > _MAX_OPTION_RANK:
+            return self.emit("RESHAPE", [x, self.constant(known)], result)
         # LiteRT cannot tell an empty constant from a missing one, so a scalar has the option alone.
         operands = [x, self.constant(known)] if known else [x]
         return self.emit("RESHAPE", operands, result, Table("ReshapeOptions", new_shape=known))

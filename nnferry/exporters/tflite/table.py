@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.subgraph import Subgraph, Tensor
 from nnferry.ir import DType, Node, Op, ops
-from nnferry.targets.table import Condition, OperatorTable, dtypes
+from nnferry.targets.table import Condition, OperatorTable, dtypes, max_rank
 
 if TYPE_CHECKING:
     from nnferry.exporters.tflite.translation import Translation
@@ -20,6 +20,8 @@ U8, U16, U32, U64 = DType.UINT8, DType.UINT16, DType.UINT32, DType.UINT64
 BOOL = DType.BOOL
 
 FLOAT = dtypes(F32)
+# XNNPACK claims some operators at any rank, and then fails on those above its limit.
+DELEGABLE_RANK = max_rank(6)
 # The schema's ActivationFunctionType codes.
 ACTIVATIONS: dict[Op, int] = {ops.Relu(): 1, ops.Clip(-1.0, 1.0): 2, ops.Clip(0.0, 6.0): 3}
 

@@ -179,6 +179,20 @@ def test_operators_with_a_fixed_rank(op, shape):
         assert_runs_alike(model)
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda b, x: b.emit(ops.Softmax(6), x),
+        lambda b, x: b.reduce(ops.Reduction.MEAN, x, [0, 5]),
+        lambda b, x: b.split(x, 6, [1, 1]),
+        lambda b, x: b.concat([x, x], 2),
+        lambda b, x: b.emit(ops.Linear(), x, b.constant(noise(3, 2))),
+    ],
+)
+def test_a_rank_above_that_of_xnnpack(build):
+    assert_runs_alike(model_of(build, tensor(2, 1, 2, 1, 2, 3, 2)))
+
+
 @pytest.mark.parametrize("flags", list(itertools.product([False, True], repeat=2)))
 def test_matrix_product(flags):
     assert_runs_alike(model_of(lambda b, x, y: b.emit(ops.MatMul(*flags), x, y), tensor(2, 1, 3, 3), tensor("n", 3, 3)))

@@ -11,7 +11,7 @@ import numpy as np
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.operators.movement import write_slice
 from nnferry.exporters.tflite.subgraph import Tensor
-from nnferry.exporters.tflite.table import F32, FLOAT, I16, I32, I64, TABLE, Call, has
+from nnferry.exporters.tflite.table import DELEGABLE_RANK, F32, FLOAT, I16, I32, I64, TABLE, Call, has
 from nnferry.formats.tflite import TYPE_CODES
 from nnferry.ir import Dim, DType, Layout, Node, ops
 from nnferry.targets.table import layout, max_rank, spatial_rank
@@ -234,7 +234,7 @@ def _quantizes_inputs(call: Call) -> bool | None:
     return next((bool(choice) for choice in stated if choice is not None), True)
 
 
-@TABLE.add(ops.Linear, "FULLY_CONNECTED", FLOAT, _static_filter)
+@TABLE.add(ops.Linear, "FULLY_CONNECTED", FLOAT, _static_filter, DELEGABLE_RANK)
 def fully_connected(call: Call) -> None:
     x, weights, *given = call.inputs
     bias = given[0] if given else None

@@ -8,10 +8,24 @@ from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.operators.movement import MOVABLE
 from nnferry.exporters.tflite.own_ops import FirstAppearances, SegmentReduce, SuppressOneClass
 from nnferry.exporters.tflite.subgraph import Tensor, constant_sizes
-from nnferry.exporters.tflite.table import BOOL, F32, I8, I16, I32, I64, TABLE, U8, Call, has, last_axis, plain
+from nnferry.exporters.tflite.table import (
+    BOOL,
+    DELEGABLE_RANK,
+    F32,
+    I8,
+    I16,
+    I32,
+    I64,
+    TABLE,
+    U8,
+    Call,
+    has,
+    last_axis,
+    plain,
+)
 from nnferry.formats.tflite import TYPE_CODES
 from nnferry.ir import Node, ops
-from nnferry.targets.table import dtypes
+from nnferry.targets.table import dtypes, max_rank
 
 _NEVER_NEGATIVE = has("negative indices", wraps=False)
 
@@ -38,7 +52,14 @@ def _replaces_one_slice(node: Node) -> str | None:
     return None if set(count) <= {1} and depth != 0 else "more than one index"
 
 
-@TABLE.add(ops.ScatterND, "DYNAMIC_UPDATE_SLICE", _replaces_one_slice, dtypes(BOOL, F32, I8, I32, I64), _NEVER_NEGATIVE)
+@TABLE.add(
+    ops.ScatterND,
+    "DYNAMIC_UPDATE_SLICE",
+    _replaces_one_slice,
+    dtypes(BOOL, F32, I8, I32, I64),
+    _NEVER_NEGATIVE,
+    max_rank(8),
+)
 def update_slice(call: Call) -> None:
     g, (x, _, update) = call.subgraph, call.inputs
     depth = call.node.inputs[1].type.static_shape[-1]
@@ -89,7 +110,7 @@ for kind, name, types in [
     (ops.Reduction.MAX, "REDUCE_ANY", dtypes(BOOL)),
     (ops.Reduction.MIN, "REDUCE_ALL", dtypes(BOOL)),
 ]:
-    TABLE.add(ops.Reduce, name, has("this reduction", kind=kind), types)(reduce)
+    TABLE.add(ops.Reduce, name, has("this reduction", kind=kind), types, DELEGABLE_RANK)(reduce)
 
 
 @TABLE.add(ops.ArgReduce, "ARG_MIN", has("the greatest", largest=False), dtypes(BOOL, F32, I8, U8, I32))

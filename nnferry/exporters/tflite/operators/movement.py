@@ -9,7 +9,7 @@ import numpy as np
 
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.subgraph import Subgraph, Tensor, constant_sizes
-from nnferry.exporters.tflite.table import BOOL, F16, F32, I8, I16, I32, I64, TABLE, U8, Call, has
+from nnferry.exporters.tflite.table import BOOL, DELEGABLE_RANK, F16, F32, I8, I16, I32, I64, TABLE, U8, Call, has
 from nnferry.formats.tflite import TYPE_CODES
 from nnferry.ir import Layout, Node, ops
 from nnferry.ir.dims import is_nonnegative
@@ -29,7 +29,7 @@ def shape(call: Call) -> None:
     call.emit(options=Table("ShapeOptions", out_type=TYPE_CODES[I64]))
 
 
-@TABLE.add(ops.Reshape, "RESHAPE", _RESHAPABLE, max_rank(8))
+@TABLE.add(ops.Reshape, "RESHAPE", _RESHAPABLE)
 def reshape(call: Call) -> None:
     sizes = call.sizes(1) if constant_sizes(call.output.shape) is None else None
     call.subgraph.reshape(call.inputs[0], call.output, sizes)
@@ -70,7 +70,7 @@ def tile(call: Call) -> None:
     call.emit([call.inputs[0], call.sizes(1)])
 
 
-@TABLE.add(ops.Concat, "CONCATENATION", MOVABLE)
+@TABLE.add(ops.Concat, "CONCATENATION", MOVABLE, DELEGABLE_RANK)
 def concat(call: Call) -> None:
     call.emit(options=Table("ConcatenationOptions", axis=call.node.op_as(ops.Concat).axis))
 
@@ -111,7 +111,7 @@ def slice_(call: Call) -> None:
     call.emit([x, *bounds, g.constant(np.clip(steps, -ops.END, ops.END))], options)
 
 
-@TABLE.add(ops.Split, "SPLIT", dtypes(F32, I8, U8, I16, I32, I64))
+@TABLE.add(ops.Split, "SPLIT", dtypes(F32, I8, U8, I16, I32, I64), DELEGABLE_RANK)
 def split(call: Call) -> None:
     g, x, op = call.subgraph, call.inputs[0], call.node.op_as(ops.Split)
     is_even = len(set(op.sizes)) == 1 and x.dtype is not I64

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.subgraph import ExtraType
-from nnferry.exporters.tflite.table import F32, FLOAT, TABLE, Call, has, last_axis, plain
+from nnferry.exporters.tflite.table import DELEGABLE_RANK, F32, FLOAT, TABLE, Call, has, last_axis, plain
 from nnferry.ir import Node, ops
 from nnferry.targets.table import max_rank, spatial_rank, static_shapes
 
@@ -14,7 +14,7 @@ from nnferry.targets.table import max_rank, spatial_rank, static_shapes
 _L2_EPSILON = np.float32(1e-6)
 
 
-@TABLE.add(ops.Softmax, "SOFTMAX", FLOAT, last_axis)
+@TABLE.add(ops.Softmax, "SOFTMAX", FLOAT, DELEGABLE_RANK, last_axis)
 def softmax(call: Call) -> None:
     call.emit(options=Table("SoftmaxOptions", beta=1.0))
 
