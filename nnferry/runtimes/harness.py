@@ -65,9 +65,8 @@ class Harness:
         return sketches
 
     def meets_nan(self, inputs: Sequence[Array]) -> bool:
-        """Whether any output or exposed tensor has a NaN."""
-        arrays = (array for results in self._calls(inputs) for array in results if array.dtype.kind == "f")
-        return any(np.isnan(array).any() for array in arrays)
+        """Whether any output or exposed tensor has a NaN or has overflowed."""
+        return any(is_spoilt(array) for results in self._calls(inputs) for array in results)
 
     def _calls(self, inputs: Sequence[Array]) -> list[list[Array]]:
         ports = self._runtime.inputs
@@ -88,6 +87,11 @@ class Harness:
         states = self._wiring.states
         named = [initial for name, initial in states if name in port.names]
         return named[0] if named and len(states) != self._state_count else states[index][1]
+
+
+def is_spoilt(array: Array) -> bool:
+    """Whether there is a NaN or an overflow. Minus infinity is neither: masks are made of it."""
+    return array.dtype.kind == "f" and not (array < np.inf).all()
 
 
 def _positions(wanted: Sequence[Names], ports: Sequence[RuntimePort], by_name_only: bool = False) -> list[int]:

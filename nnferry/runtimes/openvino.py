@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from nnferry.formats.openvino_library import openvino
-from nnferry.runtimes.base import Array, Runtime, RuntimeOptions, RuntimePort
+from nnferry.runtimes.base import Array, EngineError, Runtime, RuntimeOptions, RuntimePort
 
 
 class Adapter(Runtime):
     title = "OpenVINO"
 
     def _open(self, options: RuntimeOptions) -> None:
+        self._refuse_legacy()
         core = openvino().Core()
         model = core.read_model(self.path, options.weights) if options.weights else core.read_model(self.path)
         if options.exposed:
@@ -22,11 +25,22 @@ class Adapter(Runtime):
         config: dict[str, object] = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
         if options.threads:
             config["INFERENCE_NUM_THREADS"] = options.threads
+        compiled = None
         if options.plain:
-            config["LP_TRANSFORMS_MODE"] = "NO"
-        self._request = core.compile_model(model, "CPU", config).create_infer_request()
+            with suppress(RuntimeError):  # it fails on some 16-bit models that it otherwise takes
+                compiled = core.compile_model(model, "CPU", config | {"LP_TRANSFORMS_MODE": "NO"})
+        self._request = (compiled or core.compile_model(model, "CPU", config)).create_infer_request()
         self.inputs = [_port(port, port.get_node()) for port in model.inputs]
         self.outputs = [_port(port, port.get_node().input_value(0).get_node()) for port in model.outputs]
+
+    def _refuse_legacy(self) -> None:
+        """OpenVINO would try its readers of other formats on such a file, which print their complaints."""
+        with self.path.open("rb") as file:
+            found = re.search(rb"""<net\b[^>]*\sversion=["'](\d)["']""", file.read(4096))
+        if found:
+            raise EngineError(
+                f"{self.title} cannot open {self.path.name}: it no longer reads IR version {int(found[1])}"
+            )
 
     def _run(self, values: list[Array]) -> list[Array]:
         return [np.asarray(result) for result in self._request.infer(values).to_tuple()]

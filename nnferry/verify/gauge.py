@@ -62,9 +62,11 @@ class Gauge:
         """The error that a model explains if a trifling change of its input has the effect `noise`."""
         return self.tolerance if self.is_fixed else max(self.tolerance, _NOISE_MARGIN * noise)
 
-    def is_telling(self, response: float, allowance: float) -> bool:
+    def is_telling(self, response: float, allowance: float, error: float = 0.0) -> bool:
         """Whether a tensor that two inputs move by `response` would show a fault."""
-        return response > min(allowance * (2 if self.is_quantized else 10), max(2 * allowance, _PLAIN_RESPONSE))
+        if self.is_quantized:
+            return response > max(allowance, 2 * self.tolerance, 2 * error)
+        return response > min(10 * allowance, max(2 * allowance, _PLAIN_RESPONSE))
 
     @property
     def ceiling(self) -> float:
@@ -75,10 +77,6 @@ class Gauge:
 def scale_of(array: Array) -> float:
     magnitudes = np.abs(_as_floats(array))
     return float(magnitudes.max(initial=_MIN_SCALE, where=magnitudes < _HUGE))
-
-
-def has_nan(array: Array) -> bool:
-    return array.dtype.kind == "f" and bool(np.isnan(array).any())
 
 
 def _as_floats(array: Array) -> Array:

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnferry.ir import Array, Model, Source, ops
-from nnferry.runtimes.harness import Sketch
+from nnferry.runtimes.harness import Sketch, is_spoilt
 from nnferry.verify.bridge import stem
 from nnferry.verify.flow import Encoding, inner_encodings, is_blinding, real_values
-from nnferry.verify.gauge import Gauge, has_nan
+from nnferry.verify.gauge import Gauge
 from nnferry.verify.pair import Pair
 from nnferry.verify.results import Divergence, TensorError
 from nnferry.verify.side import Side
@@ -22,6 +22,7 @@ _MAX_SUSPECTS = 4
 _MAX_RIVALS = 64  # tensors of one size that a tensor is held against
 _GLANCE = 251  # elements that narrow the rivals down
 _FINALISTS = 4
+_CARRIERS = (ops.Affine, ops.Cast, ops.Concat, ops.FakeQuantize)  # they may vanish in a conversion
 _MAX_STEPS_BACK = 8  # nodes before the one that hides the signal
 
 
@@ -93,7 +94,7 @@ class Layers:
         latest: dict[int, int] = {}  # by size, the place of the last tensor that agreed
         for name, sketch in self._ours.items():
             elements, size = sketch.views[0], math.prod(sketch.shape)
-            if has_nan(elements):
+            if is_spoilt(elements):
                 continue
             allowance = self._allowance(name)
             best = self._closest(name, named[name])
@@ -170,7 +171,7 @@ class Layers:
         nodes = self._pair.first.model.graph.nodes()
         decided = {s for node in nodes if not self._pair.flow.decided.isdisjoint(node.outputs) for s in node.sources}
         blinding = decided | {source for node in nodes if is_blinding(node) for source in node.sources}
-        only_moves = (node.op.moves_data or isinstance(node.op, ops.Affine | ops.Concat) for node in nodes)
+        only_moves = (node.op.moves_data or isinstance(node.op, _CARRIERS) for node in nodes)
         computing = {source for node, moves in zip(nodes, only_moves) if not moves for source in node.sources}
         elsewhere = _sketches(self._pair.first, self._layers, other_inputs)
         found: dict[str, TensorError] = {}

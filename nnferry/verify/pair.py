@@ -73,6 +73,9 @@ class Pair:
     def is_quantized(self) -> bool:
         return any(gauge.is_quantized for gauge in self.gauges)
 
+    def is_varying(self, output: Value) -> bool:
+        return output in self.flow.varying and 0 not in output.shape
+
     def _output_gauge(self, position: int, value: Value) -> Gauge:
         others = [self.second.outputs[link.position] for link in self.bridge.output_choices[position]]
         gauge = self.gauge(value in self.flow.quantized or not self._other_flow.quantized.isdisjoint(others))

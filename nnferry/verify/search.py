@@ -12,8 +12,8 @@ import numpy as np
 from nnferry.errors import Error
 from nnferry.ir import Array
 from nnferry.runtimes import EngineUnavailable
+from nnferry.runtimes.harness import is_spoilt
 from nnferry.runtimes.isolated import TimeLimitError
-from nnferry.verify.gauge import has_nan
 from nnferry.verify.layers import Layers
 from nnferry.verify.pair import Pair, Reading
 from nnferry.verify.results import SUPPLY_INPUTS, Comparison, TensorError
@@ -22,6 +22,7 @@ from nnferry.verify.sizes import Shapes, first_sizes, second_sizes
 
 _MAX_REFUSALS = 40
 _RETRIES = 2
+_MAX_EXCUSES = 3
 _PATIENCE = 30.0  # seconds, after which no further input is tried just in case it tells more
 _QUICK = 1.0  # seconds; if the first model takes less and the second never ends, the second is wrong
 _SAFE_STYLES = (2, 4, 6)  # positive numbers, ones and zeros: for a model that fails on the first
@@ -55,7 +56,7 @@ class Search:
         outputs = pair.first.outputs
         self._agreed: list[list[tuple[_Probe, Reading]]] = [[] for _ in outputs]
         # An output that no input's elements reach has been seen whole after one run.
-        self._silent = {n for n, value in enumerate(outputs) if value in pair.flow.varying}
+        self._silent = {n for n, value in enumerate(outputs) if pair.is_varying(value)}
 
     def run(self, with_layers: bool) -> Comparison:
         try:
@@ -74,30 +75,40 @@ class Search:
         first = self._first_that_runs(first_sizes(model, sampler.known_sizes), 0)
         if first is None:
             raise FirstModelFails(self._refusals[0].message if self._refusals else "no size was found that it accepts")
-        if not any(map(has_nan, first.expected)):
+        if not any(map(is_spoilt, first.expected)):
             self._judge(first)
         rejected = [first]
         for style in range(first.recipe.style + 1, 0 if sampler.is_all_given else STYLES):
-            if len(self._probes) >= 2 and (not self._silent or time.monotonic() > self._deadline):
+            if len(self._probes) >= 2 and (not self._hopeful() or time.monotonic() > self._deadline):
                 break
             if probe := self._probe(Recipe(first.recipe.shapes, style)):
-                if any(map(has_nan, probe.expected)):
+                if any(map(is_spoilt, probe.expected)):
                     rejected.append(probe)
-                else:
+                elif len(self._probes) < 2 or any(self._may_tell(n, probe) for n in self._hopeful()):
                     self._judge(probe)
-        if not self._probes:  # NaN it is, then: compare what is beside it
+        if len(self._probes) == 1 and not sampler.is_all_given:  # only one range is valid
+            if probe := self._probe(replace(self._probes[0].recipe, seed=_RETRIES + 1)):
+                self._judge(probe)
+        elif not self._probes:  # NaN it is, then: compare what is beside it
             for probe in rejected[:3]:
                 self._judge(probe)
         if (
             self._doubtful is not None
             and not any(self._agreed)
-            and not any(map(has_nan, self._doubtful.probe.expected))
+            and not any(map(is_spoilt, self._doubtful.probe.expected))
         ):
             raise self._doubtful
         self._refusals.clear()
         good = next((agreed[0][0] for agreed in self._agreed if agreed), first).recipe
         if second := self._first_that_runs(second_sizes(model, sampler.known_sizes, good.shapes), good.style):
             self._judge(second)
+
+    def _hopeful(self) -> list[int]:
+        """The outputs that have told nothing yet, but for those that noise or ties keep deciding."""
+        return [n for n in self._silent if len(self._probes) - len(self._agreed[n]) < _MAX_EXCUSES]
+
+    def _may_tell(self, n: int, probe: _Probe) -> bool:
+        return not self._agreed[n] or self._tells(n, probe, Reading(0, self._pair.gauges[n].tolerance))
 
     def _first_that_runs(self, candidates: Iterator[Shapes], style: int) -> _Probe | None:
         may_vary = not self._probes and not self._pair.sampler.is_all_given
@@ -177,7 +188,7 @@ class Search:
                 )
                 ignored = np.logical_or.reduce([ignored, *masks])
                 response = max(gauge.error(array, other, ignored), gauge.error(other, array, ignored))
-                if gauge.is_telling(response, max(reading.allowance, its.allowance)):
+                if gauge.is_telling(response, max(reading.allowance, its.allowance), max(reading.error, its.error)):
                     return True
         return False
 
@@ -248,10 +259,11 @@ class Search:
         alone = [port for port, link in zip(pair.first.model.outputs, pair.bridge.outputs) if link is None]
         if alone := alone or [port for n, port in enumerate(pair.second.model.outputs) if n not in paired]:
             return f'the output "{alone[0].name}" has no partner in the other model'
-        varying = [n for n, value in enumerate(pair.first.outputs) if value in pair.flow.varying]
+        varying = [n for n, value in enumerate(pair.first.outputs) if pair.is_varying(value)]
         evidence = [result.outputs[n].error for n in varying] or [output.error for output in result.outputs]
         if self._has_inner_evidence or any(error is not None for error in evidence):
             return None
         inputs = "the given inputs" if pair.sampler.is_all_given else "every input that was tried"
-        what = "the outputs are constant or NaN" if any(self._agreed) else "ties, noise or NaN decide the outputs"
+        is_steady = all(len(agreed) == len(self._probes) for agreed in self._agreed)
+        what = "the outputs are constant or NaN" if is_steady else "ties, noise or NaN decide the outputs"
         return f"{what} on {inputs}; {SUPPLY_INPUTS}"
