@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnferry.calibration.plan import Plan, data_operands, keeps_scale, results_of, weight_operand
+from nnferry.calibration.plan import Plan, data_operands, keeps_scale, results_of, weight_operands
 from nnferry.calibration.ranges import FIXED, MIN_SCALE, Parameters
 from nnferry.errors import UnsupportedError
 from nnferry.ir import Array, Builder, DType, Model, Node, Value, ops
@@ -48,7 +48,7 @@ class _Inserter:
     def quantize(self, node: Node, twin: Node) -> None:
         """Edit `twin`, the copy of `node`. Nodes must come in an order of execution."""
         self._b.sources, parameters = node.sources, self._calibrated.parameters
-        if weights := weight_operand(node):
+        for weights in weight_operands(node):
             self._quantize_weights(node, twin, *weights)
         if self._calibrated.plan.weights_only:
             return

@@ -48,7 +48,7 @@ class Plan:
 
     @property
     def layers(self) -> list[Node]:
-        return [node for node in self.nodes if weight_operand(node) is not None]
+        return [node for node in self.nodes if weight_operands(node)]
 
     def tensors(self) -> list[Value]:
         """The activations that get a scale."""
@@ -60,24 +60,24 @@ class Plan:
         return replace(self, nodes=[node for node in self.nodes if results_of(node)[0] in seen])
 
 
-def weight_operand(node: Node) -> tuple[int, int] | None:
-    """Of a layer: which operand holds the weights, and their axis of output channels."""
+def weight_operands(node: Node) -> list[tuple[int, int]]:
+    """Of a layer: which operands hold weights, each with its axis of output channels."""
     op, operands = node.op, node.inputs
-    if isinstance(op, ops.Filtering | ops.Linear):
-        index, axis = 1, 0
-    elif isinstance(op, ops.MatMul):
-        index, axis = 1, operands[1].rank - (2 if op.transpose_b else 1)
-    elif isinstance(op, ops.Gather) and operands[0].rank == 2 and operands[0].is_constant:
-        return (0, op.axis) if _is_table(operands[0]) else None
-    else:
-        return None
-    weights = operands[index]
-    is_plain = weights.dtype is DType.FLOAT32 and weights.type.size != 0 and all(v.is_constant for v in operands[1:])
-    return (index, axis) if is_plain else None
+    if isinstance(op, ops.Recurrent):
+        return [(index, 1) for index in (1, 2) if _is_plain(operands[index])]
+    if isinstance(op, ops.Gather):
+        return [(0, op.axis)] if _is_table(operands[0]) else []
+    if isinstance(op, ops.MatMul):
+        return [(1, operands[1].rank - (2 if op.transpose_b else 1))] if _is_plain(operands[1]) else []
+    return [(1, 0)] if isinstance(op, ops.Filtering | ops.Linear) and all(map(_is_plain, operands[1:])) else []
+
+
+def _is_plain(value: Value) -> bool:
+    return value.is_constant and value.dtype is DType.FLOAT32 and value.type.size != 0
 
 
 def _is_table(value: Value) -> bool:
-    return value.dtype is DType.FLOAT32 and math.prod(value.type.static_shape) >= _MIN_TABLE_ELEMENTS
+    return _is_plain(value) and value.rank == 2 and math.prod(value.type.static_shape) >= _MIN_TABLE_ELEMENTS
 
 
 def keeps_scale(node: Node) -> bool:
@@ -113,12 +113,15 @@ def make_plan(model: Model, keep_float: Sequence[str], *, weights_only: bool, to
     """With `to_the_ports`, the operators before the first layer and after the last are quantized too."""
     every = list(model.graph.walk())
     spared = _named(every, keep_float)
-    layers = [node for node in every if weight_operand(node) is not None]
+    layers = [node for node in every if weight_operands(node)]
     if not layers:
         raise UnsupportedError("the model has no convolution, matrix product or table with float weights to quantize")
     chosen = {node for node in layers if node not in spared and fused_activation(node) not in spared}
     if not chosen:
         raise ArgumentError("--keep-float spares every operator that has weights")
+    chosen = {node for node in chosen if weights_only or not isinstance(node.op, ops.Recurrent)}
+    if not chosen:
+        raise UnsupportedError("the activations of recurrent layers cannot be quantized", "use --weights-only")
     if not weights_only:
         candidates = [node for node in every if node not in spared and _has_integer_form(node)]
         chosen |= set(_between(chosen, candidates, model, to_the_ports))

@@ -76,6 +76,14 @@ def test_weights_only_needs_no_samples(source):
     assert 0 < error_between(source, path, SAMPLES[0]["x"]) < 0.03
 
 
+def test_weights_only_shrinks_a_recurrent_layer(tmp_path):
+    text = "g (float[5,1,64] x) => (y) { y = LSTM<hidden_size=32>(x, w, r) }"
+    source = written(tmp_path, text, w=noise(1, 128, 64) / 8, r=noise(1, 128, 32) / 8)
+    result = nnferry.quantize(source, tmp_path / "small.onnx", weights_only=True, verify=False)
+    assert result.size_after < 0.35 * result.size_before
+    assert 0 < error_between(source, tmp_path / "small.onnx", noise(5, 1, 64)) < 0.02
+
+
 def test_the_costliest_operator_is_found_and_can_be_spared(tmp_path):
     # One channel between the first two layers is a thousand times the others, and the second ignores it.
     gains = np.float32([1000, *[1] * 7]).reshape(8, 1)
