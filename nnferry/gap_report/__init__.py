@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
+from nnferry.collector import collector_paused
 from nnferry.errors import Error
 from nnferry.exporters import exporter_for
 from nnferry.gap_report import figures
@@ -33,11 +34,13 @@ from nnferry.targets.back_end import BackEnd
 from nnferry.targets.catalog import find_back_end
 
 
+@collector_paused()
 def gaps(model: Model, target: PathLike) -> TargetReport:
     """Judge each operator of a loaded model for a back end, given by its name or by a target file."""
     return _Analysis(model).report(find_back_end(target))
 
 
+@collector_paused()
 def report_on(model: Model, name: str, back_ends: Sequence[BackEnd]) -> ModelReport:
     analysis = _Analysis(model)
     return ModelReport(name, model.format, len(analysis.written.parts), list(map(analysis.report, back_ends)))

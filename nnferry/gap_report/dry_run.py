@@ -93,8 +93,10 @@ class DryRun:
             reasons = "; ".join(dict.fromkeys(each.reason or "" for each in found if each.status == left.status))
             return Outcome(left.status, reasons, reasons)
         # The transposes around a node that changed its layout mostly cancel.
-        own = [node for node in nodes if not isinstance(node.op, ops.Transpose) or _is_from(source, node, cores)]
-        computed = [node for node in own if not is_weight(node.outputs[0])] or nodes
+        alike = [node for node in nodes if _is_from(source, node, cores)]
+        others = [n for n in nodes if not isinstance(n.op, ops.Transpose) and (len(n.sources) == 1 or not alike)]
+        own = [*alike, *others]
+        computed = [node for node in dict.fromkeys(own) if not is_weight(node.outputs[0])] or nodes
         names = tuple(dict.fromkeys(name for node in computed for name in self.verdicts[node].names))
         rewrites = self._rewrites[source]
         if not rewrites and self._only_weights_moved(computed, cores[source], written) and len(names) == 1:

@@ -22,9 +22,9 @@ _MAX_BYTES = 2**22
 _FORMATS = ("onnx", "tflite", "openvino", "webnn")
 _CHOICES = {"reads": _FORMATS, "unlisted": ("missing", "unknown", "native"), "fallback": ("cpu", "none")}
 _SETTINGS = ("name", "title", "source", "date", "opset", "levels", "note", *_CHOICES)
-IR_OPERATORS: dict[str, type[Op]] = {
-    name: kind for name, kind in vars(ops).items() if isinstance(kind, type) and issubclass(kind, Op)
-}
+_CLASSES = {name: kind for name, kind in vars(ops).items() if isinstance(kind, type) and issubclass(kind, Op)}
+_FAMILIES = {base for kind in _CLASSES.values() for base in kind.__bases__}
+IR_OPERATORS = {name: kind for name, kind in _CLASSES.items() if kind not in _FAMILIES}
 
 
 def read_target(path: Path, *, checks_names: bool = True) -> BackEnd:
@@ -178,7 +178,7 @@ class _Reader:
             return
         if "reads" in self._settings:
             raise Mistake(f'a back end that reads a format has that format\'s operators, not "is {key}"')
-        if key not in IR_OPERATORS or IR_OPERATORS[key].__subclasses__():
+        if key not in IR_OPERATORS:
             hint = suggestion(key, IR_OPERATORS) or '; add a cell like "is Conv", or the setting "reads"'
             raise Mistake(f'nnferry has no operator "{key}"{hint}')
         known = attribute_names(IR_OPERATORS[key])
@@ -192,7 +192,7 @@ class _Reader:
             own = {condition.fact.rpartition(".")[2] for condition in row.conditions if condition.before is None}
             own -= {"rank"}  # a limit on the rank holds whatever else is asked of it
             common = [condition for condition in self._common if condition.fact not in own]
-            return replace(row, conditions=(*row.conditions, *common)) if row.status == "native" else row
+            return replace(row, conditions=(*common, *row.conditions)) if row.status == "native" else row
 
         settings = self._settings
         name = settings.get("name", self._name)

@@ -13,6 +13,7 @@ from nnferry.exporters.onnx.kernels import OLDEST_OPSET
 from nnferry.exporters.onnx.operators.control import is_standard
 from nnferry.exporters.onnx.protos import GraphEncoder, Initializer
 from nnferry.exporters.onnx.steps import TABLE, Body, Emitter, Step, Tensor, Unfit, rehearse
+from nnferry.exporters.onnx.unsigned import avoid_signed_activations
 from nnferry.formats.onnx import ForeignNode
 from nnferry.ir import Graph, Model, Node, Weights, ops
 from nnferry.options import ExportOptions
@@ -34,11 +35,11 @@ def target(model: Model, options: ExportOptions) -> Target:
     if options.opset is not None and not OLDEST_OPSET <= options.opset <= newest:
         raise ArgumentError(f"cannot write opset {options.opset}", f"choose one from {OLDEST_OPSET} to {newest}")
 
-    opset = opset_limit(model, options)
+    fixed = _fixed_opset(model, options)
 
     def refusal(node: Node) -> str | None:
         try:
-            rehearse(node, opset)
+            rehearse(node, fixed or NEWEST_OPSET)
         except Unfit as unfit:
             return unfit.reason
         return None
@@ -46,6 +47,7 @@ def target(model: Model, options: ExportOptions) -> Target:
     def fuse(graph: Graph, journal: Journal) -> None:
         dynamic_quantization.join_dynamic_quantization(graph, refusal)
         tidy_qdq(graph, journal, refusal)
+        avoid_signed_activations(graph, fixed)
 
     name = f"ONNX opset {options.opset}" if options.opset else "ONNX"
     return Target(name, refusal, rules_in(lowerings), (*rules_in(tuning), *rules_in(dynamic_quantization)), fuse)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -16,7 +17,7 @@ from nnferry.formats.onnx import ELEMENT_CODES
 from nnferry.ir import DType, Weights
 
 # Equal constants up to this many elements are written once.
-_MAX_SHARED = 4096
+_MAX_SHARED = 2**16
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class GraphEncoder:
     def _constant(self, tensor: Tensor, weights: Weights) -> str:
         key: object = weights if tensor.is_shared else tensor
         if tensor.is_shared and math.prod(weights.shape) <= _MAX_SHARED:
-            key = weights.dtype, weights.shape, weights.stored().tobytes()
+            key = weights.dtype, weights.shape, weights.half, hashlib.sha256(weights.stored().tobytes()).digest()
         if key not in self._shared:
             name = self._shared[key] = self._tensor_names.claim(tensor.name or "constant")
             stored = self._tensor_names.claim(f"{name}_fp16") if weights.half else name

@@ -1,0 +1,79 @@
+"""Writes docs/operators.md from the importers' registries and the exporters' tables."""
+
+import textwrap
+from collections import defaultdict
+from pathlib import Path
+
+from nnferry.discovery import modules_in
+from nnferry.exporters import exporter_for
+from nnferry.importers.onnx.call import all_converters
+from nnferry.importers.openvino import layers, legacy, site
+from nnferry.importers.tflite import operators as tflite_operators
+from nnferry.importers.tflite.call import CONVERTERS
+from nnferry.ir import ops
+from nnferry.passes import lowering
+from nnferry.passes.rules import rules_in
+from nnferry.targets.reading import IR_OPERATORS
+
+PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
+EXPORTERS = {"onnx": "ONNX", "tflite": "TFLite", "openvino": "OpenVINO IR", "webnn": "WebNN"}
+# What no model holds until it is being written.
+INTERNAL = (ops.Fused, ops.Identity, ops.Opaque)
+
+CASELESS = "Case does not matter in these names."
+INTRODUCTION = """# Operators
+
+`scripts/operator_table.py` writes this page from the code. For the verdict on one model, with its attributes, types
+and ranks, use [`nnferry gaps`](gaps.md).
+
+## Written
+
+Each operator of nnferry's IR, and what a format writes for it. A form that the format lacks is rewritten into other
+operators; "rewritten" marks an operator that always is. Where no rewrite is exact, `convert` refuses.
+"""
+
+
+def written():
+    tables = {format: defaultdict(dict) for format in EXPORTERS}
+    for format, names in tables.items():
+        for entry in exporter_for(format).TABLE:
+            names[entry.kind][entry.name] = None
+    lowered = tuple(root for rule in rules_in(lowering) for root in rule.roots if root in IR_OPERATORS.values())
+    families = tuple(root for rule in rules_in(lowering) for root in rule.roots if root.__subclasses__())
+    narrow = tuple(root for root in families if root not in (ops.Op, ops.Elementwise, ops.Unary, ops.Binary))
+    yield f"| IR | {' | '.join(EXPORTERS.values())} |"
+    yield "| --- " * (len(EXPORTERS) + 1) + "|"
+    for name, kind in sorted(IR_OPERATORS.items()):
+        if kind not in INTERNAL:
+            otherwise = "rewritten" if issubclass(kind, lowered + narrow) else "no"
+            cells = [", ".join(names[kind]).replace("*", "\\*") or otherwise for names in tables.values()]
+            yield f"| {name} | {' | '.join(cells)} |"
+
+
+def read():
+    for package in (tflite_operators, layers, legacy):
+        modules_in(package)
+    by_domain = defaultdict(list)
+    for domain, name in all_converters():
+        by_domain[domain].append(name)
+    bodies = "Any other operator whose schema has a function body is read through that body."
+    yield from listing("ONNX", by_domain.pop(""), bodies)
+    for domain, names in sorted(by_domain.items()):
+        yield from listing(f"ONNX, domain {domain}", names)
+    yield from listing("TFLite", [name for name in CONVERTERS if "::" not in name])
+    yield from listing("TFLite, custom operators", [name.partition("::")[2] for name in CONVERTERS if "::" in name])
+    yield from listing("OpenVINO IR 10 and 11", site.modern, CASELESS)
+    yield from listing("OpenVINO IR 2 to 7", site.legacy, CASELESS)
+
+
+def listing(title, names, remark=""):
+    text = f"{', '.join(sorted(set(names), key=lambda name: (name.lower(), name)))}. {remark}"
+    yield from ("", f"### {title}", "", textwrap.fill(text.strip(), 120))
+
+
+def page():
+    return "\n".join([INTRODUCTION, *written(), "", "## Read", *read(), ""])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
