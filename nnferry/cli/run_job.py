@@ -107,14 +107,16 @@ class Job:
         except OSError as error:
             raise ArgumentError(f"cannot make the folder {output}: {error.strerror}") from error
         failures = 0
-        with _progress("pictures") as advance:
-            for done, path in enumerate(paths):
-                advance(done, len(paths))
-                try:
-                    self._print_result(runner.run(path, output / path.name, repeat=self.repeat), output / path.name)
-                except Error as error:
-                    tell("error", [error.message])
-                    failures += 1
+        for done, path in enumerate(paths):
+            try:
+                # The bar goes before anything is printed.
+                with _progress("pictures") as advance:
+                    advance(done, len(paths))
+                    result = runner.run(path, output / path.name, repeat=self.repeat)
+                self._print_result(result, output / path.name)
+            except Error as error:
+                tell("error", [error.message])
+                failures += 1
         if failures:
             raise ArgumentError(f"{failures} of {len(paths)} pictures failed")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import TypeAlias
 
-from nnferry.ir import Graph, Node, Value, ops
+from nnferry.ir import Graph, Node, Shape, Value, ops
 from nnferry.ir.op import AlongAxis, OverAxes, Spatial
 
 _RESIZE_TAPS = {ops.Interpolation.NEAREST: 1, ops.Interpolation.LINEAR: 1, ops.Interpolation.CUBIC: 2}
@@ -44,7 +44,7 @@ Placement: TypeAlias = tuple[Reach, ...]  # the height and the width
 @dataclass
 class Trace:
     placements: dict[Value, Placement]
-    # Tensors that get the picture's shape back after it was flattened, each with an earlier one of that shape.
+    # Tensors that are given an earlier one's height and width, after flattening, pooling or odd strides, with that one.
     restored: dict[Value, Value] = field(default_factory=dict)
     is_global: bool = False  # a result may depend on the whole picture
     smallest: int = 1  # the shortest side that the graph's mirror padding allows
@@ -56,21 +56,36 @@ class Trace:
 
 def trace(graph: Graph, picture: Value, axes: tuple[int, int]) -> Trace:
     result = Trace({picture: tuple(Reach(axis) for axis in axes)})
-    by_shape = {picture.shape: picture}
+    by_shape, by_size = {picture.shape: picture}, {_sizes(picture, axes): picture}
     for node in graph.nodes():
         for output in node.outputs:
             placement = _placement(node, output, result)
-            if placement is None and _may_restore(node) and output.shape in by_shape:
+            if isinstance(node.op, ops.Resize) and len(node.inputs) > 1:
+                sides = [reach.axis for reach in placement] if placement else sorted(node.op.axes)
+                model = by_size.get(_sizes(output, sides))
+                if model is not None and _steps(placement) != _steps(result.placements[model]):
+                    result.restored[output], result.is_global = model, True
+                    placement = tuple(replace(r, axis=a) for r, a in zip(result.placements[model], sides))
+            elif placement is None and _reshapes_a_result(node) and output.shape in by_shape:
                 result.restored[output] = by_shape[output.shape]
                 placement = result.placements[by_shape[output.shape]]
             if placement is not None:
                 result.placements[output] = placement
                 by_shape[output.shape] = output
+                by_size.setdefault(_sizes(output, [reach.axis for reach in placement]), output)
     return result
 
 
-def _may_restore(node: Node) -> bool:
-    return isinstance(node.op, ops.Reshape | ops.Expand | ops.Resize) and node.inputs[0].node is not None
+def _reshapes_a_result(node: Node) -> bool:
+    return isinstance(node.op, ops.Reshape | ops.Expand) and node.inputs[0].node is not None
+
+
+def _sizes(value: Value, axes: Sequence[int]) -> Shape:
+    return tuple(value.shape[axis] for axis in axes)
+
+
+def _steps(placement: Placement | None) -> list[Fraction]:
+    return [reach.step for reach in placement or ()]
 
 
 def _placement(node: Node, output: Value, found: Trace) -> Placement | None:

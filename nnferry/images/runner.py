@@ -95,6 +95,7 @@ class PictureRunner:
                 continue
             if feed is not None and index in given and feed.is_aligned:
                 self._overlays[index] = given[index]
+                self.notices.append(f'the input "{port.name}" takes its picture at {feed.ratios[0]} times the size')
             elif feed is not None and index in given:
                 unit = bicubic(to_unit(given[index]), self._sized.size_of(index))
                 self._tensors[port.name] = feed.port.encode(unit, feed.port.preprocessing(self._options))

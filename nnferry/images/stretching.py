@@ -31,11 +31,10 @@ def stretch(graph: Graph, traces: list[Trace]) -> None:
     b, pools = _LiteralBuilder(), []
     for node in graph.nodes():
         x = node.inputs[0]
-        restored = next((found.restored[y] for found in traces for y in node.outputs if y in found.restored), None)
+        restoring = next((found for found in traces if node.outputs[0] in found.restored), None)
         found = next((found for found in traces if x in found.placements), None)
-        if restored is not None and len(node.inputs) > 1:
-            axes = node.op.axes if isinstance(node.op, ops.Resize) else range(restored.rank)
-            _set_sizes(node, b.vector([b.size(restored, axis) for axis in axes]))
+        if restoring is not None:
+            _restore_sizes(node, restoring, b)
         elif found is None or not all(value.type.is_static for value in node.outputs):
             continue
         elif isinstance(node.op, ops.Reshape):
@@ -57,6 +56,14 @@ def _set_sizes(node: Node, sizes: Value) -> None:
     if isinstance(node.op, ops.Resize):
         node.op = replace(node.op, scales=None)
     node.set_input(1, sizes)
+
+
+def _restore_sizes(node: Node, found: Trace, b: _LiteralBuilder) -> None:
+    model, shape = found.restored[node.output], node.output.type.static_shape
+    sides = zip(found.placements[node.output], found.placements[model])
+    sizes = {new.axis: b.size(model, old.axis) for new, old in sides}
+    axes = node.op.axes if isinstance(node.op, ops.Resize) else range(len(shape))
+    _set_sizes(node, b.vector([sizes.get(axis, shape[axis]) for axis in axes]))
 
 
 def _stretch_reshape(node: Node, found: Trace, b: _LiteralBuilder) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nnferry.blockers import blocked
+from nnferry.errors import ArgumentError
 from nnferry.executor import threads
 from nnferry.executor.bands import copied
 from nnferry.executor.registry import has_kernel
@@ -49,5 +50,9 @@ class NumpyEngine:
 
     def run(self, arrays: list[Array]) -> list[Array]:
         with threads.using(self._threads):
-            # Copies, since a result may be a view of an input, of the weights or of another result.
-            return [copied(result) for result in self._schedule.run(arrays)]
+            results = self._schedule.run(arrays)
+            try:
+                # Copies, since a result may be a view of an input, of the weights or of another result.
+                return [copied(result) for result in results]
+            except MemoryError as error:
+                raise ArgumentError(f"the outputs do not fit in memory: {error}") from error

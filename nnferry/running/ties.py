@@ -1,4 +1,4 @@
-"""Where a near tie decides which element is taken, one rounding error moves a whole value, as in max unpooling."""
+"""Near a tie, one rounding error moves a whole value in max unpooling, or a whole step in quantization."""
 
 from __future__ import annotations
 
@@ -23,4 +23,4 @@ def sum_exactly_before_ties(graph: Graph) -> None:
 def _decides_ties(node: Node) -> bool:
     if isinstance(node.op, ops.Equal):
         return any(x.made_by(ops.MaxPool) for x in node.inputs)
-    return isinstance(node.op, ops.ArgMaxPool)
+    return isinstance(node.op, ops.ArgMaxPool | ops.Quantize | ops.FakeQuantize)

@@ -140,6 +140,17 @@ def test_a_graph_that_returns_its_old_size_is_not_believed():
     assert result.tiles > 1
 
 
+def test_a_resize_back_to_an_odd_input_size_is_scale_one():
+    def build(b, x):
+        low = conv(b, conv(b, x, stride=2), stride=2)
+        op = ops.Resize((2, 3), ops.Interpolation.LINEAR, ops.Coordinates.ALIGN_CORNERS)
+        return b.emit(op, low, b.vector(x.shape[2:]))
+
+    picture = photo(44, 28)
+    (expected,) = run_as(model_of(build, tensor(1, 3, 28, 44)), "onnx", [as_tensor(picture)])
+    assert np.abs(pixels(model_of(build, tensor(1, 3, 25, 25)), picture)[0] - as_pixels(expected)).max() <= 1
+
+
 def test_free_sizes():
     picture = photo(21, 14)
 

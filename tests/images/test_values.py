@@ -125,3 +125,13 @@ def test_the_demo_model_beats_bicubic_on_every_engine():
 def test_bad_options(options, message):
     with pytest.raises(nnferry.Error, match=message):
         nnferry.run_picture(scaling_model(), photo(11, 7), **options)
+
+
+def test_a_second_picture_that_lies_over_the_first_is_tiled_with_it():
+    model = model_of(
+        lambda b, x, mask: b.mul(passed_on(b, x), passed_on(b, mask)), tensor(1, 3, 8, 8), tensor(1, 1, 8, 8)
+    )
+    picture, mask = photo(21, 17), photo(21, 17).rotate(180).convert("L")
+    result = nnferry.run_picture(model, picture, inputs={"x1": mask}, tile=6)
+    assert result.tiles > 1
+    assert np.abs(np.asarray(result.image) - np.asarray(picture) * (np.asarray(mask)[..., None] / 255)).max() < 0.51

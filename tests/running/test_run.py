@@ -71,6 +71,12 @@ def test_an_axis_from_an_input_specializes_the_model(tmp_path):
     assert [runner.run({"x": noise(2, 3), "axes": [axis]})["y"].shape for axis in (0, 2)] == [(1, 2, 3), (2, 3, 1)]
 
 
+def test_an_output_that_cannot_fit_in_memory():
+    model = model_of(lambda b, x: b.expand(x, [2**30, 2**20]), tensor(1))
+    with pytest.raises(nnferry.Error, match="do not fit in memory"):
+        nnferry.run(model, {"x0": noise(1)})
+
+
 def test_an_unknown_operator_is_named():
     model = model_of(lambda b, x: b.emit(ops.Opaque("Warp", "not known", (x.type,)), x), tensor(2))
     with pytest.raises(nnferry.Error, match="Warp"):
