@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from nnferry.formats.openvino import BINARY, TYPE_NAMES
 from nnferry.ir import Array, Dim, DType, Graph, Op, TensorType, Value, Weights, ops
+from nnferry.ir.types import broadcast
 from nnferry.targets.table import OperatorTable
 
 # Called with the net, the node, and one tensor for each operand.
@@ -162,6 +163,10 @@ class Net:
         result = op.infer(a.type.without_contents(), other.type.without_contents())
         assert isinstance(result, TensorType)
         return self.add(*BINARY[type(op)], [a, other], result, auto_broadcast="numpy")
+
+    def select(self, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        result = a.type.with_shape(broadcast(condition.type.shape, a.type.shape, b.type.shape))
+        return self.add("Select", 1, [condition, a, b], result, auto_broadcast="numpy")
 
     def dequantized(self, integers: Tensor, zero_point: Tensor, scale: Tensor) -> Tensor:
         x = self.convert(integers, scale.type.dtype)

@@ -103,7 +103,7 @@ def _layer(element: Element) -> Layer:
         elif child.tag.endswith("data"):  # version 2 has <convolution_data> and the like
             attributes.update(child.attrib)
     opset = re.fullmatch(r"opset([0-9]{1,4})", element.get("version", ""))
-    return Layer(id, name, type, int(opset[1]) if opset else None, attributes, *ports.values(), element)
+    return Layer(id, name, type, int(opset[1]) if opset else None, attributes, ports["input"], ports["output"], element)
 
 
 def _port(element: Element, layer: str) -> LayerPort:

@@ -185,3 +185,18 @@ def test_fused_layers_leave_their_operands_alone():
 
     count = len(unary) + len(binary)
     check(model_of(build, *[tensor(19)] * count), *[np.tanh(noise(19)) * 0.9] * count)
+
+
+def test_quantized_recurrent_weights_stay_bytes(tmp_path):
+    def build(b, x):
+        def quantized(*shape):
+            parameters = b.constant(np.linspace(0.01, 0.1, 128), DType.FLOAT32), b.constant(np.ones(128), DType.INT8)
+            return b.emit(ops.Dequantize(1), b.constant(noise(*shape, dtype="int8") - 3), *parameters)
+
+        op = ops.Lstm(ops.Direction.FORWARD, (ops.Sigmoid(), ops.Tanh(), ops.Tanh()))
+        rest = map(b.constant, (noise(1, 256), noise(1, 1, 32), noise(1, 1, 32)))
+        return b.emit_all(op, x, quantized(1, 128, 40), quantized(1, 128, 32), *rest)
+
+    model = model_of(build, tensor(3, 1, 40))
+    assert saved(model, "openvino", tmp_path).with_suffix(".bin").stat().st_size < 128 * 72 * 1.5
+    check(model, noise(3, 1, 40))

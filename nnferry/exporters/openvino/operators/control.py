@@ -40,8 +40,7 @@ def loop(net: Net, node: Node, *operands: Tensor) -> list[Tensor]:
     (goes_on,) = inner.inline(op.condition, [*carried, *parameters[len(carried) :]])
     for place, value in enumerate(op.body.outputs):
         if _may_share_memory(value, {*op.body.inputs[: len(carried)]} - {op.body.inputs[place]}):
-            x = carried[place]
-            carried[place] = inner.add("Select", 1, [goes_on, x, x], x.type, auto_broadcast="numpy")
+            carried[place] = inner.select(goes_on, carried[place], carried[place])
     results, layers = [inner.result(x) for x in carried], [x.layer for x in parameters]
     layer.bodies = [
         Body("", inner, list(enumerate(layers, 2)), results, list(zip(results, layers)), inner.result(goes_on))

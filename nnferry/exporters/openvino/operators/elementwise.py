@@ -53,19 +53,18 @@ def shift(net: Net, node: Node, x: Tensor, amount: Tensor) -> Tensor:
     """A processor takes the amount modulo the width, and shifts every type as a signed one."""
     dtype, is_right = x.type.dtype, isinstance(node.op, ops.ShiftRight)
 
-    def either(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        return select(net, node, condition, a, b)
-
     zero, is_small = net.constant(0, dtype), net.binary(ops.Less(), amount, dtype.bits)
     fits = net.binary(ops.And(), is_small, net.binary(ops.GreaterEqual(), amount, zero))
     shifted = net.binary(node.op, x, amount)
     if is_right and dtype is DType.UINT32:
         half = net.binary(ops.BitAnd(), net.binary(node.op, x, 1), ops.END)
         rest = net.binary(node.op, half, net.binary(ops.Sub(), amount, 1))
-        shifted = either(net.binary(ops.Equal(), amount, zero), x, rest)
+        shifted = net.select(net.binary(ops.Equal(), amount, zero), x, rest)
     if amount.weights is not None and np.isin(amount.weights.array(), range(dtype.bits)).all():
         return shifted
-    return either(fits, shifted, net.binary(node.op, x, dtype.bits - 1) if is_right and not dtype.is_unsigned else zero)
+    return net.select(
+        fits, shifted, net.binary(node.op, x, dtype.bits - 1) if is_right and not dtype.is_unsigned else zero
+    )
 
 
 @TABLE.add(ops.Div, "Divide", wide_numbers)
@@ -108,12 +107,12 @@ def exact_quotient(net: Net, a: Tensor, b: Tensor) -> Tensor:
         remainder = net.binary(ops.Sub(), remainder, net.binary(ops.Mul(), *factors))
     mended = net.binary(ops.Add(), rough, _quotient(net, remainder, b))
     is_lost = net.binary(ops.NotEqual(), mended, mended)
-    return net.add("Select", 1, [is_lost, rough, mended], rough.type, auto_broadcast="numpy")
+    return net.select(is_lost, rough, mended)
 
 
 @TABLE.add(ops.Where, "Select", unpacked)
 def select(net: Net, node: Node, *operands: Tensor) -> Tensor:
-    return net.add("Select", 1, operands, node.output.type, auto_broadcast="numpy")
+    return net.select(*operands)
 
 
 @TABLE.add(ops.Cast, "Convert", unless("a 4-bit result", lambda op, node: op.dtype.bits == 4))

@@ -21,8 +21,8 @@ def plain(net: Net, node: Node, *operands: Tensor) -> Tensor:
     return net.add(name, opset, operands, node.output.type, **attributes)
 
 
-for _kind, (_name, _, _) in _PLAIN.items():
-    TABLE.add(_kind, _name, unpacked)(plain)
+for _kind, _layer in _PLAIN.items():
+    TABLE.add(_kind, _layer[0], unpacked)(plain)
 
 
 @TABLE.add(ops.Squeeze, "Squeeze", unpacked)

@@ -10,7 +10,7 @@ import numpy as np
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
 from nnferry.exporters.openvino.operators import unless
 from nnferry.exporters.openvino.operators.elementwise import exact_quotient
-from nnferry.ir import Array, DType, Node, ops
+from nnferry.ir import Array, DType, Node, Value, ops
 from nnferry.targets.table import constant, dtypes
 
 # The plug-in for processors drops a FakeQuantize of 16 bits, with its saturation.
@@ -54,9 +54,21 @@ def quantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor)
         steps = net.add("Round", 5, [exact_quotient(net, x, scale)], x.type, mode="half_to_even")
         steps = net.binary(ops.Add(), steps, net.convert(zero_point, x.type.dtype))
         return net.convert(net.add("Clamp", 1, [steps], x.type, min=low, max=high), node.output.dtype)
-    bounds = [net.constant(bound, DType.FLOAT32) for bound in (*_range(node), low, high)]
+    bounds = [net.constant(bound, DType.FLOAT32) for bound in (*_range(node), np.array(low), np.array(high))]
     steps = net.add("FakeQuantize", 1, [x, *bounds], x.type, levels=high - low + 1, auto_broadcast="numpy")
     return net.convert(steps, node.output.dtype)
+
+
+def _feeds_recurrence(weights: Value, steps: int = 8) -> bool:
+    return any(
+        isinstance(user.op, ops.Recurrent)
+        or (
+            steps
+            and (user.op.moves_data or isinstance(user.op, ops.Concat))
+            and any(_feeds_recurrence(part, steps - 1) for part in user.outputs)
+        )
+        for user in weights.users
+    )
 
 
 def _has_ragged_blocks(op: ops.Dequantize, node: Node) -> bool:
@@ -80,6 +92,9 @@ def dequantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tenso
     if snapped and snapped.type == "FakeQuantize" and is_fixed:
         operands = [*snapped.inputs[:3], *(net.constant(bound, DType.FLOAT32) for bound in _range(node))]
         return net.add("FakeQuantize", 1, operands, node.output.type, **snapped.attributes)
+    if x.weights is not None and _feeds_recurrence(node.output):
+        # A sequence takes only plain constants. OpenVINO folds these layers into one unless they start from bytes.
+        x, zero_point = net.convert(x, DType.INT32), net.convert(zero_point, DType.INT32)
     if op.axis is None:
         return net.dequantized(x, zero_point, scale)
     if not op.block:

@@ -32,8 +32,7 @@ def reduce(net: Net, node: Node, x: Tensor) -> Tensor:
     return net.add(name, opset, [x, net.constant(op.axes)], node.output.type, keep_dims=True)
 
 
-@TABLE.add(ops.TopK, "TopK", wide_numbers)
-def top_k(net: Net, node: Node, x: Tensor, k: Tensor) -> list[Tensor]:
+def _top(net: Net, node: Node, x: Tensor, k: Tensor) -> list[Tensor]:
     op, indices = node.op, node.outputs[-1].type
     assert isinstance(op, ops.TopK | ops.ArgReduce)
     settings = {"mode": "max" if op.largest else "min", "sort": "value", "index_element_type": "i64", "stable": True}
@@ -42,9 +41,12 @@ def top_k(net: Net, node: Node, x: Tensor, k: Tensor) -> list[Tensor]:
     ).outputs
 
 
+TABLE.add(ops.TopK, "TopK", wide_numbers)(_top)
+
+
 @TABLE.add(ops.ArgReduce, "TopK", wide_numbers)
 def arg_reduce(net: Net, node: Node, x: Tensor) -> Tensor:
-    return top_k(net, node, x, net.constant(1))[1]
+    return _top(net, node, x, net.constant(1))[1]
 
 
 @TABLE.add(ops.Accumulate, "CumSum", wide_numbers, unless("products", lambda op, _: op.kind is not ops.Reduction.SUM))

@@ -10,6 +10,7 @@ from nnferry.importers.openvino import compression
 from nnferry.importers.openvino.site import Site, by_channel, float32, modern, real
 from nnferry.ir import DType, Op, Value, ops
 
+_ON_BOOL: dict[Op, Op] = {ops.BitAnd(): ops.And(), ops.BitOr(): ops.Or(), ops.BitXor(): ops.Xor()}
 _ROUNDERS = (ops.Floor, ops.Ceil)
 
 
@@ -66,7 +67,7 @@ def _binary(at: Site, op: Op, a: Value, b: Value) -> Value:
     if at.word("auto_broadcast", "numpy") == "pdpd" and a.rank != b.rank and b.type.size != 1:
         raise UnsupportedError("PaddlePaddle's broadcasting")
     if a.dtype is DType.BOOL:
-        op = {ops.BitAnd: ops.And(), ops.BitOr: ops.Or(), ops.BitXor: ops.Xor()}.get(type(op), op)
+        op = _ON_BOOL.get(op, op)
     return at.b.emit(op, a, b)
 
 

@@ -136,7 +136,9 @@ def strided_slice(at: Site, x: Value, begin: Value, end: Value, strides: Value |
     open_start, open_stop = (marked(mask, int(not at.context.is_legacy)) for mask in ("begin", "end"))
     ellipsis, new, shrunk = marked("ellipsis"), marked("new_axis") - marked("ellipsis"), marked("shrink_axis")
     cuts: list[tuple[int, int | Value, int | Value, int]] = []
-    dropped, added, axis = [], [], 0
+    dropped: list[int] = []
+    added: list[int] = []
+    axis = 0
     for n, (start, stop, step) in enumerate(zip(starts, stops, steps)):
         if n in ellipsis:
             axis += x.rank - (len(starts) - len(new) - 1)

@@ -70,9 +70,9 @@ def sequence(at: Site, x: Value, *operands: Value) -> list[Value]:
     states, (lengths, *parameters) = operands[: op.state_count], operands[op.state_count :]
     if len(parameters) > 3 and parameters[3].array().any():
         raise UnsupportedError("peepholes")
-    x, *states = (b.transpose(value, [1, 0, 2]) for value in (x, *states))
+    x, *starts = (b.transpose(value, [1, 0, 2]) for value in (x, *states))
     given = [] if _are_all(lengths, x) else [indices(b, lengths)]
-    every, *last = recur(at, op, x, states, parameters[:3], *given)
+    every, *last = recur(at, op, x, starts, parameters[:3], *given)
     return [b.transpose(every, [2, 1, 0, 3]), *(b.transpose(state, [1, 0, 2]) for state in last)]
 
 

@@ -91,7 +91,7 @@ class _Regions:
 
     @staticmethod
     def of(b: Builder, rois: Value) -> _Regions:
-        check_rank(rois, 2, "the region tensor")
+        check_rank(rois.type, 2, "the region tensor")
         images, left, upper, right, lower = b.split(rois, 1, [1] * 5)
         ended = b.emit(ops.Accumulate(0), b.cast(b.emit(ops.Equal(), images, -1), rois.dtype))
         return _Regions(

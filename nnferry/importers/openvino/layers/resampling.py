@@ -38,7 +38,8 @@ def interpolate(at: Site, x: Value, *operands: Value) -> Value:
         wanted, axes = operands[0], at.integers("axes")
         coordinates = "align_corners" if at.flag("align_corners", True) else "asymmetric"
     else:
-        *settings, rest = (*operands[:1], operands[1:]) if at.opset >= 11 else (*operands[:2], operands[2:])
+        count = 1 if at.opset >= 11 else 2  # the older version takes both sizes and scales
+        settings, rest = operands[:count], operands[count:]
         wanted, axes = settings[-1 if by_scales else 0], numbers(rest[0]) if rest else list(range(x.rank))
         coordinates = at.word("coordinate_transformation_mode", "half_pixel")
     is_pillow = mode.endswith("pillow")

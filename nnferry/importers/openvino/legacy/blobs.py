@@ -43,7 +43,7 @@ def stored(at: Site, name: str, shape: Sequence[int] | None = None, type_name: s
 
 def optional_blob(at: Site, name: str, shape: Sequence[int] | None = None) -> Value | None:
     weights = stored(at, name, shape)
-    return weights and at.b.constant(weights)
+    return None if weights is None else at.b.constant(weights)
 
 
 def blob(at: Site, name: str, shape: Sequence[int] | None = None) -> Value:
