@@ -57,7 +57,8 @@ class Verifier:
 
     def check(self, written: Model, path: Path, options: ExportOptions) -> Comparison:
         """Compare every signature that the file at `path` has, and give the least good result."""
-        format, settings = format_of(path), replace(self._settings, has_rounded_weights=options.fp16)
+        format = format_of(path)
+        settings = replace(self._settings, has_rounded_weights=options.fp16, is_dequantized=options.dequantize)
         if format == "webnn":
             module = BrowserSide(written, path, self._browser)
             return _compare(side_of(self._model, self._reading), module, settings, may_stand_in=False)

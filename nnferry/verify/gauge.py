@@ -10,6 +10,7 @@ from nnferry.ir import Array
 
 FLOAT_TOLERANCE = 1e-3
 HALF_TOLERANCE = 1e-2
+ROUNDED_TOLERANCE = 0.05  # one model has the other's weights, rounded to float16
 QUANTIZED_TOLERANCE = 0.04
 # One model has quantized activations and the other has not, or an integer LSTM rounds where no graph shows it.
 COARSE_TOLERANCE = 0.1
@@ -36,7 +37,7 @@ class Gauge:
         of rounding; otherwise the largest difference over the largest value."""
         if expected.shape != actual.shape:
             return np.inf
-        if ignored is not None:
+        if ignored is not None and ignored.shape == expected.shape:
             expected, actual = expected[~ignored], actual[~ignored]
         if not expected.size:
             return 0.0

@@ -62,7 +62,7 @@ class Sampler:
             # Where the range is known, every style has the same, and would show the same picture.
             return np.asarray(low + (high - low) * np.roll(unit, recipe.style + recipe.seed, -2), dtype.numpy)
         if position in self._given:
-            return self._given[position]
+            return np.asarray(self._given[position])
         shape, dtype, domain = recipe.shapes[position], self._types[position].dtype, self._domains[position]
         rng = np.random.default_rng([recipe.style, recipe.seed, position, call])
         if dtype is DType.BOOL:

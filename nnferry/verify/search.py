@@ -15,7 +15,8 @@ from nnferry.runtimes import EngineUnavailable
 from nnferry.runtimes.harness import is_spoilt
 from nnferry.runtimes.isolated import TimeLimitError
 from nnferry.verify.layers import Layers
-from nnferry.verify.pair import Pair, Reading
+from nnferry.verify.measurement import Reading, measure
+from nnferry.verify.pair import Pair
 from nnferry.verify.results import SUPPLY_INPUTS, Comparison, TensorError
 from nnferry.verify.sampling import STYLES, Recipe
 from nnferry.verify.sizes import Shapes, first_sizes, second_sizes
@@ -38,6 +39,10 @@ class _Probe:
     inputs: list[Array]
     expected: list[Array]
     seconds: float
+
+    @property
+    def is_spoilt(self) -> bool:
+        return any(map(is_spoilt, self.expected))
 
 
 class _Mismatch(Exception):
@@ -75,33 +80,34 @@ class Search:
         first = self._first_that_runs(first_sizes(model, sampler.known_sizes), 0)
         if first is None:
             raise FirstModelFails(self._refusals[0].message if self._refusals else "no size was found that it accepts")
-        if not any(map(is_spoilt, first.expected)):
-            self._judge(first)
-        rejected = [first]
-        for style in range(first.recipe.style + 1, 0 if sampler.is_all_given else STYLES):
-            if len(self._probes) >= 2 and (not self._hopeful() or time.monotonic() > self._deadline):
-                break
-            if probe := self._probe(Recipe(first.recipe.shapes, style)):
-                if any(map(is_spoilt, probe.expected)):
-                    rejected.append(probe)
-                elif len(self._probes) < 2 or any(self._may_tell(n, probe) for n in self._hopeful()):
-                    self._judge(probe)
-        if len(self._probes) == 1 and not sampler.is_all_given:  # only one range is valid
-            if probe := self._probe(replace(self._probes[0].recipe, seed=_RETRIES + 1)):
-                self._judge(probe)
-        elif not self._probes:  # NaN it is, then: compare what is beside it
-            for probe in rejected[:3]:
-                self._judge(probe)
-        if (
-            self._doubtful is not None
-            and not any(self._agreed)
-            and not any(map(is_spoilt, self._doubtful.probe.expected))
-        ):
+        self._try_styles(first)
+        if self._doubtful is not None and not any(self._agreed) and not self._doubtful.probe.is_spoilt:
             raise self._doubtful
         self._refusals.clear()
         good = next((agreed[0][0] for agreed in self._agreed if agreed), first).recipe
         if second := self._first_that_runs(second_sizes(model, sampler.known_sizes, good.shapes), good.style):
             self._judge(second)
+
+    def _try_styles(self, first: _Probe) -> None:
+        """Judge two inputs of one size, and more while an output has yet to respond to them."""
+        is_free = not self._pair.sampler.is_all_given
+        spoilt = [first] if first.is_spoilt else []
+        if not spoilt:
+            self._judge(first)
+        for style in range(first.recipe.style + 1, STYLES) if is_free else ():
+            if len(self._probes) >= 2 and (not self._hopeful() or time.monotonic() > self._deadline):
+                break
+            if probe := self._probe(Recipe(first.recipe.shapes, style)):
+                if probe.is_spoilt:
+                    spoilt.append(probe)
+                elif len(self._probes) < 2 or any(self._may_tell(n, probe) for n in self._hopeful()):
+                    self._judge(probe)
+        if not self._probes:  # every input gives some NaN, so compare what is beside it
+            for probe in spoilt[:_MAX_EXCUSES]:
+                self._judge(probe)
+        elif len(self._probes) == 1 and is_free:  # only one style is valid
+            if probe := self._probe(replace(self._probes[0].recipe, seed=_RETRIES + 1)):
+                self._judge(probe)
 
     def _hopeful(self) -> list[int]:
         """The outputs that have told nothing yet, but for those that noise or ties keep deciding."""
@@ -145,7 +151,7 @@ class Search:
 
     def _measure(self, probe: _Probe) -> list[Reading]:
         try:
-            readings = self._pair.measure(probe.inputs, probe.expected)
+            readings = measure(self._pair, probe.inputs, probe.expected)
         except TimeLimitError as error:
             if self._pair.second.weaker or probe.seconds > _QUICK:
                 raise
@@ -180,16 +186,16 @@ class Search:
             finite = array[np.isfinite(array)]
             return bool(finite.size and (array[0].size == 1 or (finite != finite[0]).any()))
         for earlier, its in self._agreed[n]:
+            if earlier.recipe.shapes != probe.recipe.shapes:
+                continue
             other = earlier.expected[n]
-            if earlier.recipe.shapes == probe.recipe.shapes:
-                masks = [r.ignored for r in (reading, its) if r.ignored is not None and r.ignored.shape == array.shape]
-                ignored = (
-                    np.isnan(array) | np.isnan(other) if array.shape == other.shape else np.zeros(array.shape, bool)
-                )
-                ignored = np.logical_or.reduce([ignored, *masks])
-                response = max(gauge.error(array, other, ignored), gauge.error(other, array, ignored))
-                if gauge.is_telling(response, max(reading.allowance, its.allowance), max(reading.error, its.error)):
-                    return True
+            if other.shape != array.shape:
+                return True
+            masks = [each.ignored for each in (reading, its) if each.ignored is not None]
+            ignored = np.logical_or.reduce([np.isnan(array), np.isnan(other), *masks])
+            response = max(gauge.error(array, other, ignored), gauge.error(other, array, ignored))
+            if gauge.is_telling(response, max(reading.allowance, its.allowance), max(reading.error, its.error)):
+                return True
         return False
 
     def _result(self) -> Comparison:

@@ -6,6 +6,7 @@ import io
 import os
 import pickle
 import re
+import signal
 import tarfile
 import zipfile
 from pathlib import Path
@@ -249,8 +250,15 @@ def test_a_bug_asks_for_a_report_and_debug_shows_where(monkeypatch):
     assert contents(".") == before
 
 
-def test_an_interruption(monkeypatch):
-    monkeypatch.setattr(conversion, "write_model", failing_with(KeyboardInterrupt()))
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption(monkeypatch, number):
+    def write_model(model, path, options):
+        path.write_text("half of a model")
+        if signal.getsignal(number) == signal.SIG_IGN:  # as in a background job
+            raise KeyboardInterrupt
+        signal.raise_signal(number)
+
+    monkeypatch.setattr(conversion, "write_model", write_model)
     before = contents(".")
     result = nnferry_command("convert", "good.onnx", "earlier.tflite")
     assert (result.exit_code, result.stderr, contents(".")) == (130, "interrupted\n", before)

@@ -141,3 +141,11 @@ def test_an_endless_loop_meets_the_time_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(isolated.Isolated, "call", impatient)
     found = nnferry.convert(tmp_path / "a.onnx", tmp_path / "b.onnx").verification
     assert str(found) == "not verified: ONNX Runtime took more than 0.2 s"
+
+
+def test_an_operator_that_nobody_can_run_is_carried_but_not_verified(tmp_path):
+    model = onnx_text("(float[4] x) => (float[4] y) { y = com.acme.Warp(x) }")
+    model.opset_import.add(domain="com.acme", version=1)
+    (tmp_path / "a.onnx").write_bytes(model.SerializeToString())
+    found = nnferry.convert(tmp_path / "a.onnx", tmp_path / "b.onnx").verification
+    assert found.status == "unverified" and "Warp" in found.reason

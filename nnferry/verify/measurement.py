@@ -1,0 +1,120 @@
+"""Two models on one set of inputs, and whether anything innocent explains how they differ."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnferry.errors import Error
+from nnferry.ir import Array
+from nnferry.verify.pair import Pair
+
+_NOISE_RUNS = 3
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One output on one set of inputs."""
+
+    error: float
+    allowance: float
+    is_excused: bool = False  # the output is so uncertain that the error shows nothing
+    ignored: Array | None = None  # the elements that ties decide
+    is_undefined: bool = False  # it is excused because the inputs were not valid
+
+    @property
+    def agrees(self) -> bool:
+        return self.error <= self.allowance and not self.is_excused
+
+    @property
+    def diverges(self) -> bool:
+        return self.error > self.allowance and not self.is_excused
+
+
+def measure(pair: Pair, inputs: list[Array], expected: list[Array]) -> list[Reading]:
+    """Compare every output. Each explanation of a difference costs more than the last, so they come in turn."""
+    measurement = _Measurement(pair, inputs, expected)
+    if measurement.diverges:
+        measurement.rerun_plain()
+    for seed in range(_NOISE_RUNS):
+        if measurement.diverges and pair.settings.tolerance is None:
+            measurement.allow_for_noise(seed)
+    # Where noise excused a float model, ties may have made that noise, and the other elements can still be judged.
+    if measurement.diverges or (measurement.was_noisy and not pair.is_quantized):
+        measurement.leave_out_ties()
+    return measurement.readings
+
+
+class _Measurement:
+    def __init__(self, pair: Pair, inputs: list[Array], expected: list[Array]) -> None:
+        self._pair, self._inputs = pair, inputs
+        self._expectations, self._actuals = [expected], [pair.actual(inputs, expected)]
+        self._variants: list[list[Array]] = []  # the first model's outputs, on runs that should give about the same
+        self.readings = [
+            Reading(self._error(n), gauge.tolerance, is_excused=pair.bridge.outputs[n] is None)
+            for n, gauge in enumerate(pair.gauges)
+        ]
+
+    @property
+    def diverges(self) -> bool:
+        return any(reading.diverges for reading in self.readings)
+
+    @property
+    def was_noisy(self) -> bool:
+        return any(reading.is_excused and link for reading, link in zip(self.readings, self._pair.bridge.outputs))
+
+    def rerun_plain(self) -> None:
+        """A runtime's own fusions are not the model's doing, and its integer ones vary with the processor."""
+        pair = self._pair
+        with suppress(Error):
+            if not pair.first.weaker:
+                self._expectations.append(pair.first.run(self._inputs, plain=True))
+        with suppress(Error):
+            if pair.is_quantized and not pair.second.weaker:
+                self._actuals.append(pair.actual(self._inputs, self._expectations[0], plain=True))
+        # Both of LiteRT's sets of kernels are right. The others' fusions may overflow, which is no noise.
+        if pair.is_quantized and pair.first.format == "tflite":
+            self._variants += self._expectations[1:]
+        self.readings = [replace(reading, error=self._error(n)) for n, reading in enumerate(self.readings)]
+
+    def allow_for_noise(self, seed: int) -> None:
+        with suppress(Error):
+            self._variants.append(self._pair.first.run(self._pair.jittered(self._inputs, seed)))
+        self.readings = [self._with_noise(n, reading) for n, reading in enumerate(self.readings)]
+
+    def leave_out_ties(self) -> None:
+        masks = self._pair.unstable(self._inputs)
+        if masks is None:
+            self.readings = [replace(reading, is_excused=True, is_undefined=True) for reading in self.readings]
+            return
+        for n, mask in enumerate(masks):
+            if self.readings[n].agrees or not mask.any() or self._pair.bridge.outputs[n] is None:
+                continue
+            if mask.all():
+                self.readings[n] = replace(self.readings[n], is_excused=True)
+            elif mask.shape == self._expectations[0][n].shape:
+                reading = Reading(self._error(n, mask), self._pair.gauges[n].tolerance, ignored=mask)
+                self.readings[n] = self._with_noise(n, reading)
+
+    def _error(self, n: int, ignored: Array | None = None) -> float:
+        errors = (
+            self._pair.gauges[n].error(expected[n], actual, ignored)
+            for expected in self._expectations
+            for actuals in self._actuals
+            if (actual := actuals[n]) is not None
+        )
+        return min(errors, default=np.inf)
+
+    def _with_noise(self, n: int, reading: Reading) -> Reading:
+        if reading.error <= reading.allowance:
+            return reading
+        gauge, expected = self._pair.gauges[n], self._expectations[0][n]
+        noise = max((gauge.error(expected, variant[n], reading.ignored) for variant in self._variants), default=0.0)
+        explained = gauge.allowance(noise)
+        # After a decision, that much noise means that the rows or classes themselves change, so no error is small.
+        is_decided = self._pair.first.outputs[n] in self._pair.flow.decided
+        least = 0 if explained > gauge.ceiling and is_decided else gauge.ceiling
+        is_excused = reading.is_excused or least < reading.error <= explained
+        return replace(reading, allowance=min(explained, gauge.ceiling), is_excused=is_excused)
