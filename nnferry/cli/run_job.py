@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from nnferry.cli.shared import tell
+from nnferry.destination import check_destination
 from nnferry.errors import ArgumentError, Error
 from nnferry.ir import Model
 from nnferry.presets import PictureOptions
@@ -39,10 +40,8 @@ class Job:
         tell("note", self.model.notices)
         inputs = read_input_files(self.model, given)
         for path in filter(None, (self.output, self.side_by_side)):
-            if path.exists() and any(
-                each.exists() and path.samefile(each) for each in (*inputs.paths, *self.model.files)
-            ):
-                raise ArgumentError(f"{path} is one of the inputs, and would be overwritten")
+            if path.suffix and not any(each.is_dir() for each in inputs.paths):
+                check_destination(path, [*inputs.paths, *self.model.files])
         if self.output is None or is_array_file(self.output):
             self._to_arrays(inputs)
         else:
@@ -102,6 +101,8 @@ class Job:
             raise ArgumentError(f"there are no pictures in {folder}")
         if is_picture_file(output) and not output.is_dir():
             raise ArgumentError(f"{folder} is a folder, so the output must be one too, and not {output}")
+        if output.exists() and output.samefile(folder):
+            raise ArgumentError(f"the pictures in {folder} would be overwritten", "name another folder with -o")
         try:
             output.mkdir(parents=True, exist_ok=True)
         except OSError as error:

@@ -14,6 +14,9 @@ import numpy as np
 
 T = TypeVar("T")
 
+# In multiply-adds. Less work is done before another thread has woken.
+_MIN_SHARED_WORK = 2**24
+
 _count: ContextVar[int] = ContextVar("threads", default=1)
 
 
@@ -22,9 +25,9 @@ def available() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def count() -> int:
-    """The number of threads that `for_each` uses here."""
-    return _count.get()
+def worth(multiply_adds: int) -> int:
+    """Among how many threads to share so much work."""
+    return _count.get() if multiply_adds >= _MIN_SHARED_WORK else 1
 
 
 @contextmanager
@@ -53,7 +56,7 @@ def _pool(workers: int, process: int) -> ThreadPoolExecutor:
 
 def for_each(work: Callable[[T], object], items: Sequence[T]) -> None:
     """Call `work` on every item, in any order."""
-    helpers = min(count(), len(items)) - 1
+    helpers = min(_count.get(), len(items)) - 1
     pending = iter(items)
 
     def drain() -> None:
@@ -62,7 +65,7 @@ def for_each(work: Callable[[T], object], items: Sequence[T]) -> None:
 
     if helpers < 1:
         return drain()
-    pool = _pool(count() - 1, os.getpid())
+    pool = _pool(_count.get() - 1, os.getpid())
     futures = [pool.submit(np.errstate(all="ignore")(drain)) for _ in range(helpers)]
     try:
         drain()

@@ -26,10 +26,9 @@ class Reach:
     before: Fraction = Fraction(0)
     after: Fraction = Fraction(0)
 
-    def widened(self, before: float, after: float) -> Reach:
+    def widened(self, before: int, after: int) -> Reach:
         """With so many more elements read on each side."""
-        more = (math.ceil(count) * self.step for count in (before, after))
-        return Reach(self.axis, self.step, self.before + next(more), self.after + next(more))
+        return replace(self, before=self.before + before * self.step, after=self.after + after * self.step)
 
     def scaled(self, factor: Fraction | int) -> Reach:
         """With `factor` times as many elements, each depending on all that the one it came from does."""
@@ -144,8 +143,8 @@ def _followed(node: Node, index: int, output: Value, reach: Reach, found: Trace)
             # With the corners aligned, the position that an element reads depends on the size.
             found.is_global |= op.coordinates is ops.Coordinates.ALIGN_CORNERS
             factor = resize_factor(node, axis)
-            taps = _RESIZE_TAPS[op.interpolation] * max(1 / factor, Fraction(1))
-            return reach.widened(float(taps), float(taps)).scaled(factor)
+            taps = _RESIZE_TAPS[op.interpolation] * math.ceil(1 / factor)
+            return reach.widened(taps, taps).scaled(factor)
         case AlongAxis() | OverAxes():
             found.is_global |= axis in ((op.axis,) if isinstance(op, AlongAxis) else op.axes)
         case ops.Linear() | ops.MatMul():

@@ -198,3 +198,34 @@ def test_the_channel_axis_comes_from_the_graph():
     picture = photo(7, 5)
     got, _ = pixels(model_of(build, tensor(1, 3, 3, 3)), picture)
     np.testing.assert_array_equal(got, np.asarray(picture)[..., ::-1])
+
+
+def random_network(b, x, rng):
+    def pool(x):
+        return b.emit(ops.MaxPool(FIRST, ops.Window.of([3, 3], [2, 2], padding=ops.Padding.SAME_UPPER)), x)
+
+    steps = [
+        lambda x: conv(b, x, kernel=int(rng.choice([3, 5])), dilation=int(rng.integers(1, 3))),
+        lambda x: conv(b, x, pad=0),
+        lambda x: conv(b, x, stride=2),
+        lambda x: conv(b, x, kernel=4, stride=2, pad=int(rng.integers(2)), kind=ops.ConvTranspose),
+        lambda x: b.emit(ops.DepthToSpace(FIRST, 2, ops.BlockOrder.DCR), conv(b, x, 12)),
+        lambda x: conv(b, b.emit(ops.SpaceToDepth(FIRST, 2, ops.BlockOrder.DCR), resized(b, x, 2))),
+        lambda x: b.pad(x, [0, 0, 2, 2], [0, 0, 2, 2], ops.PadMode.REFLECT),
+        lambda x: resized(b, x, 2, rng.choice(list(ops.Interpolation))),
+        pool,
+    ]
+    x = conv(b, x)
+    for index in rng.integers(len(steps), size=3):
+        x = steps[index](x)
+    return x
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_random_networks_tile_exactly(seed):
+    rng = np.random.default_rng(seed)
+    model = model_of(lambda b, x: random_network(b, x, rng), tensor(1, 3, 32, 32))
+    picture = photo(*rng.integers(40, 70, 2).tolist())
+    whole, result = pixels(model, picture, tile=0)
+    assert result.tiles == 1
+    assert np.abs(pixels(model, picture, tile=int(rng.integers(10, 25)))[0] - whole).max() <= 1

@@ -147,6 +147,13 @@ def test_chained_elementwise_steps(seed):
     np.testing.assert_allclose(Runner(model, threads=2).run({"x0": x})["y0"], expected, rtol=2e-3, atol=2e-3)
 
 
+@pytest.mark.parametrize("shapes", [((3, 100, 256), (256, 301)), ((2, 1, 150, 256), (3, 256, 301))])
+def test_matrix_products_shared_among_threads(shapes):
+    model = model_of(lambda b, *x: b.emit(ops.MatMul(), *x), *(tensor(*shape) for shape in shapes))
+    a, b = (noise(*shape) for shape in shapes)
+    np.testing.assert_allclose(Runner(model, threads=2).run({"x0": a, "x1": b})["y0"], a @ b, atol=1e-4)
+
+
 def test_a_near_tie_before_a_max_pool_is_decided_by_the_exact_sums():
     """In float32 the second position's small term is lost, and the first position would win the tie."""
 

@@ -18,8 +18,6 @@ from nnferry.ir import Array, ops
 _BAND_ELEMENTS = 2**18
 # BLAS packs the filters anew for every product, which a band of fewer positions does not repay.
 _MIN_BAND_POSITIONS = 512
-# In multiply-adds. Less work is done before another thread has woken.
-_MIN_SHARED_WORK = 2**24
 
 
 def convolve(x: Array, filters: Array, window: ops.Window, groups: int, stages: Sequence[Stage]) -> Array:
@@ -64,8 +62,8 @@ def _band_height(product: patch_products.Product, counts: tuple[int, ...], batch
     row = math.prod(counts[1:])
     positions = max(_BAND_ELEMENTS / (product.gathered + len(filters)), _MIN_BAND_POSITIONS)
     parts = math.ceil(counts[0] * row / positions)
-    if batch == 1 and counts[0] * row * filters.size >= _MIN_SHARED_WORK:
-        parts += -parts % threads.count()
+    if batch == 1:
+        parts += -parts % threads.worth(counts[0] * row * filters.size)
     return math.ceil(counts[0] / parts)
 
 

@@ -11,22 +11,19 @@ from nnferry.executor.arrays import widened
 from nnferry.executor.registry import kernel
 from nnferry.ir import Array, ops
 
-# In multiply-adds. A smaller product is done before another thread has woken.
-_MIN_SHARED_WORK = 2**24
-
 
 def _product(a: Array, b: Array) -> Array:
     a, b = widened(a), widened(b)
-    if b.ndim > 2:
+    if b.ndim == 2 < a.ndim:  # one tall matrix is faster than a stack of them
+        return _product(a.reshape(math.prod(a.shape[:-1]), a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[1])
+    parts = threads.worth(max(a.size * b.shape[-1], b.size * a.shape[-2]))
+    if parts == 1:
         return np.asarray(a @ b)
-    # One tall matrix is faster than a stack of them.
-    rows, columns = math.prod(a.shape[:-1]), b.shape[1]
-    tall, result = a.reshape(rows, a.shape[-1]), np.empty((rows, columns), a.dtype)
-    parts = threads.count() if rows * b.size >= _MIN_SHARED_WORK else 1
-    width = max(-(-columns // parts), 1)
-    bands = [slice(start, start + width) for start in range(0, columns, width)]
-    threads.for_each(lambda band: np.matmul(tall, b[:, band], out=result[:, band]), bands)
-    return result.reshape(*a.shape[:-1], columns)
+    result = np.empty((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype)
+    width = -(-b.shape[-1] // parts)
+    bands = [slice(start, start + width) for start in range(0, b.shape[-1], width)]
+    threads.for_each(lambda band: np.matmul(a, b[..., band], out=result[..., band]), bands)
+    return result
 
 
 @kernel(ops.MatMul)
