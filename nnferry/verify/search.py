@@ -106,8 +106,9 @@ class Search:
             for probe in spoilt[:_MAX_EXCUSES]:
                 self._judge(probe)
         elif len(self._probes) == 1 and is_free:  # only one style is valid
-            if probe := self._probe(replace(self._probes[0].recipe, seed=_RETRIES + 1)):
-                self._judge(probe)
+            again = self._probe(replace(self._probes[0].recipe, seed=_RETRIES + 1))
+            if again is not None:
+                self._judge(again)
 
     def _hopeful(self) -> list[int]:
         """The outputs that have told nothing yet, but for those that noise or ties keep deciding."""
