@@ -1,4 +1,4 @@
-"""The page of `convert --demo`, driven as a user would. NNFERRY_SCREENSHOTS names a folder to keep pictures of it in."""
+"""The page of `convert --demo`, driven as a user would. NNFERRY_SCREENSHOTS names a folder for pictures of it."""
 
 import base64
 import functools

@@ -11,23 +11,29 @@ from nnferry.errors import ArgumentError, UnsupportedError
 from nnferry.exporters.webnn import elementwise, layers, movement, tuning  # noqa: F401  (some fill the table)
 from nnferry.exporters.webnn.calls import STORABLE, TABLE, data_type, tensor_problem
 from nnferry.exporters.webnn.script import Script, file_url, literal
-from nnferry.ir import DType, Model, Port, Value
+from nnferry.ir import DType, Graph, Model, Port, Value
 from nnferry.options import ExportOptions
 from nnferry.passes.legalize import Target
 from nnferry.passes.quantization import tidy_qdq
-from nnferry.passes.rules import rules_in
+from nnferry.passes.rules import Journal, rules_in
 
 __all__ = ["TABLE", "TARGET", "target", "write"]
 
-TARGET = Target(
-    "WebNN", TABLE.refusal, tuning=rules_in(tuning), fuse=lambda graph, journal: tidy_qdq(graph, journal, TABLE.refusal)
-)
 _MAX_ARRAY_BUFFER = 2**31 - 2**21
+
+
+def _arrange_quantization(graph: Graph, journal: Journal) -> None:
+    tidy_qdq(graph, journal, TABLE.refusal)
+    tuning.sign_activations(graph)
+
+
+TARGET = Target("WebNN", TABLE.refusal, tuning=rules_in(tuning), fuse=_arrange_quantization)
 
 
 def target(model: Model, options: ExportOptions) -> Target:
     _check_fixed_sizes(model)
-    names = [port.name for port in (*model.inputs, *model.states, *model.outputs, *model.states)]
+    states = [Port(state.name) for state in model.states]
+    names = [port.name for ports in (model.inputs, model.outputs) for port in (*ports, *states)]
     for name, value in zip(names, (*model.graph.inputs, *model.graph.outputs)):
         if value.type.is_known and value.type.is_static:
             problem = tensor_problem(value) if value.dtype in STORABLE else f"type {value.dtype}"

@@ -85,7 +85,7 @@ def _gelu(node: Node) -> Call:
 @operator(ops.Clip, "clamp", FLOATS)
 def _clamp(node: Node) -> Call:
     op = node.op_as(ops.Clip)
-    low, high = (None if math.isinf(bound) else bound for bound in (op.low, op.high))
+    low, high = None if op.low == -math.inf else op.low, None if op.high == math.inf else op.high
     return Call("clamp", *node.inputs, minValue=low, maxValue=high)
 
 

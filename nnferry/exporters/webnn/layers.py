@@ -8,12 +8,14 @@ import numpy as np
 
 from nnferry.executor.interpolation import resize_taps
 from nnferry.exporters.webnn.calls import BYTES, FLOATS, NUMBERS, WIDE_NUMBERS, Call, Shaped, operator, unless
+from nnferry.exporters.webnn.tuning import DepthwiseConv
 from nnferry.ir import DType, Layout, Node, Op, ops
 from nnferry.ir.ops.window import Pads
 from nnferry.passes.lowering.windows import windowed
 from nnferry.targets.table import dtypes, layout, spatial_rank
 
-_LAYOUTS = {Layout.CHANNELS_FIRST: "nchw", Layout.CHANNELS_LAST: "nhwc"}
+# WebNN has both layouts. In the other one, Chromium transposes around every layer and forms no integer kernels.
+_nhwc = layout(Layout.CHANNELS_LAST)
 _ACTIVATIONS: dict[Op, str] = {ops.Relu(): "relu", ops.Sigmoid(): "sigmoid", ops.Tanh(): "tanh"}
 # The log of a sum of powers is left to its lowering: Chromium's overflows.
 _REDUCTIONS = {
@@ -52,12 +54,17 @@ def _geometry(node: Node) -> dict[str, object]:
 _undilated = unless(lambda node: max(windowed(node).window.dilations) == 1, "dilation")
 
 
-@operator(ops.Conv, "conv2d", FLOATS, spatial_rank(2))
+def _filtering(method: str, node: Node) -> Call:
+    op, (x, filters, *bias) = node.op_as(ops.Filtering), node.inputs
+    options = {"bias": bias[0] if bias else None, "groups": op.groups if op.groups > 1 else None, **_geometry(node)}
+    filter_layout = "ihwo" if isinstance(op, DepthwiseConv) else "ohwi"
+    return Call(method, x, filters, **options, inputLayout="nhwc", filterLayout=filter_layout)
+
+
+@operator(DepthwiseConv, "conv2d", FLOATS)
+@operator(ops.Conv, "conv2d", FLOATS, spatial_rank(2), _nhwc)
 def _conv(node: Node) -> Call:
-    op, (x, filters, *bias) = node.op_as(ops.Conv), node.inputs
-    layouts = {"inputLayout": "nhwc", "filterLayout": "ohwi"} if op.layout is Layout.CHANNELS_LAST else {}
-    groups = op.groups if op.groups > 1 else None
-    return Call("conv2d", x, filters, bias=bias[0] if bias else None, groups=groups, **_geometry(node), **layouts)
+    return _filtering("conv2d", node)
 
 
 def _transposed_padding(node: Node) -> str | None:
@@ -76,12 +83,10 @@ def _transposed_padding(node: Node) -> str | None:
     unless(lambda node: node.op_as(ops.ConvTranspose).groups == 1, "groups"),
     _undilated,
     _transposed_padding,
-    layout(Layout.CHANNELS_LAST),
+    _nhwc,
 )
 def _conv_transpose(node: Node) -> Call:
-    x, filters, *bias = node.inputs
-    options = {**_geometry(node), "inputLayout": "nhwc", "filterLayout": "ohwi"}
-    return Call("convTranspose2d", x, filters, bias=bias[0] if bias else None, **options)
+    return _filtering("convTranspose2d", node)
 
 
 def _pool_padding(node: Node) -> str | None:
@@ -93,12 +98,12 @@ def _pool_padding(node: Node) -> str | None:
     return None if _is_none_or_same(node, op.window, sizes) else "explicit padding"
 
 
-@operator(ops.MaxPool, "maxPool2d", FLOATS, spatial_rank(2), _undilated, _pool_padding)
-@operator(ops.AveragePool, "averagePool2d", FLOATS, spatial_rank(2), _undilated, _pool_padding)
+@operator(ops.MaxPool, "maxPool2d", FLOATS, spatial_rank(2), _undilated, _pool_padding, _nhwc)
+@operator(ops.AveragePool, "averagePool2d", FLOATS, spatial_rank(2), _undilated, _pool_padding, _nhwc)
 def _pool(node: Node) -> Call:
     op = node.op_as(ops.Pool)
     name = "maxPool2d" if isinstance(op, ops.MaxPool) else "averagePool2d"
-    return Call(name, *node.inputs, windowDimensions=op.window.kernel, **_geometry(node), layout=_LAYOUTS[op.layout])
+    return Call(name, *node.inputs, windowDimensions=op.window.kernel, **_geometry(node), layout="nhwc")
 
 
 def _resize_mode(node: Node) -> str | None:
@@ -109,8 +114,8 @@ def _resize_mode(node: Node) -> str | None:
         return f"{op.coordinates.value} coordinates"
     if op.antialias or op.scales is not None:
         return "antialiasing" if op.antialias else "scales in place of sizes"
-    if x.rank != 4 or len(op.axes) != 2:
-        return "other than two axes of four"
+    if x.rank != 4 or sorted(op.axes) != [1, 2]:
+        return "axes other than the middle two of four"
     if op.interpolation is ops.Interpolation.LINEAR:
         return None
     # The specification rounds ties down, and Chromium rounds them up.
@@ -126,8 +131,8 @@ def _resize_mode(node: Node) -> str | None:
 @operator(ops.Resize, "resample2d", FLOATS, _resize_mode)
 def _resample(node: Node) -> Call:
     op = node.op_as(ops.Resize)
-    mode, axes = "linear" if op.interpolation is ops.Interpolation.LINEAR else "nearest-neighbor", sorted(op.axes)
-    return Call("resample2d", node.inputs[0], mode=mode, sizes=[node.output.shape[axis] for axis in axes], axes=axes)
+    mode = "linear" if op.interpolation is ops.Interpolation.LINEAR else "nearest-neighbor"
+    return Call("resample2d", node.inputs[0], mode=mode, sizes=node.output.shape[1:3], axes=[1, 2])
 
 
 @operator(ops.Linear, "gemm", FLOATS, rank=2)
@@ -146,10 +151,10 @@ def _softmax(node: Node) -> Call:
     return Call("softmax", *node.inputs, node.op_as(ops.Softmax).axis)
 
 
-@operator(ops.InstanceNorm, "instanceNormalization", FLOATS, spatial_rank(2))
+@operator(ops.InstanceNorm, "instanceNormalization", FLOATS, spatial_rank(2), _nhwc)
 def _instance_norm(node: Node) -> Call:
     op, (x, scale, bias) = node.op_as(ops.InstanceNorm), node.inputs
-    return Call("instanceNormalization", x, scale=scale, bias=bias, epsilon=op.epsilon, layout=_LAYOUTS[op.layout])
+    return Call("instanceNormalization", x, scale=scale, bias=bias, epsilon=op.epsilon, layout="nhwc")
 
 
 def _parameters_of_its_axes(node: Node) -> str | None:

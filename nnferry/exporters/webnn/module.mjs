@@ -35,6 +35,17 @@ function bytesAt(weights, offset, { dataType, shape }) {
   return weights.subarray(offset, offset + elementCount(shape) * arrayTypes[dataType].BYTES_PER_ELEMENT);
 }
 
+// float16 as float32. A cast in the graph would run every time, and keep the fast kernels from taking the weights.
+function widened(bytes) {
+  const halves = new Uint16Array(bytes.slice().buffer);
+  if (globalThis.Float16Array) return new Float32Array(new Float16Array(halves.buffer));
+  return Float32Array.from(halves, (bits) => {
+    const [sign, exponent, fraction] = [bits >> 15 ? -1 : 1, (bits >> 10) & 31, (bits & 1023) / 1024];
+    if (exponent === 31) return fraction ? NaN : sign * Infinity;
+    return sign * (exponent ? (1 + fraction) * 2 ** (exponent - 15) : fraction * 2 ** -14);
+  });
+}
+
 async function readWeights(source) {
   if (typeof source === "string" || source instanceof URL) {
     const response = await fetch(source);
@@ -71,7 +82,10 @@ export async function load(context, source = new URL(weightsFile, import.meta.ur
       used.push(index);
       return builder.input(`input$${index}`, given[index]);
     },
-    (dataType, shape, offset) => builder.constant({ dataType, shape }, bytesAt(weights, offset, { dataType, shape })),
+    (dataType, shape, offset, storedAs = dataType) => {
+      const bytes = bytesAt(weights, offset, { dataType: storedAs, shape });
+      return builder.constant({ dataType, shape }, storedAs === dataType ? bytes : widened(bytes));
+    },
     (dataType, value, shape) => {
       const exact = dataType.endsWith("int64") ? BigInt(value) : value;
       return shape

@@ -115,11 +115,9 @@ class Script:
             shape = [operand.shape] if operand.shape else []
             return f"scalar({_arguments(data_type(weights.dtype), weights.array().ravel()[0], *shape)})"
         if operand not in self._names:
-            stored = DType.FLOAT16 if weights.half else weights.dtype
-            code = f"constant({_arguments(data_type(stored), operand.shape, self.store(weights.stored()))})"
-            self._names[operand] = self._declare(
-                "weights", f'builder.cast({code}, "float32")' if weights.half else code
-            )
+            place = operand.shape, self.store(weights.stored())
+            stored = ("float32", *place, "float16") if weights.half else (data_type(weights.dtype), *place)
+            self._names[operand] = self._declare("weights", f"constant({_arguments(*stored)})")
         return self._names[operand]
 
 

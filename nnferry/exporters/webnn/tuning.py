@@ -1,23 +1,86 @@
-"""Rewrites that keep Chromium from forming an integer kernel that it then cannot run."""
+"""Layers in the forms that Chromium turns into its fast kernels, and kept from those that it then cannot run."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import numpy as np
 
-from nnferry.ir import Builder, DType, Node, Value, ops
-from nnferry.ir.queries import is_weight
+from nnferry.errors import UnsupportedError
+from nnferry.executor.folding import FoldingBuilder
+from nnferry.ir import Builder, Dim, DType, Graph, Layout, Node, Perm, TensorType, Value, ops
+from nnferry.ir.graph import remove_unused, replace_uses
+from nnferry.passes.quantization.layers import integer_bias, shifted, stored_weights
+from nnferry.passes.quantization.parameters import dequantize, parameters_of, quantize, read_as, retyped, written_as
 from nnferry.passes.rules import rule
 
+_SWAP_ENDS = (3, 1, 2, 0)
 
-@rule(ops.Filtering, ops.Linear, ops.MatMul)
+
+@dataclass(frozen=True)
+class DepthwiseConv(ops.Conv):
+    """A convolution with channels last and one filter a channel, laid out as [1, height, width, channels]."""
+
+    def infer(self, x: TensorType, filters: TensorType, bias: TensorType | None = None) -> TensorType:
+        return super().infer(x, ops.Transpose(_SWAP_ENDS).infer(filters), bias)
+
+    def permuted(self, perm: Perm, inputs: Sequence[TensorType]) -> None:
+        return None
+
+    def multiply_adds(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return outputs[0].size * math.prod(self.window.kernel)
+
+
+def sign_activations(graph: Graph) -> None:
+    """An integer layer needs one type for weights and activations. ONNX's usual uint8 ones move by 128 exactly."""
+    nodes = graph.nodes()
+    layers = [(weights, read_as(node.inputs[0])) for node in nodes if (weights := stored_weights(node))]
+    if not any(x and (weights.q.dtype, x.dtype) == (DType.INT8, DType.UINT8) for weights, x in layers):
+        return
+    for node in nodes:
+        q = parameters_of(node, ops.Quantize)
+        if q is None or q.dtype is not DType.UINT8:
+            continue
+        readers = [(user, parameters_of(user, ops.Dequantize)) for user in node.output.users]
+        if all(read for _, read in readers):
+            b = FoldingBuilder(node.sources)
+            integers = quantize(b, node.inputs[0], retyped(q, DType.INT8))
+            for user, read in readers:
+                replace_uses(user.output, dequantize(b, integers, retyped(read or q, DType.INT8)))
+            remove_unused(user for user, _ in readers)
+
+
+@rule(ops.Filtering, ops.Linear)
 def asymmetric_weights_as_unsigned(node: Node, b: Builder) -> Value | None:
     """Its int8 kernels take only weights with a zero point of 0, but its fusion does not check that."""
-    x, weights, *bias = node.inputs
-    dequantized = weights.made_by(ops.Dequantize)
-    if dequantized is None or not is_weight(weights):
+    weights, (x, _, *bias) = stored_weights(node), node.inputs
+    if weights is None or weights.q.dtype is not DType.INT8 or not any(weights.q.zero_points):
         return None
-    op, (integers, scale, zero_point) = dequantized
-    if integers.dtype is not DType.INT8 or not zero_point.array().any():
+    unsigned = shifted(b, weights, DType.UINT8)
+    return b.emit(node.op, x, dequantize(b, unsigned.integers, unsigned.q), *bias)
+
+
+@rule(ops.Filtering)
+def zero_bias(node: Node, b: Builder) -> Value | None:
+    """It makes no integer kernel of a convolution without a bias."""
+    weights, x, y = stored_weights(node), read_as(node.inputs[0]), written_as(node.output)
+    if len(node.inputs) > 2 or weights is None or x is None or y is None:
         return None
-    integers, zero_point = (b.constant(part.array().view(np.uint8) ^ np.uint8(128)) for part in (integers, zero_point))
-    return b.emit(node.op, x, b.emit(op, integers, scale, zero_point), *bias)
+    zeros = b.constant(np.zeros(node.output.type.static_shape[-1], np.float32))
+    try:
+        bias = integer_bias(b, zeros, x, weights.q, y)
+    except UnsupportedError:
+        return None
+    return b.emit(node.op, *node.inputs, dequantize(b, bias.integers, bias.q))
+
+
+@rule(ops.Conv, order=1)
+def depthwise_filters(node: Node, b: Builder) -> Value | None:
+    """It would transpose them by itself, and then fails on filters that have a scale for each channel."""
+    op, (x, filters, *bias) = node.op_as(ops.Conv), node.inputs
+    is_depthwise = 1 < op.groups == x.shape[-1] == filters.shape[0]
+    if type(op) is not ops.Conv or op.layout is not Layout.CHANNELS_LAST or not is_depthwise:
+        return None
+    return b.emit(DepthwiseConv(op.layout, op.window, op.groups), x, b.transpose(filters, _SWAP_ENDS), *bias)

@@ -14,6 +14,7 @@ from nnferry.passes.lowering.support import (
     LAST_RESORT,
     SLOWER,
     cut,
+    in_channels_last,
     reshaped,
     sizes_of,
     split_weights,
@@ -63,10 +64,11 @@ def one_dimension_as_two(node: Node, b: Builder) -> Value | None:
 
 
 @rule(ops.Conv, says="a 3-D convolution as a sum of 2-D ones", order=SLOWER)
+@in_channels_last
 def convolution_by_planes(node: Node, b: Builder) -> Value | None:
     """Each plane of the filter convolves the planes that it meets, which join the batch."""
     op, (x, filters, *bias) = node.op_as(ops.Conv), node.inputs
-    if op.window.rank < 3 or op.layout is not Layout.CHANNELS_LAST or is_padded(op.window):
+    if op.window.rank < 3 or is_padded(op.window):
         return None
     flat = replace(op, window=window_along(op.window, range(1, op.window.rank)))
     terms = []
@@ -139,9 +141,10 @@ def computed_bias_apart(node: Node, b: Builder) -> Value | None:
 
 
 @rule(ops.Conv, says="a convolution as a matrix product", order=LAST_RESORT)
+@in_channels_last
 def convolution_as_product(node: Node, b: Builder) -> Value | None:
     op, (x, filters, *bias) = node.op_as(ops.Conv), node.inputs
-    if op.groups != 1 or op.layout is not Layout.CHANNELS_LAST or is_padded(op.window):
+    if op.groups != 1 or is_padded(op.window):
         return None
     patches = b.concat(list(taps(b, x, op.layout, op.window)), -1)
     count, *rest = sizes_of(b, filters)

@@ -93,12 +93,12 @@ def narrow_pooling(node: Node, b: Builder) -> list[Value] | None:
     return _retyped(node, b, [0], _NARROW, DType.FLOAT32) if is_pool else None
 
 
-@rule(Op, says="narrow integers computed in float32", order=GENERIC)
+@rule(Op, says="narrow integers computed in float32", order=GENERIC, is_final=True)
 def narrow_selection(node: Node, b: Builder) -> list[Value] | None:
     return _retyped(node, b, _selected_operands(node), _NARROW, DType.FLOAT32)
 
 
-@rule(Op, says="32-bit integers computed in int64", order=GENERIC)
+@rule(Op, says="32-bit integers computed in int64", order=GENERIC, is_final=True)
 def in_int64(node: Node, b: Builder) -> list[Value] | None:
     return _retyped(node, b, _integer_operands(node), [DType.INT32, DType.UINT32], DType.INT64)
 
@@ -137,7 +137,7 @@ def in_int32(node: Node, b: Builder) -> list[Value] | None:
     return _retyped(node, b, operands, [DType.INT64], DType.INT32)
 
 
-@rule(Op, says="32-bit integers computed in float64", order=GENERIC + 1)
+@rule(Op, says="32-bit integers computed in float64", order=GENERIC + 1, is_final=True)
 def in_float64(node: Node, b: Builder) -> list[Value] | None:
     return _retyped(node, b, _selected_operands(node), [DType.INT32, DType.UINT32], DType.FLOAT64)
 

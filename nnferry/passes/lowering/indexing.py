@@ -49,6 +49,7 @@ def unwrapped_indices(node: Node, b: Builder) -> Value | None:
         size = b.vector(sizes_of(b, x)[first : first + fixed_size(indices, -1)])
     else:
         size = b.dim(x, op.axis)
+    indices = b.cast(indices, DType.INT32)  # which more back ends can compare
     inside = b.where(b.emit(ops.Less(), indices, 0), b.add(indices, b.cast(size, indices.dtype)), indices)
     return b.emit_all(replace(op, wraps=False), x, inside, *updates)[0]
 

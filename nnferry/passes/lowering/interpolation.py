@@ -9,6 +9,7 @@ from nnferry.ir import Builder, DType, Value, ops
 from nnferry.passes.lowering.support import Size, clipped, scalar, total
 
 Coordinates, Rounding = ops.Coordinates, ops.NearestRounding
+_TIE = 1e-6  # a position this near a half is a tie
 
 
 def in_floats(b: Builder, x: Value, interpolate: Callable[[Value], Value | None]) -> Value | None:
@@ -31,52 +32,38 @@ def filter_weights(b: Builder, offset: Value, interpolation: ops.Interpolation, 
     return b.add(inner, b.mul(b.mul(b.sub(far, 1), a), b.mul(to_end, to_end)))
 
 
-def _position_ratio(b: Builder, op: ops.Resize, size: Size, length: Size) -> tuple[Value, Value]:
-    """Where each result lies in the input, as a fraction of whole numbers, for a Resize without scales."""
-    index, before, after = b.arange(length), scalar(b, size), scalar(b, length)
-    if op.coordinates is Coordinates.ALIGN_CORNERS:
-        return b.mul(index, b.sub(before, 1)), b.maximum(b.sub(after, 1), 1)
-    if op.coordinates is Coordinates.ASYMMETRIC:
-        return b.mul(index, before), after
-    centers = b.mul(b.add(b.mul(index, 2), 1), before)
-    if op.coordinates is not Coordinates.TF_HALF_PIXEL_FOR_NN:
-        centers = b.sub(centers, after)
-    if op.coordinates is Coordinates.PYTORCH_HALF_PIXEL:
-        centers = b.mul(centers, b.minimum(b.sub(after, 1), 1))
-    return centers, b.mul(after, 2)
-
-
-def _uses_ratio(op: ops.Resize) -> bool:
-    return op.scales is None or op.coordinates is Coordinates.ALIGN_CORNERS
+def _scale(b: Builder, op: ops.Resize, which: int, size: Size, length: Size) -> Value:
+    if op.scales is not None:
+        return b.constant(op.scales[which], DType.FLOAT32)
+    return b.div(scalar(b, length, DType.FLOAT32), scalar(b, size, DType.FLOAT32))
 
 
 def _positions(b: Builder, op: ops.Resize, which: int, size: Size, length: Size) -> Value:
-    real = DType.FLOAT32
-    if op.scales is None or _uses_ratio(op):
-        return b.div(*(b.cast(part, real) for part in _position_ratio(b, op, size, length)))
-    index, scale = b.cast(b.arange(length), real), op.scales[which]
+    """Where each result lies in the input. The steps are the executor's, as their rounding decides ties."""
+    index, scale = b.cast(b.arange(length), DType.FLOAT32), _scale(b, op, which, size, length)
+    before, after = scalar(b, size, DType.FLOAT32), scalar(b, length, DType.FLOAT32)
+    if op.coordinates is Coordinates.ALIGN_CORNERS:
+        return b.div(b.mul(index, b.sub(before, 1)), b.maximum(b.sub(after, 1), 1))
     if op.coordinates is Coordinates.ASYMMETRIC:
         return b.div(index, scale)
     centers = b.div(b.add(index, 0.5), scale)
     if op.coordinates is Coordinates.TF_HALF_PIXEL_FOR_NN:
         return centers
     centers = b.sub(centers, 0.5)
-    if op.coordinates is Coordinates.HALF_PIXEL_SYMMETRIC:
-        return b.add(centers, b.mul(b.sub(scalar(b, size, real), b.div(scalar(b, length, real), scale)), 0.5))
+    if op.coordinates is Coordinates.HALF_PIXEL_SYMMETRIC and op.scales is not None:
+        return b.add(centers, b.mul(b.sub(before, b.div(after, scale)), 0.5))
     if op.coordinates is Coordinates.PYTORCH_HALF_PIXEL:
-        return b.mul(centers, b.minimum(b.sub(scalar(b, length, real), 1), 1))
+        return b.mul(centers, b.minimum(b.sub(after, 1), 1))
     return centers
 
 
 def nearest_indices(b: Builder, op: ops.Resize, which: int, size: Size, length: Size) -> Value:
-    rounds_up = op.rounding in (Rounding.CEIL, Rounding.ROUND_PREFER_FLOOR)
-    shift = {Rounding.ROUND_PREFER_FLOOR: -1, Rounding.ROUND_PREFER_CEIL: 1}.get(op.rounding, 0)  # in halves
-    if not _uses_ratio(op):
-        shifted = b.add(_positions(b, op, which, size, length), shift / 2)
-        return b.cast(b.emit(ops.Ceil() if rounds_up else ops.Floor(), shifted), DType.INT64)
-    above, below = _position_ratio(b, op, size, length)
-    above, below = b.add(b.mul(above, 2), b.mul(below, shift)), b.mul(below, 2)
-    return b.emit(ops.FloorDiv(), b.add(above, b.sub(below, 1)) if rounds_up else above, below)
+    position = _positions(b, op, which, size, length)
+    index = b.emit(ops.Ceil() if op.rounding is Rounding.CEIL else ops.Floor(), position)
+    if op.rounding in (Rounding.ROUND_PREFER_FLOOR, Rounding.ROUND_PREFER_CEIL):
+        threshold = 0.5 + _TIE if op.rounding is Rounding.ROUND_PREFER_FLOOR else 0.5 - _TIE
+        index = b.add(index, b.cast(b.emit(ops.Greater(), b.sub(position, index), threshold), DType.FLOAT32))
+    return inside(b, b.cast(index, DType.INT32), size)
 
 
 def inside(b: Builder, index: Value, size: Size) -> Value:
@@ -108,10 +95,7 @@ def computed_taps(b: Builder, op: ops.Resize, which: int, size: Size, length: Si
 def antialiasing_matrix(b: Builder, op: ops.Resize, which: int, size: Size, length: Size) -> Value:
     """[length, size]. The filter's width is known only at run time, so every position is weighed."""
     real, before = DType.FLOAT32, scalar(b, size)
-    ratio = (
-        b.constant(1 / op.scales[which], real) if op.scales else b.div(b.cast(before, real), scalar(b, length, real))
-    )
-    stretch = b.maximum(ratio, 1)
+    stretch = b.maximum(b.div(1, _scale(b, op, which, size, length)), 1)
     margin = b.cast(b.emit(ops.Ceil(), b.mul(stretch, 2)), DType.INT64)
     reached = b.emit(ops.Range(), b.emit(ops.Neg(), margin), b.add(before, margin), 1)
     distances = b.sub(b.unsqueeze(_positions(b, op, which, size, length), [1]), b.cast(reached, real))

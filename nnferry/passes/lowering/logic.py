@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from nnferry.ir import Builder, DType, Node, Op, Value, ops
-from nnferry.passes.lowering.support import LAST_RESORT, SLOWER, flattened
+from nnferry.passes.lowering.support import GENERIC, LAST_RESORT, SLOWER, flattened, total
 from nnferry.passes.rules import rule
 
 _MIRRORED: dict[Op, Op] = {
@@ -17,16 +17,13 @@ _MIRRORED: dict[Op, Op] = {
     ops.GreaterEqual(): ops.LessEqual(),
 }
 _NEGATED: dict[Op, Op] = {
-    ops.Equal(): ops.NotEqual(),
     ops.NotEqual(): ops.Equal(),
-    ops.Less(): ops.GreaterEqual(),
-    ops.Greater(): ops.LessEqual(),
     ops.LessEqual(): ops.Greater(),
     ops.GreaterEqual(): ops.Less(),
 }
 
 
-@rule(ops.Comparison, says="a comparison as the negation of its opposite")
+@rule(ops.NotEqual, ops.LessEqual, ops.GreaterEqual, says="a comparison as the negation of its opposite")
 def negated_comparison(node: Node, b: Builder) -> Value | None:
     if node.inputs[0].dtype.is_float and node.op in _MIRRORED:  # NaN is neither less nor greater
         return None
@@ -39,12 +36,12 @@ def strict_or_equal(node: Node, b: Builder) -> Value:
     return b.emit(ops.Or(), b.emit(strict, *node.inputs), b.emit(ops.Equal(), *node.inputs))
 
 
-@rule(ops.Less, ops.Greater, ops.LessEqual, ops.GreaterEqual, order=SLOWER)
+@rule(ops.Less, ops.Greater, ops.LessEqual, ops.GreaterEqual, order=GENERIC + 2)
 def mirrored_comparison(node: Node, b: Builder) -> Value:
     return b.emit(_MIRRORED[node.op], *reversed(node.inputs))
 
 
-@rule(ops.Equal, says="Equal by strict comparisons", order=SLOWER)
+@rule(ops.Equal, says="Equal by strict comparisons", order=GENERIC + 2)
 def equal_by_order(node: Node, b: Builder) -> Value | None:
     x, y = node.inputs
     if x.dtype is DType.BOOL:
@@ -148,7 +145,8 @@ def bit_xor(node: Node, b: Builder) -> Value | None:
     first, second = (b.div(b.unsqueeze(b.sub(x, sign), [-1]), places) for x, sign in zip(node.inputs, signs))
     bits = b.emit(ops.Abs(), b.emit(ops.Rem(), b.sub(first, second), 2))
     sign = b.mul(b.cast(b.emit(ops.NotEqual(), *signs), dtype), dtype.limits[0])
-    return b.add(b.reduce(ops.Reduction.SUM, b.mul(bits, places), [-1], keep=False), sign)
+    # Not a Reduce: ONNX Runtime sums int64 in doubles.
+    return b.add(b.squeeze(total(b, b.split(b.mul(bits, places), -1, [1] * (dtype.bits - 1))), [-1]), sign)
 
 
 @rule(ops.ShiftLeft, ops.ShiftRight, says="a shift as arithmetic", order=SLOWER)

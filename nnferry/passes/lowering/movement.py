@@ -135,8 +135,14 @@ def slice_as_gather(node: Node, b: Builder) -> Value:
     for axis, start, stop, step in zip(op.axes, elements_of(b, starts), elements_of(b, stops), op.steps):
         size = b.dim(x, axis)
         first, last = (_clamped(b, scalar(b, bound), size, step) for bound in (start, stop))
-        x = b.gather(x, b.emit(ops.Range(), first, last, step), axis)
+        # Not a Range down to -1: ONNX Runtime fuses that into a Slice, where -1 means the last element.
+        places = b.emit(ops.Range(), first, last, step) if step > 0 else _descending(b, first, last, -step)
+        x = b.gather(x, places, axis)
     return x
+
+
+def _descending(b: Builder, first: Value, last: Value, step: int) -> Value:
+    return b.sub(first, b.emit(ops.Range(), 0, b.sub(first, last), step))
 
 
 def _clamped(b: Builder, bound: Value, size: Value, step: int) -> Value:

@@ -50,11 +50,12 @@ def border_by_slices(node: Node, b: Builder) -> Value | None:
         size = x.shape[axis]
         if not (isinstance(before, int) and isinstance(after, int)):
             return None
-        if mode is ops.PadMode.WRAP and not isinstance(size, int):
+        if isinstance(size, int):
+            fits = mode is ops.PadMode.EDGE or max(before, after) <= size - (mode is ops.PadMode.REFLECT)
+        else:
+            fits = mode is not ops.PadMode.WRAP  # which may go round more than once
+        if not fits:
             return None
-        if isinstance(size, int) and mode is not ops.PadMode.EDGE:
-            if max(before, after) > size - (mode is ops.PadMode.REFLECT):
-                return None
         x = b.concat([*_border(b, x, axis, mode, before, 0), x, *_border(b, x, axis, mode, after, -1)], axis)
     return x
 

@@ -73,7 +73,7 @@ def arg_max_pool(node: Node, b: Builder) -> Value | None:
     op, (x,) = node.op_as(ops.ArgMaxPool), node.inputs
     if math.prod(op.window.kernel) > _MAX_TAPS:
         return None
-    layout, nowhere = op.layout, DType.INT32.limits[1]
+    layout, nowhere = op.layout, 2**30  # survives a runtime that selects among integers as floats
     spatial = layout.split(sizes_of(b, x))[2]
     places = reshaped(b, b.cast(b.arange(times(b, spatial)), DType.INT32), layout.join(1, 1, spatial))
     values, indices = (

@@ -15,7 +15,6 @@ from nnferry.passes.lowering.support import (
     Size,
     around,
     elements_of,
-    plus,
     reshaped,
     size_of,
     sizes_of,
@@ -260,7 +259,7 @@ def with_merged_axes(node: Node, b: Builder) -> list[Value] | None:
     return [merger.view(y, merger.sizes(y)) for y in node.outputs]
 
 
-@rule(ops.Binary, ops.Where, order=GENERIC - 2)
+@rule(ops.Binary, ops.Where, order=GENERIC - 2, is_final=True)
 def operands_of_one_rank(node: Node, b: Builder) -> Value | None:
     rank = max(node.output.rank, 1)
     if all(x.rank == rank for x in node.inputs):
@@ -269,7 +268,7 @@ def operands_of_one_rank(node: Node, b: Builder) -> Value | None:
     return result if node.output.rank else b.reshape(result, [])
 
 
-@rule(ops.Binary, ops.Where, says="broadcasting as an Expand", order=LAST_RESORT + 1)
+@rule(ops.Binary, ops.Where, says="broadcasting as an Expand", order=LAST_RESORT + 1, is_final=True)
 def operands_of_one_shape(node: Node, b: Builder) -> Value | None:
     if all(x.shape == node.output.shape for x in node.inputs) or not node.output.type.is_static:
         return None

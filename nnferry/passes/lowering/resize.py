@@ -9,7 +9,7 @@ import numpy as np
 
 from nnferry.executor.interpolation import Taps, resize_taps
 from nnferry.ir import Array, Builder, DType, Node, Value, ops
-from nnferry.passes.lowering.interpolation import antialiasing_matrix, computed_taps, in_floats, inside, nearest_indices
+from nnferry.passes.lowering.interpolation import antialiasing_matrix, computed_taps, in_floats, nearest_indices
 from nnferry.passes.lowering.movement import MAX_PARTS
 from nnferry.passes.lowering.support import (
     LAST_RESORT,
@@ -91,7 +91,7 @@ def _by_formula(op: ops.Resize) -> ops.Resize:
     return op
 
 
-def _equivalent_mode(coordinates: Coordinates, rounding: Rounding) -> Rule:
+def _equivalent_mode(coordinates: ops.Coordinates, rounding: ops.NearestRounding) -> Rule:
     @rule(ops.Resize, order=-2, is_final=True)
     def in_mode(node: Node, b: Builder) -> Value | None:
         op = node.op_as(ops.Resize)
@@ -116,7 +116,8 @@ def without_idle_axes(node: Node, b: Builder) -> Value | None:
     keeps_all = op.coordinates not in (Coordinates.TF_CROP_AND_RESIZE, Coordinates.TF_HALF_PIXEL_FOR_NN)
 
     def is_idle(n: int) -> bool:
-        return keeps_all and x.shape[op.axes[n]] == node.output.shape[op.axes[n]] and (op.scales or [1] * 32)[n] == 1
+        is_unscaled = op.scales is None or op.scales[n] == 1
+        return keeps_all and is_unscaled and x.shape[op.axes[n]] == node.output.shape[op.axes[n]]
 
     kept = sorted((n for n in range(len(op.axes)) if not is_idle(n)), key=op.axes.__getitem__)
     if not kept:
@@ -214,7 +215,7 @@ def _by_gathers(b: Builder, op: ops.Resize, which: int, x: Value, length: Size) 
             return b.reduce(ops.Reduction.SUM, b.mul(b.gather(x, taps.indices, axis), weights), [axis + 1], keep=False)
         pairs = [(b.constant(taps.indices[:, n], DType.INT32), b.constant(taps.weights[:, n], x.dtype)) for n in used]
     elif op.interpolation is ops.Interpolation.NEAREST:
-        return b.gather(x, inside(b, nearest_indices(b, op, which, size, length), size), axis)
+        return b.gather(x, nearest_indices(b, op, which, size, length), axis)
     elif op.antialias and op.scales is None:
         return _by_matrix(b, op, which, x, length)
     else:

@@ -6,9 +6,19 @@ import functools
 import itertools
 from collections.abc import Sequence
 
-from nnferry.ir import Builder, DType, Layout, Node, Value, ops
+from nnferry.ir import Builder, DType, Node, Value, ops
 from nnferry.passes.lowering.interpolation import filter_weights, in_floats, inside
-from nnferry.passes.lowering.support import SLOWER, Size, positions, reshaped, scalar, sizes_of, times, total
+from nnferry.passes.lowering.support import (
+    SLOWER,
+    Size,
+    in_channels_last,
+    positions,
+    reshaped,
+    scalar,
+    sizes_of,
+    times,
+    total,
+)
 from nnferry.passes.rules import rule
 
 _GRID_CUBIC_COEFFICIENT = -0.75
@@ -71,10 +81,9 @@ def _reflected(b: Builder, op: ops.GridSample, index: Value, extent: Value) -> V
 
 
 @rule(ops.GridSample, says="GridSample by gathers", order=SLOWER)
+@in_channels_last
 def grid_sample(node: Node, b: Builder) -> Value | None:
     op, (x, grid) = node.op_as(ops.GridSample), node.inputs
-    if op.layout is not Layout.CHANNELS_LAST:
-        return None
     batch, *spatial, channels = sizes_of(b, x)
     places = sizes_of(b, grid)[1:-1]
     points = reshaped(b, grid, [batch, times(b, places), len(spatial)])
@@ -113,10 +122,9 @@ def _bin_taps(
 
 
 @rule(ops.RoiAlign, says="RoiAlign by gathers", order=SLOWER)
+@in_channels_last
 def roi_align(node: Node, b: Builder) -> Value | None:
     op, (x, boxes, batches) = node.op_as(ops.RoiAlign), node.inputs
-    if op.layout is not Layout.CHANNELS_LAST:
-        return None
     corners = b.sub(b.mul(boxes, op.scale), 0.5 if op.half_pixel else 0)
     left, top, right, bottom = b.split(b.unsqueeze(corners, [1]), 2, [1] * 4)
     _, height, width, _ = sizes_of(b, x)

@@ -5,9 +5,12 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
-from nnferry.ir import Builder, DType, Value, ops
+from nnferry.ir import Builder, DType, Layout, Node, Value, ops
+from nnferry.ir.op import Spatial
+from nnferry.passes.rules import RuleFunction
 
 # Orders, for `rule`. Among exact forms, the one that runs fastest is tried first.
 SLOWER = 10
@@ -82,8 +85,8 @@ def cut(b: Builder, x: Value, axis: int, start: Size, stop: Size = ops.END, step
 
 
 def pad_axis(b: Builder, x: Value, axis: int, before: Size, after: Size, fill: float = 0) -> Value:
-    sides = [[amount if n == axis else 0 for n in range(x.rank)] for amount in (before, after)]
-    return b.pad(x, *sides, fill=fill)
+    first, last = ([amount if n == axis else 0 for n in range(x.rank)] for amount in (before, after))
+    return b.pad(x, first, last, fill=fill)
 
 
 def positions(b: Builder, size: Size, axis: int, rank: int, dtype: DType = DType.INT32) -> Value:
@@ -114,6 +117,25 @@ def on_last_axis(b: Builder, x: Value, axis: int, build: Callable[[Value], Seque
     if axis == x.rank - 1:
         return None
     return [b.move_axis(result, -1, axis) for result in build(b.move_axis(x, axis, -1))]
+
+
+def in_channels_last(lower: RuleFunction) -> RuleFunction:
+    """For a lowering of one result that is written for channels last only."""
+
+    @functools.wraps(lower)
+    def in_either_layout(node: Node, b: Builder) -> Value | Sequence[Value] | None:
+        op = node.op_as(Spatial)
+        if op.layout is Layout.CHANNELS_LAST:
+            return lower(node, b)
+        inputs = [
+            b.to_layout(x, op.layout, op.layout.other) if n < op.laid_out else x for n, x in enumerate(node.inputs)
+        ]
+        moved = Node(replace(op, layout=op.layout.other), inputs, node.sources)
+        b.created.append(moved)  # only to be read, and so discarded with whatever else is unused
+        result = lower(moved, b)
+        return b.to_layout(result, op.layout.other, op.layout) if isinstance(result, Value) else None
+
+    return in_either_layout
 
 
 def split_weights(b: Builder, weights: Value, count: int) -> list[Value]:

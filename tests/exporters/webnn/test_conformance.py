@@ -9,7 +9,7 @@ from tests.support.wpt import FOLDER, wpt_cases
 
 pytestmark = pytest.mark.skipif(not FOLDER.exists(), reason="needs ../shared")
 
-# Sums of products that nearly cancel: the order of the additions, which depends on the processor, decides the last bits.
+# Sums of products that nearly cancel: the processor's order of additions decides the last bits.
 ROUNDING_DEPENDENT = ("gru", "gru_cell", "lstm", "lstm_cell", "subgraph")
 MAX_ROUNDING_FAILURES = 10
 

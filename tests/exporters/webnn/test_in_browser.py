@@ -73,9 +73,8 @@ def test_state_lasts_until_it_is_reset():
 
 
 def test_an_input_of_the_wrong_length_is_named():
-    with in_browser(model_of(lambda b, x: b.add(x, 1), tensor(3))) as runtime:
-        with pytest.raises(nnferry.Error, match='"x0" must be a Float32Array of 3 elements'):
-            runtime.run([noise(4)])
+    with pytest.raises(nnferry.Error, match='"x0" must be a Float32Array of 3 elements'):
+        run_in_browser(model_of(lambda b, x: b.add(x, 1), tensor(3)), [noise(4)])
 
 
 @pytest.mark.parametrize("fp16", [False, True])

@@ -12,7 +12,7 @@ from nnferry.ir import DType, Layout, Port, TensorType, free, ops
 from tests.support.graphs import model_of, noise, tensor
 from tests.support.rewriting import conv
 
-FIRST = Layout.CHANNELS_FIRST
+LAST = Layout.CHANNELS_LAST
 
 
 @pytest.fixture
@@ -40,22 +40,22 @@ def test_the_same_model_gives_the_same_files(tmp_path):
 
 
 def test_half_weights_take_half_the_bytes(methods, tmp_path):
-    assert methods(lambda b, x: conv(b, x, 64), tensor(1, 32, 8, 8), fp16=True) == ["cast", "conv2d"]
+    assert methods(lambda b, x: conv(b, x, 64, layout=LAST), tensor(1, 8, 8, 32), fp16=True) == ["conv2d"]
     assert (tmp_path / "model.bin").stat().st_size == 64 * 32 * 9 * 2
 
 
 @pytest.mark.parametrize(
     ("op", "expected"),
     [
-        (ops.AveragePool(FIRST, ops.Window.of([3, 3], [2, 2], pads=[(0, 1)] * 2)), ["averagePool2d"]),
-        (ops.AveragePool(FIRST, ops.Window.of([3, 3], [2, 2], rounding=ops.Rounding.CEIL)), ["averagePool2d"]),
-        (ops.AveragePool(FIRST, ops.Window.of([3, 3], [2, 2], pads=[(1, 1)] * 2)), ["pad", "averagePool2d", "mul"]),
-        (ops.MaxPool(FIRST, ops.Window.of([3, 3], [2, 2], pads=[(1, 1)] * 2)), ["pad", "maxPool2d"]),
-        (ops.DepthToSpace(FIRST, 2, ops.BlockOrder.CRD), None),
+        (ops.AveragePool(LAST, ops.Window.of([3, 3], [2, 2], pads=[(0, 1)] * 2)), ["averagePool2d"]),
+        (ops.AveragePool(LAST, ops.Window.of([3, 3], [2, 2], rounding=ops.Rounding.CEIL)), ["averagePool2d"]),
+        (ops.AveragePool(LAST, ops.Window.of([3, 3], [2, 2], pads=[(1, 1)] * 2)), ["pad", "averagePool2d", "mul"]),
+        (ops.MaxPool(LAST, ops.Window.of([3, 3], [2, 2], pads=[(1, 1)] * 2)), ["pad", "maxPool2d"]),
+        (ops.DepthToSpace(LAST, 2, ops.BlockOrder.CRD), None),
     ],
 )
 def test_chromiums_traps_are_avoided(methods, op, expected):
-    found = methods(lambda b, x: b.emit(op, x), tensor(1, 4, 8, 8))
+    found = methods(lambda b, x: b.emit(op, x), tensor(1, 8, 8, 4))
     assert found == expected if expected else set(found) == {"reshape", "transpose"}
 
 
@@ -77,7 +77,7 @@ def test_quantization_stands_directly_around_a_convolution(methods):
         return b.emit(ops.Quantize(), b.emit(op, b.emit(ops.Dequantize(), x, scale, zero), filters), scale, zero)
 
     found = methods(build, tensor(1, 5, 5, 2, dtype="int8"))
-    assert found == ["dequantizeLinear", "dequantizeLinear", "conv2d", "quantizeLinear"]
+    assert found == [*["dequantizeLinear"] * 3, "conv2d", "quantizeLinear"]  # the third is a bias of zeros
 
 
 @pytest.mark.parametrize(
