@@ -141,6 +141,7 @@ class Scope:
             build,
             lambda: [tensor.declared_type() for tensor in operator.outputs],
             None if obstacle else _payload(operator),
+            is_known=operator.source.qualified_op in CONVERTERS,
         )
         if not is_converted:
             self.program.variables.note_skipped(operator, session.b.created[-1])

@@ -90,7 +90,11 @@ class _Fusion:
         is_layer = isinstance(node.op, Layer) and not node.inputs[1].is_constant and is_weight(node.inputs[1])
         computed = [value for value in reals if not is_weight(value)] or reals[:1]
         if not computed or not all(value.made_by(ops.Dequantize) for value in computed):
-            if not self._fuse_hybrid(node) and is_layer and _is_quantized(self._last(node)):
+            if self._fuse_hybrid(node) or not is_layer:
+                return
+            if (joined := node.inputs[0].made_by(ops.Concat)) and all(map(stored, joined[1])):
+                self._leave(node, "its input joins tensors that differ in scale or zero point")
+            elif _is_quantized(self._last(node)):
                 self._leave(node, "its input is not quantized")
             return
         b = FoldingBuilder(node.sources)

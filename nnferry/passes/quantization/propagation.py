@@ -86,6 +86,9 @@ def _forward(node: Node, refusal: Refusal) -> None:
         return
     if isinstance(node.op, ops.Relu) and written_as(node.output):
         return
+    is_last = all(result.is_output and len(result.uses) == 1 for result in node.outputs)
+    if is_last and not is_weight(node.inputs[indices[0]]):
+        return
     if all(_snap_operand(node, n, q, refusal) for n in indices):
         for result in node.outputs:
             if result.uses and written_as(result) != q:
