@@ -32,7 +32,7 @@ class Narrowed:
         assert base is not None
         errors, doubtful = [], {}
         for node in fitted.graph.walk():
-            verdict = self.judge.node(node)
+            verdict = self.judge.in_place(node)
             if verdict.status == "native":
                 continue
             reason = verdict.reason or ""

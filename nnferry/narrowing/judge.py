@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from nnferry.exporters import exporter_for
-from nnferry.ir import Graph, Node, Source, ops
+from nnferry.ir import Graph, Node, Source, SourceTensor, Weights, ops
 from nnferry.ir.queries import is_weight
 from nnferry.narrowing.rehearsal import as_onnx, as_tflite
 from nnferry.passes.layout import settle_layout
@@ -15,6 +17,9 @@ from nnferry.passes.legalize import Target, legalize
 from nnferry.passes.rules import Journal
 from nnferry.targets.back_end import BackEnd, Verdict
 from nnferry.targets.facts import described
+
+
+_WIDENERS = {"onnx": "Cast", "tflite": "DEQUANTIZE"}
 
 
 @dataclass
@@ -51,6 +56,34 @@ class Judge:
                 return Verdict(verdict.status, reason=f"no {step.qualified_op}")
         return worst(verdicts)
 
+    def in_place(self, node: Node) -> Verdict:
+        """As `node`, but minding that TFLite's writer makes an activation part of the operator before it."""
+        verdict = self.node(node)
+        if (
+            self.back_end.reads != "tflite"
+            or verdict.status != "native"
+            or not isinstance(node.op, ops.Relu | ops.Clip)
+        ):
+            return verdict
+        (x,) = node.inputs
+        if x.node is None or x.sole_user is None or len(x.node.outputs) > 1 or self.node(x.node).status != "native":
+            return verdict
+        together = worst(self.written(step, "tflite") for step in as_tflite(x.node, node.op))
+        return verdict if together.status == "native" else together
+
+    def _widen_halves(self, graph: Graph, journal: Journal) -> None:
+        """Store float16 weights as float32, unless the back end has the operator that widens them."""
+        halves = {value: value.weights for value in graph.constants() if value.weights and value.weights.half}
+        if not halves or self.back_end.reads not in _WIDENERS:
+            return
+        stored = Weights.of(np.zeros(1, np.float16))
+        tensors = (SourceTensor("", stored.type(), stored),), (SourceTensor("", stored.widened().type()),)
+        widener = Source("", _WIDENERS[self.back_end.reads], "", self.opset or 2, {}, *tensors)
+        if self.written(widener, self.back_end.reads).status != "native":
+            for value, half in halves.items():
+                value.weights = Weights(half.dtype, half.shape, half.array)
+            journal.notices.append(f"stored the weights as float32, as {self.back_end.name} may not read float16")
+
     def rehearsed(self, node: Node) -> list[Source]:
         """The nodes of the back end's format that this one, which fits the format, is written as."""
         format = self.back_end.reads or ""
@@ -79,12 +112,13 @@ class Judge:
         def refusal(node: Node) -> str | None:
             # Quantization is judged once it has been fused. Where the CPU steps in, it beats float arithmetic.
             is_awaited = self.back_end.falls_back or (self.back_end.reads == "tflite" and is_weight(node.outputs[0]))
-            return base.refusal(node) if isinstance(node.op, ops.Affine) and is_awaited else self.node(node).reason
+            return base.refusal(node) if isinstance(node.op, ops.Affine) and is_awaited else self.in_place(node).reason
 
         def finish(graph: Graph, journal: Journal) -> None:
             _fit_the_rest(graph, journal, base, refusal)
             if base.fuse is not None:
                 base.fuse(graph, journal)
+            self._widen_halves(graph, journal)
 
         return Target(self.back_end.name, refusal, base.lowerings, base.tuning, finish)
 

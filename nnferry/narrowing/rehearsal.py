@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from nnferry.ir import UNKNOWN, DType, Graph, Node, Source, SourceTensor, TensorType, Value, Weights, ops
+from nnferry.ir import UNKNOWN, DType, Graph, Node, Op, Source, SourceTensor, TensorType, Value, Weights, ops
 from nnferry.ir.queries import is_weight
 
 if TYPE_CHECKING:
@@ -33,8 +33,8 @@ def as_onnx(node: Node, opset: int) -> list[Source]:
     return written
 
 
-def as_tflite(node: Node) -> list[Source]:
-    """`node` must fit the format. The operators that unpack its weights are left out."""
+def as_tflite(node: Node, activation: Op | None = None) -> list[Source]:
+    """`node`, and then `activation`, must fit the format. The operators that unpack its weights are left out."""
     from nnferry.exporters.tflite import TABLE
     from nnferry.exporters.tflite.subgraph import Subgraph
     from nnferry.exporters.tflite.translation import Translation
@@ -44,7 +44,7 @@ def as_tflite(node: Node) -> list[Source]:
         entry = TABLE.find(node)
         return [Source(node.label, entry.name if entry else node.op.name, version=1)]
     subgraph = Subgraph("rehearsal")
-    subgraph.outputs = Translation(_alone(node), subgraph, [subgraph]).run()
+    subgraph.outputs = Translation(_alone(node, activation), subgraph, [subgraph]).run()
     written = []
     for operator in subgraph.needed_operators():
         if _unpacked(operator.outputs[0]) is not None and not isinstance(node.op, ops.Dequantize):
@@ -57,20 +57,20 @@ def as_tflite(node: Node) -> list[Source]:
     return written
 
 
-def _alone(node: Node) -> Graph:
+def _alone(node: Node, activation: Op | None) -> Graph:
     """A graph of just this node and its weights, which shares no value with the model."""
     from nnferry.exporters.tflite import TABLE
 
     def stand_in(value: Value) -> Value:
-        if value.node is not None and is_weight(value):
-            if TABLE.refusal(value.node) is None:
-                return Node(value.node.op, map(stand_in, value.node.inputs)).output
+        if value.node is not None and is_weight(value) and TABLE.refusal(value.node) is None:
+            return Node(value.node.op, map(stand_in, value.node.inputs)).output
         return Value(value.type, weights=value.weights)
 
     copy = Node(node.op, map(stand_in, node.inputs))
     for result, value in zip(copy.outputs, node.outputs):
         result.type = value.type
-    return Graph([value for value in copy.inputs if value.node is None and not value.is_constant], copy.outputs)
+    last = Node(activation, copy.outputs) if activation else copy
+    return Graph([value for value in copy.inputs if value.node is None and not value.is_constant], last.outputs)
 
 
 def _unpacked(tensor: Tensor) -> Weights | None:

@@ -68,7 +68,7 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     has_started = False
     for count, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         has_started = has_started or MARK in line.lower()
-        if not has_started:  # a title, or a spreadsheet's "sep=" line
+        if not has_started or line.startswith("```"):  # a title, a spreadsheet's "sep=" line, or Markdown's fence
             continue
         delimiter = first[1] or "\t"
         if delimiter == "\t":  # an editor may turn tabs into spaces
@@ -137,8 +137,8 @@ class _Reader:
             self._settings[key] = value
 
     def _operator(self, name: str, cells: list[str]) -> None:
-        if re.search(r"[<>=]| is ", name):
-            raise Mistake(f'"{name}" is no name: part the cells as the first line does')
+        if not re.fullmatch(r"[\w.:/()-]+|\*", name):
+            raise Mistake(f'"{name}" is no name of an operator; are the cells parted as in the first line?')
         row, keys = Row(name), []
         for cell in cells:
             word, _, rest = cell.partition(" ")

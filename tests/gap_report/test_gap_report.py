@@ -140,6 +140,16 @@ def test_what_convert_writes_for_a_target_is_native_and_right(target, style, tmp
         assert onnx.load(path).opset_import[0].version == 12
 
 
+@pytest.mark.parametrize("target", ["litert-gpu", "tflite-micro"])
+def test_fused_activations_and_half_weights_fit_too(target, tmp_path):
+    text = "(float[1,2,4,4] x) => (float[1,2,8,8] y) { t = ConvTranspose<strides = [2,2]>(x, w)  y = Relu(t) }"
+    source, path = write_onnx(tmp_path / "m.onnx", text, w=(2, 2, 2, 2)), tmp_path / "m.tflite"
+    assert nnferry.convert(source, path, target=target, fp16=True).warnings == []
+    found = cells(path, target)
+    assert "TRANSPOSE_CONV" in found
+    assert {cell.status for cell in found.values()} == {"native"}
+
+
 def test_a_gap_is_a_warning_for_a_delegate_and_an_error_otherwise(tmp_path):
     text = """(float[1,2,4,4] x, float[1,2,4,4] e) => (float[1,2,4,4] y) {
         p = MaxPool<kernel_shape = [3,3], pads = [1,1,1,1]>(x)
