@@ -200,3 +200,18 @@ def test_quantized_recurrent_weights_stay_bytes(tmp_path):
     model = model_of(build, tensor(3, 1, 40))
     assert saved(model, "openvino", tmp_path).with_suffix(".bin").stat().st_size < 128 * 72 * 1.5
     check(model, noise(3, 1, 40))
+
+
+@pytest.mark.parametrize("bounds", [(-9, 6, -3), (6, -9, -4), (2, 2, 1), (5, 1, 1)])
+def test_a_range_may_be_empty(bounds):
+    model = model_of(lambda b, *limits: b.emit(ops.Range(), *limits), *[tensor(dtype="int32")] * 3)
+    check(model, *(np.array(bound, np.int32) for bound in bounds))
+
+
+@pytest.mark.parametrize("is_sorted", [True, False])
+@pytest.mark.parametrize("result", range(4))
+def test_each_result_of_unique_alone(is_sorted, result):
+    check(
+        model_of(lambda b, x: b.emit_all(ops.Unique(0, is_sorted), x)[result], tensor(6)),
+        np.float32([3, 1, 2, 1, 0, 3]),
+    )

@@ -55,6 +55,10 @@ case("Convolution", 1, X, noise(3, 4, 2, 2), **WINDOW, auto_pad="same_lower")
 case("GroupConvolution", 1, X, noise(2, 3, 2, 3, 2), **WINDOW)
 case("ConvolutionBackpropData", 1, X, noise(4, 3, 3, 2), **WINDOW, output_padding=[1, 0])
 case("GroupConvolutionBackpropData", 1, X, noise(2, 2, 3, 3, 2), **WINDOW, output_padding=[1, 0])
+for pads_samples in (True, False):
+    operands = noise(2, 24, 3, 6), noise(6, 2, 3, 2), noise(2, 12, 3, 6)
+    groups = {"group": 2, "deformable_group": 2, "bilinear_interpolation_pad": pads_samples}
+    case("DeformableConvolution", 8, X, *operands, **WINDOW, **groups)
 for auto_pad in ("same_upper", "same_lower", "valid", "explicit"):
     plain = {"strides": [2, 2], "dilations": [1, 1], "auto_pad": auto_pad, **NO_PADS}
     case("ConvolutionBackpropData", 1, X, noise(4, 3, 3, 3), **plain)

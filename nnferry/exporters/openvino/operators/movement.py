@@ -6,6 +6,7 @@ from nnferry.exporters.openvino.net import TABLE, Net, Tensor, type_name
 from nnferry.exporters.openvino.operators import channels_first, numbers, unless, unpacked, wide_numbers
 from nnferry.formats.openvino import BLOCK_ORDERS, COMBINATIONS
 from nnferry.ir import DType, Node, Op, ops
+from nnferry.ir.dims import is_nonnegative
 
 # Layers that take our operands as they are: their name, opset and attributes.
 _PLAIN: dict[type[Op], tuple[str, int, dict[str, object]]] = {
@@ -103,8 +104,13 @@ def move_batches(net: Net, node: Node, x: Tensor) -> Tensor:
 
 
 @TABLE.add(ops.Range, "Range", wide_numbers)
-def range_(net: Net, node: Node, *bounds: Tensor) -> Tensor:
-    return net.add("Range", 4, bounds, node.output.type, output_type=type_name(node.output.dtype))
+def range_(net: Net, node: Node, start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
+    (first,), (last,), (stride,) = (bound.type.contents or (None,) for bound in node.inputs)
+    if first is None or last is None or stride is None or not is_nonnegative((last - first) * stride):
+        # The plug-in for processors does not make a range that runs the wrong way empty.
+        rises = net.binary(ops.Greater(), step, 0)
+        stop = net.select(rises, net.binary(ops.Max(), start, stop), net.binary(ops.Min(), start, stop))
+    return net.add("Range", 4, [start, stop, step], node.output.type, output_type=type_name(node.output.dtype))
 
 
 @TABLE.add(ops.Gather, "Gather", unpacked)
@@ -148,7 +154,8 @@ def non_zero(net: Net, node: Node, x: Tensor) -> Tensor:
     return net.transpose(places, [1, 0])
 
 
-@TABLE.add(ops.Unique, "Unique", wide_numbers)
+# The plug-in for processors gets the order of appearance wrong when a further result is unused.
+@TABLE.add(ops.Unique, "Unique", wide_numbers, unless("the order of appearance", lambda op, node: not op.is_sorted))
 def unique(net: Net, node: Node, x: Tensor) -> list[Tensor]:
     op, types = node.op_as(ops.Unique), {"index_element_type": "i64", "count_element_type": type_name(DType.INT64)}
     operands = [x] if x.type.rank == 1 else [x, net.constant([op.axis])]

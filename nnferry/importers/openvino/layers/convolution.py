@@ -17,6 +17,7 @@ from nnferry.ir.types import normalize_axis
 
 FIRST = Layout.CHANNELS_FIRST
 _MAX_ADAPTIVE_SIZE = 1024
+_MAX_SAMPLES = 2**22
 
 
 def window(at: Site, kernel: Sequence[int]) -> ops.Window:
@@ -55,6 +56,39 @@ def _without_group_axis(b: Builder, filters: Value) -> Value:
 def group_convolution(at: Site, x: Value, filters: Value) -> Value:
     merged = rearranged(at, filters, 2, lambda part: _without_group_axis(at.b, part))
     return _convolved(at, x, merged, filters.type.static_shape[0])
+
+
+def deformed(at: Site, x: Value, offsets: Value, filters: Value, geometry: ops.Window, mask: Value | None) -> Value:
+    """Sample the input at each tap's own position, and convolve the samples as channels."""
+    b, (_, channels, *sizes) = at.b, x.type.with_size(0, 1).static_shape
+    rows, columns = x.type.with_shape(geometry.output_sizes(sizes)).static_shape
+    taps, sets = math.prod(geometry.kernel), at.integer("deformable_group", 1)
+    require(offsets.shape[1:] == (sets * taps * 2, rows, columns), f"the offsets {offsets.type} do not fit")
+    if taps * rows * columns > _MAX_SAMPLES:
+        raise UnsupportedError(f"more than {_MAX_SAMPLES} samples a channel")
+    tap, cell = np.split(np.indices((*geometry.kernel, rows, columns)).reshape(4, -1).T, 2, axis=1)
+    regular = tap * geometry.dilations + cell * geometry.strides - np.array(geometry.explicit_pads(sizes))[:, 0]
+    shifts = b.reshape(
+        b.transpose(b.reshape(offsets, [-1, taps, 2, rows * columns]), [0, 1, 3, 2]), [-1, taps, rows * columns, 2]
+    )
+    places, sides = b.add(shifts, b.constant(regular.reshape(taps, -1, 2), x.dtype)), b.constant(sizes, x.dtype)
+    grid = b.emit(ops.Reverse((3,)), b.sub(b.div(b.add(b.mul(places, 2), 1), sides), 1))
+    blends_zeros = at.flag("bilinear_interpolation_pad")
+    op = ops.GridSample(FIRST, ops.Interpolation.LINEAR, ops.Border.ZEROS if blends_zeros else ops.Border.BORDER, False)
+    samples = b.emit(op, b.reshape(x, [-1, channels // sets, *sizes]), grid)
+    if not blends_zeros:
+        inside = b.emit(ops.And(), b.emit(ops.GreaterEqual(), places, 0), b.emit(ops.Less(), places, sides))
+        samples = b.mul(samples, b.move_axis(b.reduce(ops.Reduction.MIN, b.cast(inside, x.dtype), [3]), 3, 1))
+    if mask is not None:
+        samples = b.mul(samples, b.reshape(mask, [-1, 1, taps, rows * columns]))
+    pointwise = ops.Conv(FIRST, ops.Window.of([1, 1]), at.integer("group", 1))
+    filters = b.reshape(filters, [b.dim(filters, 0), -1, 1, 1])
+    return b.emit(pointwise, b.reshape(samples, [-1, channels * taps, rows, columns]), filters)
+
+
+@modern("DeformableConvolution")
+def deformable_convolution(at: Site, x: Value, offsets: Value, filters: Value, mask: Value | None = None) -> Value:
+    return deformed(at, x, offsets, filters, window(at, _kernel(x, filters)), mask)
 
 
 def signs(bits: Weights) -> Weights:

@@ -10,7 +10,7 @@ from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.openvino.layers import convolution as shared
 from nnferry.importers.openvino.layers.convolution import FIRST
 from nnferry.importers.openvino.legacy.blobs import blob, optional_blob, stored
-from nnferry.importers.openvino.site import Site, legacy, numbers
+from nnferry.importers.openvino.site import Site, by_channel, legacy, numbers
 from nnferry.ir import Value, ops
 from nnferry.ir.op import require
 
@@ -65,6 +65,14 @@ def _padded_to(window: ops.Window, x: Value, counts: Sequence[int]) -> ops.Windo
         needed = (count - 1) * stride + extent - size - before
         pads.append((before, after if needed <= after < needed + stride or needed >= extent else max(needed, 0)))
     return replace(window, pads=tuple(pads))
+
+
+@legacy("DeformableConvolution")
+def deformable_convolution(at: Site, x: Value, offsets: Value) -> Value:
+    window, (groups, inputs, outputs) = _window(at, x), _channels(at, x)
+    filters, *bias = _parameters(at, [], [groups * outputs, inputs, *window.kernel], groups * outputs)
+    y = shared.deformed(at, x, offsets, filters, window, None)
+    return at.b.add(y, by_channel(at.b, bias[0], y)) if bias else y
 
 
 @legacy("BinaryConvolution")
