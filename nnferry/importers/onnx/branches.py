@@ -86,7 +86,7 @@ def fork(call: Call, rest: Sequence[Step], outputs: Sequence[str]) -> list[Item]
 
 
 def _graphs(call: Call) -> tuple[GraphProto, GraphProto]:
-    return call.attribute("then_branch"), call.attribute("else_branch")
+    return call.message("then_branch", GraphProto), call.message("else_branch", GraphProto)
 
 
 def _continued(call: Call, rest: Sequence[Step], outputs: Sequence[str], graph: GraphProto) -> list[Value]:

@@ -27,6 +27,7 @@ NEWEST_OPSET = 29
 Converter: TypeAlias = Callable[["Call"], Item | Sequence[Item]]
 ConverterT = TypeVar("ConverterT", bound=Converter)
 
+_Message = TypeVar("_Message")
 _REQUIRED: Any = object()
 _converters: dict[tuple[str, str], list[tuple[range, Converter]]] = defaultdict(list)
 
@@ -64,6 +65,8 @@ class Call:
         self.items = [scope[name] if name else None for name in step.inputs]
         self.attributes: dict[str, AttributeProto] = {}
         for attribute in step.node.attribute:
+            if not isinstance(attribute.name, str):
+                raise DamagedError(f'the name of an attribute of {step.op} "{step.name}" is not valid UTF-8')
             given = scope.arguments.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
             if given is not None:
                 self.attributes[attribute.name] = given
@@ -76,6 +79,13 @@ class Call:
         if default is _REQUIRED:
             raise DamagedError(f'the attribute "{name}" is missing')
         return default
+
+    def message(self, name: str, kind: type[_Message]) -> _Message:
+        """An attribute that holds a graph or a tensor."""
+        found = self.attribute(name)
+        if not isinstance(found, kind):
+            raise DamagedError(f'the attribute "{name}" is not a {kind.__name__}')
+        return found
 
     def flag(self, name: str, default: bool = False) -> bool:
         return bool(self.attribute(name, default))

@@ -36,8 +36,8 @@ def check_attributes_are_known(call: Call) -> None:
     if call.unread <= _IDLE_ATTRIBUTES.get(call.op, set()):
         return
     schema = schema_of(call, min(call.version, NEWEST_OPSET))
-    for name in sorted(call.unread, key=str):
-        if not (schema and name in schema.attributes) and not str(name).startswith("_"):
+    for name in sorted(call.unread):
+        if not (schema and name in schema.attributes) and not name.startswith("_"):
             raise UnsupportedError(f'the unknown attribute "{name}"')
 
 

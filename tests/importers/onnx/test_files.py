@@ -181,3 +181,26 @@ def test_the_source_is_not_changed(tmp_path):
     path = written(tmp_path, PRODUCT, w=W)
     assert_multiplies(path)
     assert onnx.load(path) == parsed(PRODUCT, w=W)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "y = If<then_branch=1, else_branch=2>(c)",
+        'y = Loop<body=3>("", c, x)',
+        "y = Scan<body=3, num_scan_inputs=1>(x)",
+        "y = Constant<value=3>()",
+        "s = Shape(x)  y = ConstantOfShape<value=3>(s)",
+    ],
+)
+def test_an_attribute_of_the_wrong_kind_is_named(tmp_path, node):
+    with pytest.raises(nnferry.Error, match=r"is not a (Graph|Tensor)Proto"):
+        nnferry.load(written(tmp_path, f"g (bool c, float[3] x) => (y) {{ {node} }}"))
+
+
+@pytest.mark.parametrize("text", [b"alpha", b"inner", b"LeakyRelu", b"result"])
+def test_names_must_be_text(tmp_path, text):
+    path = written(tmp_path, "g (float[3] x) => (result) { inner = LeakyRelu<alpha=0.1>(x)  result = Relu(inner) }")
+    path.write_bytes(path.read_bytes().replace(text, b"\xff" + text[1:]))
+    with pytest.raises(nnferry.Error, match="not valid UTF-8"):
+        nnferry.load(path)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from onnx import GraphProto
+
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.onnx.branches import convert_if, plain_tensors, probe
 from nnferry.importers.onnx.call import Call, as_size, converts
@@ -97,7 +99,7 @@ def _first_look(call: Call, goes_on: Value, initial: list[Value], one_round: Rou
 
 @converts("Loop")
 def loop(call: Call) -> Sequence[Item]:
-    b, body, true = call.b, call.attribute("body"), call.b.constant(True, DType.BOOL)
+    b, body, true = call.b, call.message("body", GraphProto), call.b.constant(True, DType.BOOL)
     limit = call.scalar(0) if call.optional(0) else None
     if limit is not None and limit.is_constant and limit.array() >= ops.END:
         limit = None
@@ -130,7 +132,7 @@ def loop(call: Call) -> Sequence[Item]:
 
 
 def _scanned(call: Call, operands: list[Value], input_directions: str) -> list[Value]:
-    b, body, scanned_count = call.b, call.attribute("body"), call.integer("num_scan_inputs")
+    b, body, scanned_count = call.b, call.message("body", GraphProto), call.integer("num_scan_inputs")
     if not 0 < scanned_count <= len(operands):
         raise InvalidModelError(f"it cannot scan {scanned_count} of {len(operands)} operands")
     states, true = operands[:-scanned_count], b.constant(True, DType.BOOL)

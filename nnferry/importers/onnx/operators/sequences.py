@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from onnx import GraphProto
+
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.onnx.branches import plain_tensors
 from nnferry.importers.onnx.call import Call, as_size, converts, elements
@@ -67,7 +69,7 @@ def concat(call: Call) -> Value:
 
 @converts("SequenceMap")
 def sequence_map(call: Call) -> list[TensorList]:
-    body, rows = call.attribute("body"), []
+    body, rows = call.message("body", GraphProto), []
     for n in range(len(call.sequence())):
         arguments = [item.tensors[n] if isinstance(item, TensorList) else item for item in call.items]
         rows.append(plain_tensors(call.run(body, arguments)))

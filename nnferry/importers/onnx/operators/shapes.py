@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from onnx import SparseTensorProto, TensorProto
+
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.onnx.call import MICROSOFT, Call, as_size, converts, elements, size_product
 from nnferry.importers.onnx.scope import ForeignConstant, Item
@@ -15,19 +17,18 @@ def constant(call: Call) -> Item:
     if len(call.attributes) != 1:
         raise InvalidModelError("it must have exactly one value")
     (name,) = call.attributes
-    value = call.attribute(name)
     if name == "value":
-        return call.reader.constant(value)
+        return call.reader.constant(call.message(name, TensorProto))
     if name == "sparse_value":
-        return call.b.constant(call.reader.store.dense(value))
+        return call.b.constant(call.reader.store.dense(call.message(name, SparseTensorProto)))
     if name.startswith("value_string"):
         return ForeignConstant("element type string")
-    return call.b.constant(value, DType.INT64 if name.startswith("value_int") else DType.FLOAT32)
+    return call.b.constant(call.attribute(name), DType.INT64 if name.startswith("value_int") else DType.FLOAT32)
 
 
 @converts("ConstantOfShape")
 def constant_of_shape(call: Call) -> Value:
-    b, tensor = call.b, call.attribute("value", None)
+    b, tensor = call.b, call.message("value", TensorProto) if call.attributes else None
     fill = b.constant(0, DType.FLOAT32) if tensor is None else b.constant(call.reader.store.weights(tensor))
     return b.expand(b.reshape(fill, []), call.sizes(0))
 
