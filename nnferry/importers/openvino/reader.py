@@ -17,7 +17,7 @@ from nnferry.importers.openvino.legacy.blobs import blob_tensors, held_to_ports
 from nnferry.importers.openvino.site import Context, Site, legacy, modern
 from nnferry.importers.openvino.weights import WeightFile, computed_in, element_type
 from nnferry.importers.session import ImportSession
-from nnferry.ir import Model, Port, Source, SourceTensor, TensorType, Value, free
+from nnferry.ir import Model, Port, Source, SourceTensor, TensorType, Value, free, ops
 
 _VERSIONS = (2, 3, 4, 5, 6, 7, 10, 11)
 _NEWEST_OPSET = 17
@@ -58,7 +58,7 @@ class _Reader:
         self._session.sources[:] = dict.fromkeys(self._session.sources)
         return self._session.finish(
             interface.uniquely_named(outputs),
-            [shared.assigned.get(name, start) for name, start in shared.read.items()],
+            self._next_states(network, values),
             name=self._root.get("name") or "model",
             files=[shared.weights.path] if shared.weights.was_read else [],
             properties=document.properties(self._root),
@@ -83,6 +83,19 @@ class _Reader:
             if (layer, index) not in used and layer.type != "Const"
         ]
 
+    def _next_states(self, network: Network, values: Mapping[Layer, list[Value]]) -> list[Value]:
+        states = dict(self._context.read)
+        for layer in filter(_assigns, network.layers):
+            name = layer.attributes.get("variable_id", layer.attributes.get("id", "")).strip()
+            if name in states:
+                (feeder, index), b = layer.feeds[0], self._session.b
+                start, after = states[name].type, values[feeder][index]
+                if not start.admits(after.type):
+                    b.sources = (self._sources[layer],)
+                    after = b.emit(ops.Opaque(layer.type, "a variable that changes its size or type", (start,)), after)
+                states[name] = after
+        return list(states.values())
+
     def body(self, layer: Layer, tag: str) -> Network:
         if (layer, tag) not in self._bodies:
             element = layer.element.find(tag)
@@ -95,6 +108,8 @@ class _Reader:
         builds = self._builds[id(network)] = self._builds.get(id(network), 0) + 1
         if self._depth >= _MAX_NESTING or builds > _MAX_REBUILDS:
             raise InvalidModelError("loops and branches are nested too deeply")
+        if any(map(_assigns, network.layers)):
+            raise UnsupportedError("a variable that is assigned within its body")
         self._depth += 1
         try:
             return self._walk(network, bound)
@@ -169,6 +184,10 @@ def _declared(port: LayerPort, layer: Layer) -> TensorType | None:
     except UnsupportedError:
         return None
     return TensorType(dtype, tuple(size if size >= 0 else free() for size in port.dims))
+
+
+def _assigns(layer: Layer) -> bool:
+    return layer.type.lower() in ("assign", "memory") and bool(layer.feeds)
 
 
 def _names(layer: Layer, index: int) -> tuple[str, ...]:

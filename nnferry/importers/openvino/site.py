@@ -57,9 +57,7 @@ class Context:
     precision: str  # of the net, for legacy layers that state none
     bodies: Bodies
     scaled: dict[Value, Scaled] = field(default_factory=dict)
-    # By variable: its value at the start of a call, and at the end.
-    read: dict[str, Value] = field(default_factory=dict)
-    assigned: dict[str, Value] = field(default_factory=dict)
+    read: dict[str, Value] = field(default_factory=dict)  # each variable's value at the start of a call
 
     @property
     def is_legacy(self) -> bool:

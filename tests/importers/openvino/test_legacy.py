@@ -197,3 +197,12 @@ def test_a_real_model_gives_what_the_inference_engine_did(name):
     inputs = {key[3:]: np.float32(golden[key]) for key in golden if key.startswith("in:")}
     for output, result in nnferry.run(nnferry.load(CORPUS / f"{name}.xml"), inputs).items():
         assert_same([result], [golden[f"out:{output}"]], 1e-3)
+
+
+def test_a_memory_that_is_fed_by_an_unknown_layer_blocks_conversion(tmp_path):
+    net = LegacyNet()
+    total = net.add("Eltwise", [net.input(1, 2), net.add("Memory", [], (1, 2), id="m", index=1)], (1, 2))
+    net.add("Memory", [net.add("Warp", [total], (1, 3))], id="m", index=0)
+    net.add("ReLU", [total], (1, 2))
+    with pytest.raises(nnferry.Error, match="changes its size"):
+        nnferry.save(nnferry.load(net.save(tmp_path / "m.xml")), tmp_path / "m.onnx")

@@ -10,7 +10,6 @@ from nnferry.errors import UnsupportedError
 from nnferry.formats.openvino import LSTM_GATES, RECURRENT_ACTIVATIONS
 from nnferry.importers.openvino.site import Site, indices, modern, numbers
 from nnferry.ir import Op, TensorType, Value, Weights, ops
-from nnferry.ir.op import require
 from nnferry.ir.types import inverse
 
 _ACTIVATIONS = {name: op for op, name in RECURRENT_ACTIVATIONS.items()}
@@ -116,16 +115,7 @@ def _known(initial: Value) -> Weights:
     return Weights(initial.dtype, shape, lambda: np.broadcast_to(fill, shape))
 
 
-def assign_variable(at: Site, name: str, x: Value) -> Value:
-    start = at.context.read.get(name)
-    if start is not None:
-        require(start.dtype is x.dtype, f"the variable is {start.type}, but is given {x.type}")
-        if not start.type.admits(x.type):
-            raise UnsupportedError("a variable that changes its size")
-    at.context.assigned[name] = x
-    return x
-
-
 @modern("Assign")
 def assign(at: Site, x: Value) -> Value:
-    return assign_variable(at, at.text("variable_id"), x)
+    """The reader takes the variables' next values from these layers' operands."""
+    return x

@@ -47,7 +47,6 @@ def memory(at: Site, x: Value | None = None) -> list[Value]:
     if at.integer("size", 2) != 2:
         raise UnsupportedError("a memory of more than one step")
     if x is not None:
-        recurrent.assign_variable(at, at.text("id"), x)
         return []
     initial = recurrent.zeros(TensorType(DType.FLOAT32, at.layer.outputs[0].dims))
     return [recurrent.read_variable(at, at.text("id"), initial)]
