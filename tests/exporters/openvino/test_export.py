@@ -215,3 +215,11 @@ def test_each_result_of_unique_alone(is_sorted, result):
         model_of(lambda b, x: b.emit_all(ops.Unique(0, is_sorted), x)[result], tensor(6)),
         np.float32([3, 1, 2, 1, 0, 3]),
     )
+
+
+@pytest.mark.parametrize(("levels", "low", "high"), [(2, 0, 0), (2, -1, 1), (65536, 0, 0.7)])
+def test_fake_quantize_with_few_or_many_levels(levels, low, high):
+    model = model_of(
+        lambda b, x: b.emit(ops.Tanh(), b.emit(ops.FakeQuantize(levels), x, low, high, 0, 1)), tensor(1, 8, 4, 4)
+    )
+    check(model, noise(1, 8, 4, 4))

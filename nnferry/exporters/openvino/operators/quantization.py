@@ -17,7 +17,8 @@ from nnferry.targets.table import constant, dtypes
 _BYTES = (DType.INT8, DType.UINT8)
 
 
-@TABLE.add(ops.FakeQuantize, "FakeQuantize")
+# With two levels, the plug-in may pack the result into bits that only a binary convolution reads.
+@TABLE.add(ops.FakeQuantize, "FakeQuantize", unless("that many levels", lambda op, node: not 2 < op.levels < 65535))
 def fake_quantize(net: Net, node: Node, *operands: Tensor) -> Tensor:
     levels = node.op_as(ops.FakeQuantize).levels
     return net.add("FakeQuantize", 1, operands, node.output.type, levels=levels, auto_broadcast="numpy")

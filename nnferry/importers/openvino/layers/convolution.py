@@ -98,7 +98,12 @@ def signs(bits: Weights) -> Weights:
 
 def binary_convolved(at: Site, x: Value, filters: Value, geometry: ops.Window, groups: int = 1) -> Value:
     b = at.b
-    x = b.sub(b.mul(b.cast(b.emit(ops.Greater(), x, 0), x.dtype), 2), 1)
+
+    def sign(value: Value) -> Value:
+        return b.where(b.emit(ops.Greater(), value, 0), b.constant(1, x.dtype), -1)
+
+    step = x.made_by(ops.Where)
+    x = b.where(step[1][0], *map(sign, step[1][1:])) if step else sign(x)
     if fill := at.real("pad_value", 0):
         pads = geometry.explicit_pads(x.shape[2:])
         if pads is None:

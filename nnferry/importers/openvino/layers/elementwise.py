@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from nnferry.errors import UnsupportedError
 from nnferry.formats.openvino import BINARY, UNARY
 from nnferry.importers.openvino import compression
@@ -52,6 +54,10 @@ def promote(at: Site, a: Value, b: Value) -> list[Value]:
 @modern("FakeQuantize")
 def fake_quantize(at: Site, x: Value, *bounds: Value) -> Value:
     operands = [compression.as_float_constant(at, operand) for operand in (x, *bounds)]
+    x, low, high, below, above = operands
+    if at.integer("levels") == 2 and low.is_constant and high.is_constant and np.array_equal(low.array(), high.array()):
+        # The step before a binary convolution.
+        return at.b.where(at.b.emit(ops.Greater(), x, low), above, below)
     return at.b.emit(ops.FakeQuantize(at.integer("levels")), *operands)
 
 
