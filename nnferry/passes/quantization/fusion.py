@@ -34,6 +34,7 @@ from nnferry.passes.rules import Journal, rule, rules_in
 
 # TFLite's operators that can take float activations with integer weights, and quantize the former as they run.
 _HYBRID = frozenset({"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL"})
+_MAX_NAMED = 3
 
 
 def fuse_integer_kernels(graph: Graph, journal: Journal, refusal: Refusal) -> None:
@@ -52,12 +53,10 @@ def fuse_integer_kernels(graph: Graph, journal: Journal, refusal: Refusal) -> No
     rewrite(graph, rules_in(requantization), journal, refusal)
     merge_common(graph, ops.Affine)
     rewrite(graph, [_requantize], journal, refusal)
-    for (name, reason), nodes in fusion.in_float.items():
-        for sources in nodes:
-            journal.record(f"{name} left in float: {reason}", sources)
-        which = f'{name} "{nodes[0][0].name}"' if nodes[0] else name
-        who = f"{which} and {len(nodes) - 1} more stay" if len(nodes) > 1 else f"{which} stays"
-        journal.notices.append(f"{who} in float: {reason}")
+    for (name, reason), labels in fusion.in_float.items():
+        named = ", ".join(f'"{label}"' for label in labels[:_MAX_NAMED])
+        more = f" and {len(labels) - _MAX_NAMED} more" if len(labels) > _MAX_NAMED else ""
+        journal.notices.append(f"{name} {named}{more} {'stay' if len(labels) > 1 else 'stays'} in float: {reason}")
 
 
 def graphs_in(graph: Graph) -> Iterator[Graph]:
@@ -79,7 +78,7 @@ def _usual_type(graph: Graph) -> DType | None:
 
 class _Fusion:
     def __init__(self, usual_type: DType | None, refusal: Refusal) -> None:
-        self.in_float: dict[tuple[str, str], list[tuple[Source, ...]]] = {}
+        self.in_float: dict[tuple[str, str], list[str]] = {}
         self._usual_type = usual_type
         self._refusal = refusal
 
@@ -106,7 +105,7 @@ class _Fusion:
         b.discard_unused()
 
     def _leave(self, node: Node, reason: str) -> None:
-        self.in_float.setdefault((node.op.name, reason), []).append(node.sources)
+        self.in_float.setdefault((node.op.name, reason), []).append(node.label)
 
     @staticmethod
     def _last(node: Node) -> Node:
