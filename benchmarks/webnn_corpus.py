@@ -4,10 +4,12 @@
 
 The inputs, the expected outputs and the tolerances are the scoreboard's, from `--tools`. Free dimensions get the
 corpus's first sizes. A refusal counts as explained if `gaps --target webnn` gives each of its reasons too.
+"overflow" marks a model that matches ONNX Runtime only once that is kept from overflowing on this processor.
 Exits with 1 if a model is wrong, or is refused without such an explanation.
 """
 
 import argparse
+import dataclasses
 import fnmatch
 import json
 import re
@@ -43,6 +45,16 @@ def refusal_verdict(path, shapes, error):
     return "refused" if is_explained else "unexplained", summary
 
 
+def without_overflow(path, inputs, outputs):
+    """ONNX Runtime's outputs with exact integer kernels. Its usual ones saturate on x86 processors without VNNI."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    results = onnxruntime.InferenceSession(path, options).run(None, {x.names[0]: x.value for x in inputs})
+    return [dataclasses.replace(tensor, value=value) for tensor, value in zip(outputs, results)]
+
+
 def verdict(entry, samples, session):
     inputs, outputs = samples.reference(entry)[0]
     model = nnferry.load(entry.path)
@@ -60,9 +72,17 @@ def verdict(entry, samples, session):
             results = runtime.run([tensor.value for tensor in inputs])
         except nnferry.Error as error:
             return "WRONG", error.message
-    wanted = paired(outputs, [port.names for port in model.outputs])
-    error = max(samples.distance(got, want, entry) for got, want in zip(results, wanted, strict=True))
+
+    def error_against(expected):
+        wanted = paired(expected, [port.names for port in model.outputs])
+        return max(samples.distance(got, want, entry) for got, want in zip(results, wanted, strict=True))
+
+    error = error_against(outputs)
     detail = f"error {error:.2g} of {entry.tolerance:.2g}, {runtime.milliseconds:.0f} ms"
+    if error > entry.tolerance and entry.quantized and entry.path.suffix == ".onnx":
+        exact = error_against(without_overflow(entry.path, inputs, outputs))
+        if exact <= entry.tolerance:
+            return "overflow", f"{detail}; {exact:.2g} against ONNX Runtime's exact integer kernels"
     return "ok" if error <= entry.tolerance else "WRONG", detail
 
 

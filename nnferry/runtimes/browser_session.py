@@ -130,9 +130,12 @@ class BrowserSession:
         stack.callback(server.commands.put, b"")  # frees the request that waits for a command
         is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # Chromium's sandbox does not start as root
         command = [str(self._program), "--headless", f"--user-data-dir={profile}", *FLAGS, *["--no-sandbox"] * is_root]
+        if os.name == "posix":
+            # The browser ends when this pipe closes, so it does not outlive us even if we are killed.
+            command = ["/bin/sh", "-c", 'exec "$@" 3<&0 4>/dev/null', "sh", *command, "--remote-debugging-pipe"]
         self._process = subprocess.Popen(
             [*command, f"http://127.0.0.1:{server.server_port}{server.root}"],
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
@@ -172,4 +175,4 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
             os.killpg(process.pid, signal.SIGKILL)
         else:
             process.kill()
-    process.wait()
+    process.communicate()

@@ -5,6 +5,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import nnferry
@@ -36,7 +37,9 @@ def in_browser(model, **options):
 
 
 def run_in_browser(model, inputs, **options):
-    """The outputs as a list, with bools where the model has them."""
+    """The outputs as a list, in the model's types where WebNN holds them in wider ones."""
     with in_browser(model, **options) as runtime:
         results = runtime.run(inputs)
-    return [y.astype(bool) if value.dtype.value == "bool" else y for y, value in zip(results, model.graph.outputs)]
+    narrowed = [y.astype(value.dtype.numpy) for y, value in zip(results, model.graph.outputs, strict=True)]
+    assert all(np.array_equal(y, same, equal_nan=True) for y, same in zip(results, narrowed))
+    return narrowed

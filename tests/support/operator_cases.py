@@ -104,6 +104,7 @@ def element_types():
     yield case(ops.ShiftRight(), signed[0], given([-1, 2, 40], "int32"))
     yield case(ops.Add(), given([2**40], "uint64"), given([5], "uint64"))
     yield from (case(op, x(2, 3, dtype="float16")) for op in (ops.Softplus(), ops.Transpose((1, 0))))
+    yield case(ops.Mul(), given([-300, 200, 7], "int16"), np.int16([300, 200, -1]))
     yield case(ops.Transpose((1, 0)), x(2, 3, dtype="int16"))
     yield case(ops.MaxPool(FIRST, Window([2, 2])), x(1, 1, 3, 3, dtype="uint8"))
     for source, dtype in (("float16", "int8"), ("float32", "bool"), ("bool", "float32"), ("uint32", "float32")):

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from nnferry.errors import ArgumentError, UnsupportedError
 from nnferry.exporters.webnn import elementwise, layers, movement, tuning  # noqa: F401  (some fill the table)
-from nnferry.exporters.webnn.calls import STORABLE, TABLE, data_type, tensor_problem
+from nnferry.exporters.webnn.calls import STORABLE, TABLE, data_type, held_in, tensor_problem
 from nnferry.exporters.webnn.script import Script, file_url, literal
-from nnferry.ir import DType, Graph, Model, Port, Value
+from nnferry.ir import Graph, Model, Port, Value
 from nnferry.options import ExportOptions
 from nnferry.passes.legalize import Target
 from nnferry.passes.quantization import tidy_qdq
@@ -27,7 +27,7 @@ def _arrange_quantization(graph: Graph, journal: Journal) -> None:
     tuning.sign_activations(graph)
 
 
-TARGET = Target("WebNN", TABLE.refusal, tuning=rules_in(tuning), fuse=_arrange_quantization)
+TARGET = Target("WebNN", TABLE.refusal, rules_in(elementwise), rules_in(tuning), _arrange_quantization)
 
 
 def target(model: Model, options: ExportOptions) -> Target:
@@ -83,7 +83,11 @@ def write(model: Model, path: Path, options: ExportOptions) -> list[str]:
     for suffix in (".d.ts", ".d.mts"):
         path.with_suffix(suffix).write_text(types, "ascii", newline="\n")
     ports = zip((*model.inputs, *model.outputs), (*graph.inputs[: len(inputs)], *graph.outputs))
-    notices = [f'WebNN has no bool: "{port.name}" is a uint8 of 0 or 1' for port, x in ports if x.dtype is DType.BOOL]
+    notices = [
+        f'WebNN has no {x.dtype}, so "{port.name}" is {held_in(x.dtype)}'
+        for port, x in ports
+        if held_in(x.dtype) is not x.dtype
+    ]
     return notices + (["webnn cannot carry the source's properties"] if model.properties else [])
 
 

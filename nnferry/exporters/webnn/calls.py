@@ -19,7 +19,8 @@ FLOATS = (DType.FLOAT32, DType.FLOAT16)
 NUMBERS = (*FLOATS, DType.INT32)
 WIDE_NUMBERS = (*NUMBERS, DType.INT64)
 BYTES = (DType.INT8, DType.UINT8, DType.BOOL)
-MOVABLE = (*WIDE_NUMBERS, *BYTES)
+SHORTS = (DType.INT16, DType.UINT16)  # held in int32
+MOVABLE = (*WIDE_NUMBERS, *BYTES, *SHORTS)
 STORABLE = (*MOVABLE, DType.UINT32, DType.UINT64)
 
 
@@ -50,8 +51,12 @@ Writer: TypeAlias = Callable[[Node], Call]
 TABLE: OperatorTable[Writer] = OperatorTable()
 
 
+def held_in(dtype: DType) -> DType:
+    return DType.UINT8 if dtype is DType.BOOL else DType.INT32 if dtype in SHORTS else dtype
+
+
 def data_type(dtype: DType) -> str:
-    return "uint8" if dtype is DType.BOOL else dtype.value
+    return held_in(dtype).value
 
 
 def tensor_problem(value: Value) -> str | None:
@@ -59,7 +64,7 @@ def tensor_problem(value: Value) -> str | None:
     count = math.prod(value.type.static_shape)
     if count == 0:
         return "an empty tensor"
-    return "a tensor of 2 GB or more" if count * value.dtype.numpy.itemsize > _MAX_BYTES else None
+    return "a tensor of 2 GB or more" if count * held_in(value.dtype).numpy.itemsize > _MAX_BYTES else None
 
 
 def _holdable(node: Node) -> str | None:

@@ -9,14 +9,17 @@ from nnferry.exporters.webnn.calls import (
     FLOATS,
     MOVABLE,
     NUMBERS,
+    SHORTS,
     WIDE_NUMBERS,
     Call,
     Shaped,
     data_type,
+    held_in,
     operator,
     unless,
 )
-from nnferry.ir import DType, Node, Op, ops
+from nnferry.ir import Builder, DType, Node, Op, Value, ops
+from nnferry.passes.rules import rule
 from nnferry.targets.table import Condition, dtypes
 
 _CASTABLE = (*MOVABLE, DType.UINT32)
@@ -91,7 +94,24 @@ def _clamp(node: Node) -> Call:
 
 def _castable(node: Node) -> str | None:
     dtype = node.output.dtype
-    return None if dtype in _CASTABLE and dtype is not DType.BOOL else f"type {dtype}"
+    is_own = dtype in _CASTABLE and held_in(dtype) is dtype
+    return None if is_own or (dtype in SHORTS and _is_clipped_to(node.inputs[0], dtype)) else f"type {dtype}"
+
+
+def _is_clipped_to(x: Value, dtype: DType) -> bool:
+    clip = x.made_by(ops.Clip)
+    return clip is not None and dtype.limits[0] <= clip[0].low and clip[0].high <= dtype.limits[1]
+
+
+@rule(ops.Cast)
+def wrap_to_16_bits(node: Node, b: Builder) -> Value | None:
+    """The int32 that holds a 16-bit integer does not wrap by itself."""
+    (x,), dtype = node.inputs, node.output.dtype
+    if dtype not in SHORTS or x.dtype is not DType.INT32:
+        return None
+    low, high = dtype.limits
+    wrapped = b.add(b.emit(ops.Mod(), b.sub(b.emit(ops.Mod(), x, 2**16), low), 2**16), low)
+    return b.cast(b.emit(ops.Clip(low, high), b.cast(wrapped, DType.FLOAT32)), dtype)
 
 
 @operator(ops.Cast, "cast", _CASTABLE, _castable)

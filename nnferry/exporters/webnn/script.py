@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from nnferry.exporters.webnn.calls import MOVABLE, TABLE, Call, Shaped, data_type
+from nnferry.exporters.webnn.calls import MOVABLE, TABLE, Call, Shaped, data_type, held_in
 from nnferry.ir import Array, DType, Graph, Value
 
 _ALIGNMENT = 16
@@ -54,7 +54,9 @@ class Script:
         """Add to the weights, and give the offset."""
         self._weights.write(bytes(-self._weights.tell() % _ALIGNMENT))
         offset = self._weights.tell()
-        self._weights.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        self._weights.write(
+            np.ascontiguousarray(array, held_in(DType.of(array.dtype)).numpy).reshape(-1).view(np.uint8).data
+        )
         return offset
 
     def add_graph(self, graph: Graph) -> None:

@@ -13,7 +13,15 @@ from nnferry.executor.folding import FoldingBuilder
 from nnferry.ir import Builder, Dim, DType, Graph, Layout, Node, Perm, TensorType, Value, ops
 from nnferry.ir.graph import remove_unused, replace_uses
 from nnferry.passes.quantization.layers import integer_bias, shifted, stored_weights
-from nnferry.passes.quantization.parameters import dequantize, parameters_of, quantize, read_as, retyped, written_as
+from nnferry.passes.quantization.parameters import (
+    dequantize,
+    parameters_of,
+    quantize,
+    read_as,
+    retyped,
+    snap,
+    written_as,
+)
 from nnferry.passes.rules import rule
 
 _SWAP_ENDS = (3, 1, 2, 0)
@@ -36,8 +44,8 @@ class DepthwiseConv(ops.Conv):
 def sign_activations(graph: Graph) -> None:
     """An integer layer needs one type for weights and activations. ONNX's usual uint8 ones move by 128 exactly."""
     nodes = graph.nodes()
-    layers = [(weights, read_as(node.inputs[0])) for node in nodes if (weights := stored_weights(node))]
-    if not any(x and (weights.q.dtype, x.dtype) == (DType.INT8, DType.UINT8) for weights, x in layers):
+    layers = [node for node in nodes if _mixes_types(node)]
+    if not layers:
         return
     for node in nodes:
         q = parameters_of(node, ops.Quantize)
@@ -50,6 +58,15 @@ def sign_activations(graph: Graph) -> None:
             for user, read in readers:
                 replace_uses(user.output, dequantize(b, integers, retyped(read or q, DType.INT8)))
             remove_unused(user for user, _ in readers)
+    # What is left reads one of the model's own uint8 inputs or outputs.
+    for layer in filter(_mixes_types, layers):
+        if q := read_as(layer.inputs[0]):
+            layer.set_input(0, snap(FoldingBuilder(layer.sources), layer.inputs[0], retyped(q, DType.INT8)))
+
+
+def _mixes_types(node: Node) -> bool:
+    weights, x = stored_weights(node), read_as(node.inputs[0])
+    return weights is not None and x is not None and (weights.q.dtype, x.dtype) == (DType.INT8, DType.UINT8)
 
 
 @rule(ops.Filtering, ops.Linear)

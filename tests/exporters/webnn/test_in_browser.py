@@ -22,8 +22,9 @@ def fits_webnn(case):
     (*_, node) = graph.nodes()
     ports = (*graph.inputs, *graph.outputs)
     is_adaptive = isinstance(node.op, ops.RoiAlign) and node.op.samples == 0
-    return not is_adaptive and all(
-        x.type.is_static and x.type.size != 0 and x.dtype not in (DType.INT16, DType.UINT64) for x in ports
+    needs_int64_division = isinstance(node.op, ops.ShiftRight) and node.output.dtype is DType.UINT32
+    return not (is_adaptive or needs_int64_division) and all(
+        x.type.is_static and x.type.size != 0 and x.dtype is not DType.UINT64 for x in ports
     )
 
 
@@ -52,6 +53,23 @@ def test_an_integer_convolution_with_asymmetric_weights():
 
     (result,) = run_in_browser(model_of(build, tensor(1, 1, 1, 2, dtype="int8")), [np.int8([[[[8, 4]]]])])
     assert result.item() == 10
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_a_quantized_depthwise_convolution_and_a_padded_pool(dtype):
+    def snapped(b, x):
+        parameters = b.constant(0.125, DType.FLOAT32), b.constant(100, DType(dtype))
+        return b.emit(ops.Dequantize(), b.emit(ops.Quantize(), x, *parameters), *parameters)
+
+    def build(b, x):
+        scales, zeros = b.constant([0.25, 0.5, 0.125], DType.FLOAT32), b.constant([0, 0, 0], DType.INT8)
+        filters = b.emit(ops.Dequantize(0), b.constant(noise(3, 1, 3, 3, dtype="int8")), scales, zeros)
+        window = ops.Window.of([3, 3], [2, 2], pads=[(1, 1)] * 2)
+        filtered = snapped(b, b.emit(ops.Conv(Layout.CHANNELS_FIRST, window, 3), snapped(b, x), filters))
+        return snapped(b, b.emit(ops.MaxPool(Layout.CHANNELS_FIRST, window), filtered))
+
+    model, inputs = model_of(build, tensor(1, 3, 8, 8)), [noise(1, 3, 8, 8) - 0.5]
+    np.testing.assert_allclose(run_in_browser(model, inputs)[0], execute(model.graph, inputs)[0], atol=0.125)
 
 
 def test_names_stay_data():
