@@ -10,7 +10,7 @@ from nnferry.collector import collector_paused
 from nnferry.errors import Error
 from nnferry.exporters import exporter_for
 from nnferry.gap_report import figures
-from nnferry.gap_report.dry_run import DryRun, Outcome
+from nnferry.gap_report.dry_run import QUANTIZATION, DryRun, Outcome
 from nnferry.gap_report.likeness import RememberingJudge
 from nnferry.gap_report.results import (
     BEST_TO_WORST,
@@ -69,7 +69,7 @@ class _Analysis:
         others = [source for source, verdict in verdicts.items() if verdict.status != "native"]
         # Integer kernels form late, and only a whole run tells which operators get none.
         fuses = self._is_quantized and back_end.reads == "tflite"
-        native = None if fuses or back_end.reads == "webnn" else verdicts.keys() - others
+        native = None if fuses or (back_end.reads == "webnn" and not obstacle) else verdicts.keys() - others
         dry_run = DryRun(*self._canonical, judge, native) if others or (fuses and back_end.is_format) else None
         if dry_run is not None:
             outcomes.update((source, dry_run.outcome(source, verdicts[source], self._cores)) for source in others)
@@ -101,7 +101,7 @@ class _Analysis:
                 *(figures.share(self._work, r) for r in (runs_as_written, runs_rewritten))
             ),
             partitions=BeforeAndAfter(before, after),
-            to_add=[operator.op for operator in operators if operator.status == "missing"],
+            to_add=_to_add(operators),
             notes=[
                 *([obstacle.hint] if obstacle and obstacle.hint else []),
                 *(_notes(dry_run, runs_rewritten if judge.base else None) if dry_run else ()),
@@ -146,6 +146,13 @@ def _operators(outcomes: dict[Source, Outcome]) -> list[OperatorReport]:
         count = sum(len(case.nodes) for case in cases)
         operators.append(OperatorReport(op, count, cases[0].status, cases[0].detail, cases))
     return sorted(operators, key=lambda operator: (-operator.count, operator.op))
+
+
+def _to_add(operators: Sequence[OperatorReport]) -> list[str]:
+    """A back end that lacks quantization need not add each operator that is quantized."""
+    missing = [(row.op, case.detail) for row in operators for case in row.cases if case.status == "missing"]
+    causes = [(op, why.startswith(f"{QUANTIZATION}:")) for op, detail in missing for why in detail.split("; ")]
+    return list(dict.fromkeys(QUANTIZATION if is_quantization else op for op, is_quantization in causes))
 
 
 def _verdict(back_end: BackEnd, status: Status, operators: Sequence[OperatorReport]) -> str:

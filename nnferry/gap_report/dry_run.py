@@ -18,7 +18,7 @@ from nnferry.passes.rules import Journal, Rewrite
 from nnferry.pipeline import fit_canonical
 from nnferry.targets.back_end import Verdict
 
-
+QUANTIZATION = "quantization"
 _MAX_NAMES = 4
 
 
@@ -47,9 +47,11 @@ class DryRun:
             # What the back end may well have is left as it is: a rewrite would hide that we do not know.
             first = {n: Verdict("native") if is_settled(n) else judge.node(n) for n in self.model.graph.walk()}
             kept = {node: verdict for node, verdict in first.items() if verdict.status != "missing"}
-            kept |= self._lower([node for node in first if node not in kept], first, target)
+            kept |= self._lower([node for node in first if node not in kept], first, _short_of_doubt(judge, target))
         self.verdicts = {node: kept.get(node) or judge.node(node) for node in self.model.graph.walk()}
         self._is_own_format = judge.back_end.reads == canonical.format
+        self._takes_any_layout = judge.back_end.reads == "webnn"  # its exporter picks one only for speed
+        self._knows_little = judge.back_end.unlisted == "unknown"
         self._is_format = judge.back_end.is_format
         self._nodes: dict[Source, list[Node]] = defaultdict(list)
         self._rewrites: dict[Source, list[Rewrite]] = defaultdict(list)
@@ -87,10 +89,11 @@ class DryRun:
             is_clearer = written.status == left.status and (self._is_own_format or written.reason == "custom operator")
             # A verdict on an operator that several nodes were joined into says nothing of one of them.
             is_joined = not any(_is_from(source, gap, cores) for gap in gaps) and len(gaps[0].sources) > 1
-            if is_clearer or (is_joined and len(cores[source]) == 1 and not self._is_format):
+            is_about_others = is_joined or (self._knows_little and not any(_is_from(source, g, cores) for g in gaps))
+            if is_clearer or (is_about_others and len(cores[source]) == 1 and not self._is_format):
                 return Outcome(written.status, written.reason or "", written.reason)
-            found = (self.verdicts[gap] for gap in gaps)
-            reasons = "; ".join(dict.fromkeys(each.reason or "" for each in found if each.status == left.status))
+            worst_gaps = (gap for gap in gaps if self.verdicts[gap].status == left.status)
+            reasons = "; ".join(dict.fromkeys(self._reason(gap, cores[source]) for gap in worst_gaps))
             return Outcome(left.status, reasons, reasons)
         # The transposes around a node that changed its layout mostly cancel.
         alike = [node for node in nodes if _is_from(source, node, cores)]
@@ -99,15 +102,24 @@ class DryRun:
         computed = [node for node in dict.fromkeys(own) if not is_weight(node.outputs[0])] or nodes
         names = tuple(dict.fromkeys(name for node in computed for name in self.verdicts[node].names))
         rewrites = self._rewrites[source]
-        if not rewrites and self._only_weights_moved(computed, cores[source], written) and len(names) == 1:
+        if not rewrites and self._is_still_itself(computed, cores[source], written) and len(names) == 1:
             return Outcome("native", names[0], names=names)
         return Outcome("rewritten", self._how(rewrites, nodes, names), written.reason, names)
 
-    def _only_weights_moved(self, nodes: Sequence[Node], core: Sequence[Node], written: Verdict) -> bool:
+    def _reason(self, gap: Node, core: Sequence[Node]) -> str:
+        """Names what is lacking, where that is only a part of the source's operator."""
+        reason = self.verdicts[gap].reason or ""
+        if [node.op.name for node in core] == [gap.op.name] or isinstance(gap.op, ops.Opaque):
+            return reason
+        return f"{QUANTIZATION if isinstance(gap.op, ops.Affine) else gap.op.name}: {reason}"
+
+    def _is_still_itself(self, nodes: Sequence[Node], core: Sequence[Node], written: Verdict) -> bool:
         """Whether it is still the one operator, which the IR merely holds in another form than the format."""
-        is_same = len(nodes) == len(core) == 1 and nodes[0].op.name == core[0].op.name and len(nodes[0].sources) == 1
-        was_moved = written.reason in map(str, Layout)
-        return is_same and type(nodes[0].op) is not type(core[0].op) and not (was_moved or self._is_own_format)
+        if not (len(nodes) == len(core) == 1 and nodes[0].op.name == core[0].op.name) or self._is_own_format:
+            return False
+        if (written.reason or "").endswith(tuple(map(str, Layout))):
+            return self._takes_any_layout
+        return type(nodes[0].op) is not type(core[0].op) and len(nodes[0].sources) == 1
 
     def _how(self, rewrites: Sequence[Rewrite], nodes: Sequence[Node], names: Sequence[str]) -> str:
         if not rewrites:
@@ -119,6 +131,13 @@ class DryRun:
         own = [rewrite for rewrite in rewrites if len(rewrite.sources) == 1]
         steps = dict.fromkeys(rewrite.says for rewrite in (own if rewrites[0] in own else rewrites))
         return "; ".join(re.sub(r"(?<= as )\w+$", lambda word: own_names.get(word[0], word[0]), says) for says in steps)
+
+
+def _short_of_doubt(judge: Judge, target: Target) -> Target:
+    """Where nearly everything is unknown, a search for known operators is long and vain: it ends at an unknown one."""
+    if judge.back_end.unlisted != "unknown" or judge.base is not None:
+        return target
+    return replace(target, refusal=lambda node: None if judge.node(node).status == "unknown" else target.refusal(node))
 
 
 def _is_to_blame(source: Source, gap: Node, cores: dict[Source, Sequence[Node]]) -> bool:

@@ -49,7 +49,7 @@ class TargetReport:
     operators: list[OperatorReport]
     multiply_add_share: BeforeAndAfter  # from 0 to 1
     partitions: BeforeAndAfter
-    to_add: list[str]  # the source's operators that are missing
+    to_add: list[str]  # the source's operators that are missing, or "quantization"
     notes: list[str]
 
 

@@ -30,7 +30,8 @@ class Narrowed:
         """What keeps the model from being written, and warnings of what the back end may leave to the CPU."""
         back_end, base = self.judge.back_end, self.judge.base
         assert base is not None
-        errors, doubtful = [], {}
+        errors = []
+        doubtful: dict[tuple[str, str, str], list[str]] = {}
         for node in fitted.graph.walk():
             verdict = self.judge.in_place(node)
             if verdict.status == "native":

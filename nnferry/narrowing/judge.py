@@ -11,13 +11,12 @@ import numpy as np
 from nnferry.exporters import exporter_for
 from nnferry.ir import Graph, Node, Source, SourceTensor, Weights, ops
 from nnferry.ir.queries import is_weight
-from nnferry.narrowing.rehearsal import as_onnx, as_tflite
+from nnferry.narrowing.rehearsal import as_onnx, as_tflite, openvino_name
 from nnferry.passes.layout import settle_layout
 from nnferry.passes.legalize import Target, legalize
 from nnferry.passes.rules import Journal
 from nnferry.targets.back_end import BackEnd, Verdict
 from nnferry.targets.facts import described
-
 
 _WIDENERS = {"onnx": "Cast", "tflite": "DEQUANTIZE"}
 
@@ -91,7 +90,8 @@ class Judge:
             return as_onnx(node, self.opset) if format == "onnx" else as_tflite(node)
         exporter: Any = exporter_for(format)
         entry = exporter.TABLE.find(node)
-        return [replace(described(node), op=entry.name if entry else node.op.name)]
+        name = entry.name if entry else node.op.name
+        return [replace(described(node), op=openvino_name(node, name) if format == "openvino" else name)]
 
     def _opaque(self, node: Node, op: ops.Opaque) -> Verdict:
         is_custom = any(source.domain for source in node.sources)
@@ -141,8 +141,8 @@ def _fit_the_rest(graph: Graph, journal: Journal, base: Target, refusal: Callabl
         return
     legalize(graph, base, journal)
     tolerated = {type(node.op) for node in graph.walk() if refusal(node) is not None}
-    if settle_layout(graph, lambda node: (base.refusal if type(node.op) in tolerated else refusal)(node), journal):
-        legalize(graph, base, journal)
+    settle_layout(graph, lambda node: (base.refusal if type(node.op) in tolerated else refusal)(node), journal)
+    legalize(graph, base, journal)
 
 
 def _with_defaults(source: Source, names: list[str]) -> Source:

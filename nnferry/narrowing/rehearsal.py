@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 from nnferry.ir import UNKNOWN, DType, Graph, Node, Op, Source, SourceTensor, TensorType, Value, Weights, ops
@@ -26,7 +27,8 @@ def as_onnx(node: Node, opset: int) -> list[Source]:
     written = []
     for step in rehearse(node, opset):
         inputs, outputs = (
-            tuple(x and SourceTensor("", x.type, x.weights) for x in tensors) for tensors in (step.inputs, step.outputs)
+            tuple(SourceTensor("", x.type, x.weights) if x else None for x in tensors)
+            for tensors in (step.inputs, step.outputs)
         )
         domain, version = (step.original.node.domain, step.original.version) if step.original else ("", opset)
         written.append(Source(node.label, step.op, domain, version, step.attributes, inputs, outputs))
@@ -52,9 +54,23 @@ def as_tflite(node: Node, activation: Op | None = None) -> list[Source]:
         code, fields = operator.code, operator.options.fields if operator.options else {}
         op, domain, version = (code, "", version_of(operator)) if isinstance(code, str) else (code.code, "custom", 1)
         attributes = {name: _named(name, value) for name, value in fields.items()}
-        inputs, outputs = (tuple(x and _tensor(x) for x in side) for side in (operator.inputs, operator.outputs))
+        inputs, outputs = (
+            tuple(_tensor(x) if x else None for x in side) for side in (operator.inputs, operator.outputs)
+        )
         written.append(Source(node.label, op, domain, version, attributes, inputs, outputs))
     return written
+
+
+def openvino_name(node: Node, listed: str) -> str:
+    """The table lists one layer for a whole family: the right one is the first of its like that is written."""
+    from nnferry.exporters.openvino.net import Net
+
+    if not isinstance(node.op, ops.Reduce | ops.Filtering):
+        return listed
+    net, operands = Net(), [Value(value.type, weights=value.weights) for value in node.inputs]
+    graph = Graph([value for value in operands if not value.is_constant], Node(node.op, operands).outputs)
+    net.inline(graph, [net.parameter(value.type) for value in graph.inputs])
+    return next((layer.type for layer in net.layers if re.search("Reduce|Convolution", layer.type)), listed)
 
 
 def _alone(node: Node, activation: Op | None) -> Graph:

@@ -21,7 +21,7 @@ def as_html(models: Sequence[ModelReport]) -> str:
         title=_text(", ".join(model.model for model in models)),
         statuses="".join(_checkbox("status", status, status) for status in BEST_TO_WORST),
         targets="".join(_checkbox("target", str(index), name) for index, name in enumerate(targets)),
-        content="\n".join([_ranking(models, targets), *map(_model, models)]),
+        content="\n".join([*map(_model, models), _ranking(models, targets)]),
         legend=gaps.FIGURES_LEGEND,
     )
     # In ASCII the page is right whatever encoding a shell redirects it in.

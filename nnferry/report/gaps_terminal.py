@@ -26,9 +26,7 @@ def print_gaps(models: Sequence[ModelReport], console: Console) -> None:
         is_brief = len(model.targets) > _FEW
         console.print(_text(gaps.heading(model), "bold"))
         for group in _fitting_groups(model.targets, console.width):
-            cells = (
-                [row[0].op, str(row[0].count), *(_cell(each, is_brief) for each in row)] for row in gaps.rows(group)
-            )
+            cells = (_row(row, is_brief) for row in gaps.rows(group))
             _print_table(console, ("Operator", "Nodes", *(target.target for target in group)), cells)
         _print_table(console, gaps.SUMMARY_HEADINGS, map(gaps.summary, model.targets))
         for target in model.targets:
@@ -51,6 +49,10 @@ def print_targets(back_ends: Sequence[BackEnd], console: Console) -> None:
 
 def _text(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
+
+
+def _row(row: Sequence[OperatorReport], is_brief: bool) -> list[Text]:
+    return [_text(row[0].op), _text(str(row[0].count)), *(_cell(each, is_brief) for each in row)]
 
 
 def _cell(operator: OperatorReport, is_brief: bool) -> Text:

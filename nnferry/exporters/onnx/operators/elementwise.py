@@ -28,10 +28,10 @@ _RENAMED: dict[type[Op], str] = {
 }
 
 
-def _directly(w: Emitter, node: Node, *operands: Tensor) -> Tensor:
+def _directly(w: Emitter, node: Node, *operands: Tensor) -> list[Tensor]:
     """The operator has ONNX's operands and attributes."""
     name = _RENAMED.get(type(node.op), node.op.name)
-    return w.emit(name, *operands, **{key: float(value) for key, value in vars(node.op).items()})
+    return w.emit_all(name, operands, [None], {key: float(value) for key, value in vars(node.op).items()})
 
 
 for _kind in (*_SAME_NAME, *_RENAMED):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor, Unfit
@@ -61,8 +61,8 @@ def _conv_transpose(w: Emitter, node: Node, *operands: Tensor) -> Tensor:
     op = node.op_as(InputMajorConvTranspose).original
     extra = [max(-after, 0) for _, after in op.window.pads]
     pads = [(before, after + more) for (before, after), more in zip(op.window.pads, extra)]
-    attributes = _geometry(op.window) | {"pads": _flat(pads), "output_padding": extra if any(extra) else None}
-    return w.emit("ConvTranspose", *operands, group=op.groups, **attributes)
+    geometry = _geometry(replace(op.window, pads=tuple(pads)))
+    return w.emit("ConvTranspose", *operands, group=op.groups, output_padding=extra if any(extra) else None, **geometry)
 
 
 def _pool_geometry(window: ops.Window) -> dict[str, Any]:
