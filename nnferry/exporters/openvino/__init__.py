@@ -13,7 +13,7 @@ from nnferry.discovery import modules_in
 from nnferry.exporters.openvino import lowerings, operators
 from nnferry.exporters.openvino.files import fits_xml, write_files
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor, shape_text, type_name
-from nnferry.ir import Model, Node, State, ops
+from nnferry.ir import DType, Model, Node, State, ops
 from nnferry.options import ExportOptions
 from nnferry.passes.legalize import Target
 from nnferry.passes.quantization import tidy_qdq
@@ -36,7 +36,9 @@ def write(model: Model, path: Path, options: ExportOptions) -> list[str]:
     variables = _variable_ids(model.states)
     inputs += [_read(net, state, variable) for state, variable in zip(model.states, variables)]
     outputs = net.inline(graph, inputs)
-    for x, port in zip(outputs, model.outputs):
+    for x, value, port in zip(outputs, graph.outputs, model.outputs):
+        if lowerings.shares_memory_with_a_transposition(value):
+            x = net.binary(ops.Or() if value.dtype is DType.BOOL else ops.Max(), x, x)
         result = net.result(x)
         result.name, result.result_names = f"{port.name}/sink", (port.name, *port.aliases)
         if x.layer.type != "Parameter":

@@ -41,6 +41,16 @@ def misplaces_slopes(node: Node) -> bool:
     return False
 
 
+def shares_memory_with_a_transposition(output: Value) -> bool:
+    """The plug-in computes a reshaped output in the caller's array, where a Transpose beside it does not look."""
+    x = output
+    while x.node is not None and isinstance(x.node.op, ops.Reshape | ops.Squeeze | ops.Unsqueeze):
+        x = x.node.inputs[0]
+        if x.node is not None and any(isinstance(user.op, ops.Transpose) for user in x.users):
+            return True
+    return False
+
+
 @rule(ops.Equal, order=-1)
 def all_infinite(node: Node, b: Builder) -> Value | None:
     """Attention asks this of its mask, to find the rows that are wholly masked."""

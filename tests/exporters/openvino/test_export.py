@@ -223,3 +223,13 @@ def test_fake_quantize_with_few_or_many_levels(levels, low, high):
         lambda b, x: b.emit(ops.Tanh(), b.emit(ops.FakeQuantize(levels), x, low, high, 0, 1)), tensor(1, 8, 4, 4)
     )
     check(model, noise(1, 8, 4, 4))
+
+
+def test_a_reshaped_output_whose_source_is_also_transposed():
+    def build(b, x):
+        y = b.emit(ops.Tanh(), x)
+        return b.emit(POINTWISE, b.transpose(y, [0, 3, 1, 2]), b.constant(noise(4, 3, 1, 1))), b.reshape(
+            y, [2, 4, 5, 3]
+        )
+
+    check(model_of(build, tensor(1, 8, 5, 3)), noise(1, 8, 5, 3))
