@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from nnferry.ir import DType, Layout, Model
-from nnferry.ir.copying import copy_model
+from nnferry.executor.folding import FoldingBuilder
+from nnferry.ir import DType, Layout, Model, ops
+from nnferry.ir.copying import copy_graph, copy_model
 from nnferry.options import ExportOptions
 from nnferry.passes import canonical
 from nnferry.passes.common import merge_common
@@ -48,8 +49,11 @@ def fit_canonical(model: Model, target: Target, journal: Journal) -> list[Gap]:
     """Fit a canonical model to the target in place, as far as possible."""
     has_halves = any(value.dtype is DType.FLOAT16 for node in model.graph.walk() for value in node.outputs)
     roundings = declared_roundings(model.graph) if has_halves else set()
-    legalizer = Legalizer(target, journal)
-    legalizer.run(model.graph)
+    legalizer, loops = Legalizer(target, journal), _loop_count(model)
+    while legalizer.run(model.graph) and _loop_count(model) < loops:
+        # Unrolling a loop makes the sizes of its results known: infer the nodes after it again.
+        model.graph = copy_graph(model.graph, b=FoldingBuilder())
+        legalizer, loops = Legalizer(target, journal), _loop_count(model)
     if has_halves:
         skip_roundings(model.graph, roundings)
     settle_layout(model.graph, target.refusal, journal)
@@ -59,6 +63,10 @@ def fit_canonical(model: Model, target: Target, journal: Journal) -> list[Gap]:
         target.fuse(model.graph, journal)
     rewrite(model.graph, target.tuning, journal, target.refusal)
     return gaps
+
+
+def _loop_count(model: Model) -> int:
+    return sum(isinstance(node.op, ops.While) for node in model.graph.walk())
 
 
 def fit(model: Model, target: Target, options: ExportOptions | None = None) -> Fitted:
