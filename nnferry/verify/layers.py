@@ -75,8 +75,9 @@ def _rescaled(array: Array, like: Array) -> Array:
 class Layers:
     """The inner tensors on one set of inputs. Tensors pair by name, or else by having the same numbers."""
 
-    def __init__(self, pair: Pair, inputs: list[Array]) -> None:
-        self._pair = pair
+    def __init__(self, pair: Pair, inputs: list[Array], trusts_names: bool) -> None:
+        """Unless it `trusts_names`, a tensor that differs from its namesake may still agree with another."""
+        self._pair, self._trusts_names = pair, trusts_names
         self._layers = _layers_of(pair.first.imported)
         self._ours = _sketches(pair.first, self._layers, inputs)
         self._shaken = _sketches(pair.first, self._layers, pair.jittered(inputs, 0))
@@ -98,8 +99,7 @@ class Layers:
                 continue
             allowance = self._allowance(name)
             best = self._closest(name, named[name])
-            # Another converter may have used the name for something else.
-            is_in_doubt = best is None or (best[0] > allowance and self._pair.settings.is_foreign)
+            is_in_doubt = best is None or (best[0] > allowance and not self._trusts_names)
             if is_in_doubt and np.unique(elements).size > min(2, size - 1):
                 start = max(latest.get(size, 0) - _MAX_RIVALS // 4, 0)
                 rivals = by_size[size][start : start + _MAX_RIVALS]

@@ -229,7 +229,8 @@ class Search:
         silent = [n for n in sorted(self._silent) if self._pair.bridge.outputs[n]]
         if not with_layers and not (silent and len(self._probes) > 1):
             return result
-        layers = Layers(self._pair, self._probes[0].inputs)
+        # The verdict rests on these tensors, and a file may use a name for something else.
+        layers = Layers(self._pair, self._probes[0].inputs, trusts_names=False)
         found = layers.before_blinding(self._output_names(silent), self._probes[1].inputs) if self._probes[1:] else []
         margin = 2 if self._pair.is_quantized else 1
         if wrong := [tensor.name for tensor in found if (tensor.error or 0) > margin * tensor.tolerance]:
@@ -247,7 +248,7 @@ class Search:
         with suppress(Error):
             if wrong:
                 result = replace(result, reason=self._other_shape(probe, wrong))
-                layers = Layers(self._pair, probe.inputs)
+                layers = Layers(self._pair, probe.inputs, trusts_names=not self._pair.settings.is_foreign)
                 errors = list(layers.errors.values()) if with_layers else []
                 result = replace(result, layers=errors, divergence=layers.divergence(self._output_names(wrong)))
         return result
