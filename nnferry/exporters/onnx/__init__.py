@@ -47,7 +47,7 @@ def target(model: Model, options: ExportOptions) -> Target:
     def fuse(graph: Graph, journal: Journal) -> None:
         dynamic_quantization.join_dynamic_quantization(graph, refusal)
         tidy_qdq(graph, journal, refusal)
-        avoid_signed_activations(graph, fixed)
+        avoid_signed_activations(graph, fixed, model.format)
 
     name = f"ONNX opset {options.opset}" if options.opset else "ONNX"
     return Target(name, refusal, rules_in(lowerings), (*rules_in(tuning), *rules_in(dynamic_quantization)), fuse)

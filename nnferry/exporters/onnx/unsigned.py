@@ -1,7 +1,7 @@
-"""int8 activations as uint8, for the opsets in which ONNX Runtime fails to load them.
+"""int8 activations as uint8, which holds the same numbers, where ONNX Runtime needs that.
 
-On x86 its optimizer makes that change itself. From opset 21 it overlooks the `output_dtype` of the
-QuantizeLinear nodes that it has added, and then rejects its own graph.
+On x86 it fuses only uint8, and makes the change itself, but not for a tensor that has several users. From
+opset 21 it also overlooks the `output_dtype` of nodes that it has added, and then rejects its own graph.
 """
 
 from __future__ import annotations
@@ -15,13 +15,16 @@ from nnferry.passes.rules import rule
 _FIRST_AFFECTED = 21
 
 
-def avoid_signed_activations(graph: Graph, opset: int | None) -> None:
-    """`opset` is the file's, if it is fixed."""
-    if not any(map(_reads_signed_activation, graph.walk())):
+def avoid_signed_activations(graph: Graph, opset: int | None, source_format: str | None) -> None:
+    """`opset` is the file's, if it is fixed. The author of an ONNX source has chosen its types for ONNX already."""
+    signed = [node for node in graph.walk() if _reads_signed_activation(node)]
+    if not signed:
         return
     if opset >= _FIRST_AFFECTED if opset else any(map(_raises_the_opset, graph.walk())):
-        rewrite(graph, [_read_as_unsigned])
-        merge_common(graph, ops.Quantize)
+        rewrite(graph, [_quantize_unsigned, _shift_to_unsigned])
+    elif source_format != "onnx" and any(len(node.output.uses) > 1 or len(node.inputs[0].uses) > 1 for node in signed):
+        rewrite(graph, [_quantize_unsigned])
+    merge_common(graph, ops.Quantize)
 
 
 def _reads_signed_activation(node: Node) -> bool:
@@ -39,16 +42,21 @@ def _raises_the_opset(node: Node) -> bool:
     return False
 
 
+def _shifted(b: Builder, integers: Value) -> Value:
+    return b.add(b.cast(integers, DType.UINT8), 128)  # both steps wrap
+
+
 @rule(ops.Dequantize)
-def _read_as_unsigned(node: Node, b: Builder) -> Value | None:
-    if not _reads_signed_activation(node):
-        return None
-
-    def shifted(integers: Value) -> Value:
-        return b.add(b.cast(integers, DType.UINT8), 128)  # both steps wrap
-
+def _quantize_unsigned(node: Node, b: Builder) -> Value | None:
     x, scale, zero_point = node.inputs
-    if made := x.made_by(ops.Quantize):
-        op, (real, step, zero) = made
-        return b.emit(node.op, b.emit(op, real, step, shifted(zero)), scale, shifted(zero_point))
-    return b.emit(node.op, shifted(x), scale, shifted(zero_point))
+    made = x.made_by(ops.Quantize)
+    if made is None or not _reads_signed_activation(node):
+        return None
+    op, (real, step, zero) = made
+    return b.emit(node.op, b.emit(op, real, step, _shifted(b, zero)), scale, _shifted(b, zero_point))
+
+
+@rule(ops.Dequantize)
+def _shift_to_unsigned(node: Node, b: Builder) -> Value | None:
+    x, scale, zero_point = node.inputs
+    return b.emit(node.op, _shifted(b, x), scale, _shifted(b, zero_point)) if _reads_signed_activation(node) else None

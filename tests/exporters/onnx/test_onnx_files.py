@@ -154,7 +154,8 @@ def quantized_network(b, x):
         stored = b.constant(noise(4, 1, 1, 4, dtype="int8")), b.constant([0.01, 0.02, 0.03, 0.04], DType.FLOAT32)
         filters = b.emit(ops.Dequantize(0), *stored, b.constant([0] * 4, DType.INT8))
         conv = ops.Conv(Layout.CHANNELS_LAST, ops.Window.of([1, 1]))
-        x = b.emit(conv, rounded(x), filters, b.constant(noise(4)))
+        shortcut = rounded(x)
+        x = b.add(shortcut, rounded(b.emit(conv, shortcut, filters, b.constant(noise(4)))))
     return b.emit(ops.Linear(), b.reshape(rounded(x), [1, 100]), b.constant(noise(3, 100)))
 
 
