@@ -20,6 +20,9 @@ def infinite_extreme(node: Node) -> tuple[ops.Reduce, Value] | None:
     The plug-in starts a maximum at the lowest finite float, so its answer would always be no.
     """
     for extreme, other in (node.inputs, node.inputs[::-1]):
+        cast = extreme.made_by(ops.Cast)
+        if cast and cast[1][0].dtype.bits < extreme.dtype.bits:
+            extreme = cast[1][0]
         made = extreme.made_by(ops.Reduce)
         fits = made and extreme.dtype.is_float and extreme.shape == node.output.shape
         if made and fits and made[0].kind in _STARTS and is_filled_with(other, _STARTS[made[0].kind]):

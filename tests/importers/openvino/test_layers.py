@@ -56,7 +56,7 @@ case("GroupConvolution", 1, X, noise(2, 3, 2, 3, 2), **WINDOW)
 case("ConvolutionBackpropData", 1, X, noise(4, 3, 3, 2), **WINDOW, output_padding=[1, 0])
 case("GroupConvolutionBackpropData", 1, X, noise(2, 2, 3, 3, 2), **WINDOW, output_padding=[1, 0])
 for pads_samples in (True, False):
-    operands = noise(2, 24, 3, 6), noise(6, 2, 3, 2), noise(2, 12, 3, 6)
+    operands = noise(2, 24, 3, 6), noise(6 if pads_samples else 4, 2, 3, 2), noise(2, 12, 3, 6)
     groups = {"group": 2, "deformable_group": 2, "bilinear_interpolation_pad": pads_samples}
     case("DeformableConvolution", 8, X, *operands, **WINDOW, **groups)
 for auto_pad in ("same_upper", "same_lower", "valid", "explicit"):
@@ -240,9 +240,10 @@ case("ROIPooling", 2, X, PARTS, output_size=[2, 3], pooled_h=2, pooled_w=3, spat
 for mode, regions, scale in (("average", REGIONS, 0.5), ("bilinear", PARTS, 1.0)):
     bins = {"output_dim": 3, "group_size": 2, "spatial_bins_x": 2, "spatial_bins_y": 2}
     case("PSROIPooling", 2, noise(2, 12, 7, 6), regions, spatial_scale=scale, mode=mode, **bins)
+# The runtime leaves spare rows uninitialized, so there are none.
 for framework in ("", "tensorflow"):
     anchors = {"base_size": 8, "feat_stride": 8, "ratio": [0.5, 2], "scale": [1.0, 2], "framework": framework}
-    limits = {"pre_nms_topn": 30, "post_nms_topn": 25, "nms_thresh": 0.4, "min_size": 3, "normalize": bool(framework)}
+    limits = {"pre_nms_topn": 30, "post_nms_topn": 8, "nms_thresh": 0.4, "min_size": 3, "normalize": bool(framework)}
     chances = np.abs(noise(1, 8, 4, 5))
     case("Proposal", 4, chances, noise(1, 16, 4, 5) * 0.3, [32.0, 40, 1], clip_before_nms=True, **anchors, **limits)
 for opset in (3, 4, 9):
