@@ -10,6 +10,7 @@ ONNX Runtime without its fused int8 kernels, which overflow on x86 processors th
 import argparse
 import logging
 import statistics
+import string
 import sys
 import tempfile
 from pathlib import Path
@@ -18,7 +19,7 @@ import numpy as np
 import onnx
 import tflite
 from onnxruntime.quantization import CalibrationDataReader, CalibrationMethod, QuantFormat, quantize_static
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import nnferry
 from nnferry.images.files import pictures_in
@@ -35,6 +36,8 @@ CORPUS_MODELS = {
     "ppocr_v3_det.onnx": (-2, 2),
     "quicksrnet_small_fp32.tflite": (0, 1),
 }
+# Words are written on these models' pictures: without any, the output is all zeros.
+READS_TEXT = ("ppocr_v3_det.onnx",)
 FREE_SIDE = 160
 CALIBRATION_CROPS, TEST_CROPS = 12, 8
 
@@ -47,7 +50,7 @@ class Feeds(CalibrationDataReader):
         return next(self._feeds, None)
 
 
-def crops(model, value_range, files, count, seed):
+def crops(model, value_range, files, count, seed, has_text):
     rng, port = np.random.default_rng(seed), picture_input(model, 0)
     height, width = (size or FREE_SIDE for size in port.size)
     for n in range(count):
@@ -55,6 +58,9 @@ def crops(model, value_range, files, count, seed):
         side = int(min(picture.size) * rng.uniform(0.5, 1))
         left, top = (int(rng.integers(extent - side + 1)) for extent in picture.size)
         crop = picture.resize((width, height), Image.Resampling.BICUBIC, (left, top, left + side, top + side))
+        if has_text:
+            words = "\n".join("".join(rng.choice(list(string.ascii_letters), 9)) for _ in range(3))
+            ImageDraw.Draw(crop).text((8, 20), words, "white", font_size=22, spacing=16, stroke_width=1, stroke_fill=0)
         yield port.encode(np.asarray(crop, np.float32) / 255, Preprocessing(value_range))
 
 
@@ -83,8 +89,8 @@ def measure(source, value_range, pictures, args, folder):
     """The errors of ONNX Runtime's file and of our ONNX and TFLite files, and our files' integer convolutions."""
     model = nnferry.load(source)
     name = model.inputs[0].name
-    calibration = list(crops(model, value_range, pictures[::2], CALIBRATION_CROPS, seed=0))
-    held_out = list(crops(model, value_range, pictures[1::2], TEST_CROPS, seed=1))
+    calibration = list(crops(model, value_range, pictures[::2], CALIBRATION_CROPS, 0, source.name in READS_TEXT))
+    held_out = list(crops(model, value_range, pictures[1::2], TEST_CROPS, 1, source.name in READS_TEXT))
     exported, theirs, ours = folder / "float.onnx", folder / "peer.onnx", [folder / "a.onnx", folder / "a.tflite"]
     nnferry.save(model, exported, opset=13)
     settings = {"quant_format": QuantFormat.QDQ, "per_channel": True, "calibrate_method": CalibrationMethod.MinMax}
@@ -101,12 +107,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--pictures", type=Path, required=True, help="a folder with at least two pictures")
     parser.add_argument("--corpus", type=Path, help=f"a folder with {', '.join(CORPUS_MODELS)}")
+    parser.add_argument("--only", default="*", help="a pattern for the models' names")
     parser.add_argument("--method", default="mse")
     parser.add_argument("--fused", action="store_true", help="run ONNX Runtime with its default settings")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     models = {DEMOS / name: bounds for name, bounds in DEMO_MODELS.items()}
     models |= {args.corpus / name: bounds for name, bounds in CORPUS_MODELS.items() if args.corpus}
+    models = {path: bounds for path, bounds in models.items() if path.match(args.only)}
     print(f"{'model':30}{'ONNX Runtime':>14}{'ours, ONNX':>14}{'ours, TFLite':>14}  convolutions in int8")
     rows, are_all_integer = [], True
     for source, value_range in models.items():

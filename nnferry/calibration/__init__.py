@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nnferry.calibration.accuracy import OperatorCost, costliest, output_errors
+from nnferry.calibration.equalization import equalize
 from nnferry.calibration.insertion import Calibrated, quantized
 from nnferry.calibration.plan import Plan, make_plan
 from nnferry.calibration.preparation import float_model
@@ -71,7 +72,10 @@ def quantize(
     model = float_model(original)
     samples = Samples(model, calibrate, pictures, progress)
     spared = [keep_float] if isinstance(keep_float, str) else keep_float
-    plan = make_plan(model, spared, weights_only=weights_only, to_the_ports=writing.io_type in ("int8", "uint8"))
+    to_the_ports = writing.io_type in ("int8", "uint8")
+    plan = make_plan(model, spared, weights_only=weights_only, to_the_ports=to_the_ports)
+    if not weights_only and equalize(plan, samples):
+        plan = make_plan(model, spared, weights_only=False, to_the_ports=to_the_ports)
     calibrated = Calibrated(model, plan, {}, {}) if weights_only else _calibrated(samples, plan, method)
     result = quantized(calibrated, calibrated.plan.nodes)
     errors, costs = output_errors(result, samples), costliest(calibrated, samples)

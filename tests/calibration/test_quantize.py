@@ -131,6 +131,17 @@ def test_the_bias_takes_up_the_mean_error_of_the_weights(tmp_path):
     assert error_between(source, tmp_path / "int8.onnx", x) < 0.01
 
 
+@pytest.mark.parametrize("activation", ["m = Relu(a)", "m = Identity(a)", "s = Sigmoid(a)  m = Mul(a, s)"])
+def test_weak_channels_before_a_depthwise_convolution_are_raised(tmp_path, activation):
+    text = f"g (float[9,3,8,8] x) => (y) {{ a = Conv(x, w, b)  {activation}  y = Conv<group=4>(m, v) }}"
+    sizes, x = np.float32([20, 0.3, 0.3, 0.3]).reshape(4, 1, 1, 1), noise(9, 3, 8, 8)
+    source = written(
+        tmp_path, text, w=noise(4, 3, 1, 1) * sizes, b=noise(4) / 9, v=noise(8, 1, 3, 3) / sizes.repeat(2, 0)
+    )
+    nnferry.quantize(source, tmp_path / "int8.tflite", [{"x": x}], verify=False)
+    assert error_between(source, tmp_path / "int8.tflite", x) < 0.08
+
+
 def test_dead_channels_and_large_biases_stay_right(tmp_path):
     weights = noise(8, 16) * np.float32([0, 1e-12, 1e-30, 1, 1, 1, 1, 1]).reshape(8, 1)
     source, x = written(tmp_path, LINEAR, w=weights, b=np.full(8, 9, np.float32)), noise(50, 16)
