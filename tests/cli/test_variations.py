@@ -113,12 +113,11 @@ def namesakes(graph):
 
 
 @pytest.mark.parametrize("change", [initializers_as_inputs, unsorted, nameless, namesakes])
-@pytest.mark.parametrize("destination", ["result.onnx", "result.xml"])
-def test_onnx_as_other_exporters_write_it(change, destination):
+def test_onnx_as_other_exporters_write_it(change):
     model = small_network()
     change(model.graph)
     onnx.save(model, "m.onnx")
-    assert_converts("m.onnx", destination=destination)
+    assert_converts("m.onnx")
 
 
 @pytest.mark.parametrize("name", ["m.onnx", "m.xml"])

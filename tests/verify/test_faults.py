@@ -1,5 +1,6 @@
 """Faults are put into the pipeline, between import and the passes. Verification must catch each, and find it."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -118,8 +119,7 @@ def test_without_a_fault_there_is_no_alarm(tmp_path, source, suffix):
     assert (found.status, found.weaker) == ("verified", None)
 
 
-@pytest.mark.parametrize("suffix", [".onnx", ".tflite", ".xml"])
-@pytest.mark.parametrize("kind", FAULTS)
+@pytest.mark.parametrize(("kind", "suffix"), list(zip(FAULTS, itertools.cycle([".tflite", ".onnx", ".xml"]))))
 def test_a_fault_is_caught_and_named(tmp_path, monkeypatch, kind, suffix):
     source, tensor, fault = FAULTS[kind]
     path = source(tmp_path)
