@@ -9,7 +9,7 @@ from typing import Any
 from nnferry.collector import collector_paused
 from nnferry.errors import Error
 from nnferry.exporters import exporter_for
-from nnferry.gap_report import figures
+from nnferry.gap_report import figures, spreading
 from nnferry.gap_report.dry_run import QUANTIZATION, DryRun, Outcome
 from nnferry.gap_report.likeness import RememberingJudge
 from nnferry.gap_report.results import (
@@ -43,7 +43,8 @@ def gaps(model: Model, target: PathLike) -> TargetReport:
 @collector_paused()
 def report_on(model: Model, name: str, back_ends: Sequence[BackEnd]) -> ModelReport:
     analysis = _Analysis(model)
-    return ModelReport(name, model.format, len(analysis.written.parts), list(map(analysis.report, back_ends)))
+    reports = spreading.in_order(lambda index: analysis.report(back_ends[index]), len(back_ends))
+    return ModelReport(name, model.format, len(analysis.written.parts), reports)
 
 
 class _Analysis:
@@ -55,7 +56,9 @@ class _Analysis:
         self._cores: dict[Source, Sequence[Node]] = {source: self.written.core(source) for source in self.written.parts}
         self._rehearsals: dict[Hashable, list[Source]] = {}
         self._work = figures.multiply_adds(model.graph)
-        self._is_quantized = any(isinstance(node.op, ops.Affine | ops.FakeQuantize) for node in self._work)
+        quantizers = [node for node in self._work if isinstance(node.op, ops.Affine | ops.FakeQuantize)]
+        self._is_quantized = bool(quantizers)
+        self._has_integer_activations = not all(node.inputs[0].is_constant for node in quantizers)
 
     @cached_property
     def _canonical(self) -> tuple[Model, Journal]:
@@ -68,7 +71,8 @@ class _Analysis:
         outcomes = {s: Outcome("native", ", ".join(v.names), None, v.names) for s, v in verdicts.items()}
         others = [source for source, verdict in verdicts.items() if verdict.status != "native"]
         # Integer kernels form late, and only a whole run tells which operators get none.
-        fuses = self._is_quantized and back_end.reads == "tflite"
+        has_integers = self._is_quantized if back_end.is_format else self._has_integer_activations
+        fuses = has_integers and back_end.reads == "tflite"
         native = None if fuses or (back_end.reads == "webnn" and not obstacle) else verdicts.keys() - others
         dry_run = DryRun(*self._canonical, judge, native) if others or (fuses and back_end.is_format) else None
         if dry_run is not None:

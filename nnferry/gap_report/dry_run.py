@@ -35,19 +35,19 @@ class DryRun:
         """With `native`, only the other source nodes are legalized; without, the model goes the whole way."""
         self.model = copy_model(canonical)
         self.journal = Journal(list(earlier.rewrites), list(earlier.notices))
-        target = judge.target()
+        self._became: dict[Node, Verdict] = {}
 
         def is_settled(node: Node) -> bool:
             return native is not None and bool(node.sources) and all(source in native for source in node.sources)
 
         kept: dict[Node, Verdict] = {}
         if native is None:
-            fit_canonical(self.model, target, self.journal)
+            fit_canonical(self.model, judge.target(), self.journal)
         else:
             # What the back end may well have is left as it is: a rewrite would hide that we do not know.
             first = {n: Verdict("native") if is_settled(n) else judge.node(n) for n in self.model.graph.walk()}
             kept = {node: verdict for node, verdict in first.items() if verdict.status != "missing"}
-            kept |= self._lower([node for node in first if node not in kept], first, _short_of_doubt(judge, target))
+            kept |= self._lower([node for node in first if node not in kept], first, judge)
         self.verdicts = {node: kept.get(node) or judge.node(node) for node in self.model.graph.walk()}
         self._is_own_format = judge.back_end.reads == canonical.format
         self._takes_any_layout = judge.back_end.reads == "webnn"  # its exporter picks one only for speed
@@ -62,8 +62,9 @@ class DryRun:
             for source in rewrite.sources:
                 self._rewrites[source].append(rewrite)
 
-    def _lower(self, nodes: list[Node], verdicts: dict[Node, Verdict], target: Target) -> dict[Node, Verdict]:
+    def _lower(self, nodes: list[Node], verdicts: dict[Node, Verdict], judge: Judge) -> dict[Node, Verdict]:
         """Legalize these nodes, and return those that stay. Where one of a kind fails, the rest are not tried."""
+        target, sizes = _short_of_doubt(judge), {node: node.input_types for node in nodes}
 
         def legalize_only(chosen: Set[Node]) -> None:
             def refusal(node: Node) -> str | None:
@@ -76,8 +77,21 @@ class DryRun:
         for node in nodes:
             kinds[likeness(node, with_sizes=False), verdicts[node].reason].append(node)
         legalize_only({alike[-1] for alike in kinds.values()})
-        legalize_only({node for *others, last in kinds.values() if last.is_removed for node in others})
-        return {node: verdicts[node] for node in nodes if not node.is_removed}
+        pairs = [(node, last) for *others, last in kinds.values() if last.is_removed for node in others]
+        # Unrolling is slow, and goes the same way for layers of the same sizes.
+        twins = {n: last for n, last in pairs if isinstance(n.op, ops.Recurrent) and sizes[n] == sizes[last]}
+        legalize_only({node for node, _ in pairs if node not in twins})
+        stay = {node: verdicts[node] for node in nodes if not node.is_removed}
+        return stay | {node: self._as_twin(node, lowered, judge) for node, lowered in twins.items()}
+
+    def _as_twin(self, node: Node, lowered: Node, judge: Judge) -> Verdict:
+        """Credit `node` with what became of `lowered`."""
+        first = lowered.sources[:1]
+        for rewrite in [rewrite for rewrite in self.journal.rewrites if rewrite.sources[:1] == first]:
+            self.journal.record(rewrite.says, node.sources)
+        if lowered not in self._became:
+            self._became[lowered] = worst(judge.node(n) for n in self.model.graph.walk() if n.sources[:1] == first)
+        return self._became[lowered]
 
     def outcome(self, source: Source, written: Verdict, cores: dict[Source, Sequence[Node]]) -> Outcome:
         """For a node that is not native. `cores` has what the importer made of every source node."""
@@ -133,8 +147,9 @@ class DryRun:
         return "; ".join(re.sub(r"(?<= as )\w+$", lambda word: own_names.get(word[0], word[0]), says) for says in steps)
 
 
-def _short_of_doubt(judge: Judge, target: Target) -> Target:
+def _short_of_doubt(judge: Judge) -> Target:
     """Where nearly everything is unknown, a search for known operators is long and vain: it ends at an unknown one."""
+    target = judge.target()
     if judge.back_end.unlisted != "unknown" or judge.base is not None:
         return target
     return replace(target, refusal=lambda node: None if judge.node(node).status == "unknown" else target.refusal(node))

@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import nnferry
+from nnferry.gap_report import spreading
 from nnferry.ir import ops
 from nnferry.targets.catalog import SHIPPED
 from tests.support.commands import nnferry_command, write_onnx
@@ -182,6 +183,16 @@ def test_json_ranks_what_blocks_the_most_models(warp, tmp_path):
 @pytest.mark.parametrize(("target", "status"), [("onnx", 0), ("xnnpack", 0), ("webml-polyfill", 1)])
 def test_strict_fails_on_missing_or_unknown(target, status, style):
     assert nnferry_command("gaps", style, "--target", target, "--strict").exit_code == status
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_workers_give_the_same_report(style, monkeypatch):
+    arguments = ("gaps", style, "--target", "tfjs", "--target", "onednn", "--target", "nnapi", "--format", "json")
+    monkeypatch.setattr(spreading, "PATIENCE_SECONDS", 0)
+    spread = nnferry_command(*arguments).stdout
+    monkeypatch.setattr(spreading, "PATIENCE_SECONDS", 600)
+    assert nnferry_command(*arguments).stdout == spread
+    assert len(json.loads(spread)["models"][0]["targets"]) == 3
 
 
 def test_a_bad_model_does_not_stop_the_others(style, tmp_path):
