@@ -119,7 +119,7 @@ class BrowserSession:
                 self.ask("start")
             except EngineError as error:
                 hint = "name a browser that has it with --browser"
-                raise EngineUnavailable(f"{program} cannot run WebNN: {error.message}", hint) from error
+                raise EngineUnavailable(f"{program} cannot run WebNN: {error.message.rstrip('.')}", hint) from error
             self.close = weakref.finalize(self, stack.pop_all().close)
 
     def _start(self, stack: contextlib.ExitStack) -> None:

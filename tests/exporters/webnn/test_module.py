@@ -69,6 +69,17 @@ def test_a_short_loop_is_unrolled(methods):
     assert methods(build, tensor(4)) == ["sin"] * 3
 
 
+def test_sizes_that_a_loop_grows_are_known_after_it(methods):
+    def build(b, x):
+        def body(carried):
+            return [b.add(carried[0], 1), b.concat([carried[1], x], 0)]
+
+        _, grown = b.loop([b.constant(0, DType.INT64), x], lambda carried: b.emit(ops.Less(), carried[0], 2), body)
+        return b.emit(ops.Sin(), grown)
+
+    assert methods(build, tensor(4))[-2:] == ["concat", "sin"]
+
+
 def test_quantization_stands_directly_around_a_convolution(methods):
     def build(b, x):
         scale, zero = b.constant(0.1, DType.FLOAT32), b.constant(0, DType.INT8)
