@@ -79,4 +79,6 @@ def _is_rounded(node: Node) -> bool:
     if not isinstance(node.op, ops.Div | ops.FloorDiv | ops.Mod | ops.Rem | ops.Reduce):
         return False
     x = node.inputs[0]
-    return x.dtype.is_integer and x.type.contents is None and not x.made_by(ops.Cast)
+    return (
+        x.dtype.is_integer and x.type.contents is None and not x.made_by(ops.Cast) and not lowerings.is_exact_sum(node)
+    )

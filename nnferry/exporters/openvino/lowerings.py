@@ -8,6 +8,7 @@ import math
 from nnferry.ir import Builder, Node, Value, ops
 from nnferry.ir.queries import is_filled_with
 from nnferry.ir.types import differ
+from nnferry.passes.lowering.element_types import as_signed
 from nnferry.passes.rules import rule
 
 _MAX_FUSED = 64
@@ -52,6 +53,20 @@ def shares_memory_with_a_transposition(output: Value) -> bool:
         if x.node is not None and any(isinstance(user.op, ops.Transpose) for user in x.users):
             return True
     return False
+
+
+def is_exact_sum(node: Node) -> bool:
+    """Whether a running sum can stand for a sum of integers: of the two, only it is not computed in float32."""
+    op, x = node.op, node.inputs[0]
+    if not isinstance(op, ops.Reduce) or op.kind is not ops.Reduction.SUM or not x.dtype.is_integer:
+        return False
+    return all(differ(x.shape[axis], 0) for axis in op.axes)
+
+
+@rule(ops.Add, ops.Sub, ops.Mul, ops.Reduce, ops.Accumulate, order=-1)
+def unsigned_as_signed(node: Node, b: Builder) -> list[Value] | None:
+    """Rather than as int64, whose constants the plug-in saturates to 32 bits."""
+    return as_signed(node, b)
 
 
 @rule(ops.Equal, order=-1)

@@ -233,3 +233,24 @@ def test_a_reshaped_output_whose_source_is_also_transposed():
         )
 
     check(model_of(build, tensor(1, 8, 5, 3)), noise(1, 8, 5, 3))
+
+
+@pytest.mark.parametrize("kind", [ops.Reduction.SUM, ops.Reduction.MAX])
+def test_arithmetic_after_an_integer_reduction(kind):
+    model = model_of(lambda b, x: b.sub(b.reduce(kind, x, [1]), 1), tensor(3, 4, 5, dtype="int32"))
+    check(model, noise(3, 4, 5, dtype="int32"))
+
+
+def test_a_factor_along_the_last_axis_before_a_convolution():
+    def build(b, x):
+        return b.emit(
+            ops.Conv(POINTWISE.layout, ops.Window.of([1])), b.mul(x, b.constant(noise(2))), b.constant(noise(3, 2, 1))
+        )
+
+    check(model_of(build, tensor(1, 2, 2)), noise(1, 2, 2))
+
+
+@pytest.mark.parametrize("op", [ops.Mod(), ops.Rem()])
+def test_a_remainder_by_infinity(op):
+    model = model_of(lambda b, x, y: b.emit(op, x, y), tensor(5), tensor(5))
+    check(model, np.float32([3, -3, 0, -1, 7]), np.float32([np.inf, np.inf, -np.inf, 4, -2]))

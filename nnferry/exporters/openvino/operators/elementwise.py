@@ -21,7 +21,7 @@ _shiftable = dtypes(DType.INT32, DType.UINT32, DType.INT64, DType.UINT64)
 
 
 def _takes(kind: type) -> tuple[Condition, ...]:
-    if kind in (ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Abs, ops.SquaredDifference, ops.Mod, ops.Rem):
+    if kind in (ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Abs, ops.SquaredDifference):
         return (wide_numbers,)
     if kind in (ops.Pow, ops.Relu):
         return (floats,)
@@ -36,15 +36,36 @@ def unary(net: Net, node: Node, x: Tensor) -> Tensor:
     return net.add(*UNARY[type(node.op)], [x], node.output.type)
 
 
+def _of_rank(net: Net, x: Tensor, rank: int) -> Tensor:
+    """The plug-in folds a constant of lower rank into the filters of a convolution along the wrong axis."""
+    return net.unsqueeze(x, range(rank - x.type.rank)) if x.type.rank and x.weights else x
+
+
 def binary(net: Net, node: Node, a: Tensor, b: Tensor) -> Tensor:
+    a, b = (_of_rank(net, x, node.output.rank) for x in (a, b))
     return net.add(*BINARY[type(node.op)], [a, b], node.output.type, auto_broadcast="numpy")
 
 
 for _table, _writer in ((UNARY, unary), (BINARY, binary)):
     for _kind, (_name, _) in _table.items():
         # Among fused layers, IsNaN and IsInf overwrite their operand: comparisons stand in for them.
-        if _kind not in (*_SHIFTS, ops.IsNaN):
+        if _kind not in (*_SHIFTS, ops.IsNaN, ops.Mod, ops.Rem):
             TABLE.add(_kind, _name, *_takes(_kind))(_writer)
+
+
+@TABLE.add(ops.Mod, "FloorMod", wide_numbers)
+@TABLE.add(ops.Rem, "Mod", wide_numbers)
+def remainder(net: Net, node: Node, a: Tensor, b: Tensor) -> Tensor:
+    """The plug-in subtracts a multiple of the divisor, which is NaN for an infinite one."""
+    y = binary(net, node, a, b)
+    if not a.type.is_float or (b.weights is not None and np.isfinite(b.weights.array()).all()):
+        return y
+    sizes = [net.add("Abs", 1, [x], x.type) for x in (a, b)]
+    whole = a
+    if isinstance(node.op, ops.Mod):
+        is_opposed = net.binary(ops.Less(), net.binary(ops.Mul(), a, net.add("Sign", 1, [b], b.type)), 0)
+        whole = net.select(is_opposed, net.binary(ops.Add(), a, b), a)
+    return net.select(net.binary(ops.Less(), *sizes), whole, y)
 
 
 @TABLE.add(ops.ShiftLeft, "BitwiseLeftShift", _shiftable)
@@ -77,6 +98,7 @@ def divide(net: Net, node: Node, a: Tensor, b: Tensor) -> Tensor:
 
 def _quotient(net: Net, a: Tensor, b: Tensor, *, floors: bool = True) -> Tensor:
     result = a.type.with_shape(broadcast(a.type.shape, b.type.shape))
+    b = _of_rank(net, b, result.rank)
     return net.add("Divide", 1, [a, b], result, auto_broadcast="numpy", m_pythondiv=floors)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from nnferry.exporters.openvino.lowerings import is_exact_sum
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
 from nnferry.exporters.openvino.operators import channels_first, floats, unless, wide_numbers
 from nnferry.formats.openvino import LOGICAL_REDUCTIONS, REDUCTIONS
@@ -20,6 +21,7 @@ from nnferry.targets.table import dtypes
     ops.Reduce,
     "ReduceSum",
     wide_numbers,
+    unless("nothing to reduce", lambda op, node: any(node.inputs[0].shape[axis] == 0 for axis in op.axes)),
     unless("the logarithm of a sum", lambda op, node: op.kind not in REDUCTIONS),
     unless(
         "rounding", lambda op, node: op.kind in (ops.Reduction.MEAN, ops.Reduction.L2) and node.output.dtype.is_integer
@@ -29,7 +31,17 @@ def reduce(net: Net, node: Node, x: Tensor) -> Tensor:
     op = node.op_as(ops.Reduce)
     name = (LOGICAL_REDUCTIONS if x.type.dtype is DType.BOOL else REDUCTIONS)[op.kind]
     opset = 4 if op.kind is ops.Reduction.L2 else 1
-    return net.add(name, opset, [x, net.constant(op.axes)], node.output.type, keep_dims=True)
+    if is_exact_sum(node):
+        for axis in op.axes:
+            sums = net.add("CumSum", 3, [x, net.constant(axis)], x.type, exclusive=False, reverse=True)
+            bounds = [net.constant([n]) for n in (0, 1, 1, axis)]
+            x = net.add("Slice", 8, [sums, *bounds], x.type.with_size(axis, 1))
+        return x
+    # The plug-in reduces integers as floats anyway, and at this rank goes wrong when it fuses the next layer.
+    if x.type.dtype.is_integer and x.type.rank == 3:
+        x = net.convert(x, DType.FLOAT64)
+    y = net.add(name, opset, [x, net.constant(op.axes)], node.output.type.with_dtype(x.type.dtype), keep_dims=True)
+    return net.convert(y, node.output.dtype)
 
 
 def _top(net: Net, node: Node, x: Tensor, k: Tensor) -> list[Tensor]:
