@@ -166,8 +166,7 @@ def free(name: str | None = None) -> Free:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    total: Dim = math.prod(dims)  # type: ignore[arg-type]
-    return total
+    return math.prod(dims)
 
 
 def ceil_div(dim: Dim, divisor: int) -> Dim:

@@ -11,7 +11,8 @@ _NARROW = ops.Cast(DType.FLOAT16)
 
 def declared_roundings(graph: Graph) -> set[Node | Source]:
     """The model's own casts to float16, which are part of its meaning. Take them before legalization."""
-    return {mark for node in graph.walk() if node.op == _NARROW for mark in (node, *node.sources)}
+    casts = [node for node in graph.walk() if node.op == _NARROW]
+    return {*casts, *(source for node in casts for source in node.sources)}
 
 
 def skip_roundings(graph: Graph, declared: set[Node | Source]) -> None:
