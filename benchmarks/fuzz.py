@@ -1,7 +1,7 @@
 """Feeds the importers damaged files. Anything but a model or an nnferry.Error is a finding.
 
     python benchmarks/fuzz.py                          # 20,000 files for each importer
-    python benchmarks/fuzz.py --format onnx --start 4711 --count 1 --keep /tmp/findings
+    python benchmarks/fuzz.py --format onnx --start 4711 --count 1 --keep findings
 
 A worker process reads file after file under a cap on memory and on processor time, and is replaced when it dies.
 """

@@ -44,7 +44,9 @@ class Builder:
 
     def emit(self, op: Op, *inputs: Operand) -> Value:
         """Apply an operator that has one result. Numbers take the type of the last operand that is a value."""
-        dtype = next(value.dtype for value in reversed(inputs) if isinstance(value, Value))
+        dtype = next((value.dtype for value in reversed(inputs) if isinstance(value, Value)), None)
+        if dtype is None:
+            raise InvalidModelError(f"{op.name} lacks an operand")
         (result,) = self.emit_all(op, *[x if isinstance(x, Value) else self.constant(x, dtype) for x in inputs])
         return result
 

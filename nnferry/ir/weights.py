@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
+from nnferry.errors import InvalidModelError
 from nnferry.ir.types import Array, DType, TensorType
+
+# No file's length bounds the other sizes of an empty tensor, yet NumPy must be able to multiply them.
+_MAX_SPAN = 2**48
 
 
 class Weights:
@@ -30,6 +35,8 @@ class Weights:
         half: bool = False,
         depth: int = 0,
     ) -> None:
+        if 0 in shape and math.prod(size for size in shape if size) > _MAX_SPAN:
+            raise InvalidModelError(f"an empty constant has the impossible shape {list(shape)}")
         self.dtype = dtype
         self.shape = shape
         self.half = half

@@ -20,6 +20,8 @@ from tests.support.graphs import model_of, noise, op_counts, tensor
         (lambda b, x: b.transpose(x, (0, 0)), "no order of the axes"),
         (lambda b, x: b.gather(x, [3], 1), "outside axis 1"),
         (lambda b, x: b.emit(ops.MatMul(), x, x), "inner sizes"),
+        (lambda b, x: b.emit(ops.Max()), "lacks an operand"),
+        (lambda b, x: b.constant(Weights(DType.INT8, (0, 2**31, 2**31), list)), "impossible shape"),
     ],
 )
 def test_malformed_node_fails_where_it_is_built(build, problem):

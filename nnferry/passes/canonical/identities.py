@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 
-from nnferry.ir import Builder, DType, Node, Value, ops
+import numpy as np
+
+from nnferry.ir import Builder, DType, Node, Value, Weights, ops
 from nnferry.ir.copying import inline
 from nnferry.ir.queries import is_filled_with, uniform_value
 from nnferry.passes.rules import rule
@@ -77,6 +79,16 @@ def drop_neutral_operand(node: Node, b: Builder) -> Value | None:
         if node.output.type == x.type and is_filled_with(other, _NEUTRAL[type(op)]):
             return x
     return None
+
+
+@rule(ops.Reduce)
+def reduce_nothing(node: Node, b: Builder) -> Value | None:
+    """Of no elements, the result is a constant, on which runtimes disagree."""
+    (x,) = node.inputs
+    if not x.type.is_static or 0 not in x.shape or 0 in node.output.shape:
+        return None
+    result = b.emit(node.op, b.constant(Weights(x.dtype, x.type.static_shape, lambda: np.empty(0))))
+    return result if result.is_constant else None
 
 
 @rule(ops.Reduce)

@@ -55,3 +55,8 @@ def test_power(exponent, becomes):
 )
 def test_identities(build, left):
     assert canonical_ops(build, tensor("n", 4)) == left
+
+
+@pytest.mark.parametrize("kind", [ops.Reduction.SUM, ops.Reduction.MAX, ops.Reduction.LOG_SUM_EXP])
+def test_reduction_of_nothing_is_constant(kind):
+    assert canonical_ops(lambda b, x: b.emit(ops.Neg(), b.reduce(kind, x, [1])), tensor(2, 0)) == {}
