@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence, Set
 from dataclasses import dataclass, replace
 
+from nnferry.gap_report.abridging import abridged
 from nnferry.gap_report.likeness import likeness
 from nnferry.gap_report.results import Status
 from nnferry.ir import Layout, Model, Node, Source, ops
@@ -42,7 +43,7 @@ class DryRun:
 
         kept: dict[Node, Verdict] = {}
         if native is None:
-            fit_canonical(self.model, judge.target(), self.journal)
+            fit_canonical(self.model, abridged(judge.target()), self.journal)
         else:
             # What the back end may well have is left as it is: a rewrite would hide that we do not know.
             first = {n: Verdict("native") if is_settled(n) else judge.node(n) for n in self.model.graph.walk()}
@@ -151,7 +152,7 @@ def _short_of_doubt(judge: Judge) -> Target:
     """Where nearly everything is unknown, a search for known operators is long and vain: it ends at an unknown one."""
     target = judge.target()
     if judge.back_end.unlisted != "unknown" or judge.base is not None:
-        return target
+        return abridged(target)
     return replace(target, refusal=lambda node: None if judge.node(node).status == "unknown" else target.refusal(node))
 
 

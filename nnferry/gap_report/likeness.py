@@ -26,6 +26,9 @@ def likeness(node: Node, *, with_sizes: bool = True) -> Hashable:
             return type.dtype, sizes, producer.op, producer.inputs[0].dtype
         return type.dtype, sizes
 
+    if isinstance(op, ops.While) and not with_sizes:
+        inside = tuple(likeness(inner, with_sizes=False) for region in op.regions for inner in region.nodes())
+        return inside, *map(trait, node.inputs)
     return op, *map(trait, node.inputs)
 
 

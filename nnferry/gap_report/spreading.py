@@ -33,7 +33,8 @@ def in_order(make: Callable[[int], TargetReport], count: int) -> list[TargetRepo
     except OSError:  # a sandbox may have no semaphores or spare processes
         return [*done, *map(make, left)]
     with pool:
-        return [*done, *pool.map(_make, left, chunksize=1)]
+        # The delegates come last and take longest, so they are started first.
+        return [*done, *reversed(pool.map(_make, left[::-1], chunksize=1))]
 
 
 def _adopt(make: Callable[[int], TargetReport]) -> None:
