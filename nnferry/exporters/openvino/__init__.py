@@ -67,6 +67,8 @@ def _notices(model: Model, net: Net) -> list[str]:
         notices.append("XML cannot hold control characters: those in names and properties became U+FFFD")
     if extensions := sorted({layer.type for layer in net.layers if not layer.version.startswith("opset")}):
         notices.append(f"kept the layers {', '.join(extensions)} as they were: the runtime must have their extension")
+    if wide := next((node for node in model.graph.walk() if any(x.dtype is DType.FLOAT64 for x in node.inputs)), None):
+        notices.append(f'on a processor, OpenVINO computes float64 as float32, as in "{wide.label}"')
     if rounded := next(filter(_is_rounded, model.graph.walk()), None):
         notices.append(
             f'on a processor, OpenVINO divides and reduces integers as float32: "{rounded.label}" is exact up to 2^24'

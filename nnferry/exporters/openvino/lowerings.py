@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 
-from nnferry.ir import Builder, Node, Value, ops
+from nnferry.ir import Builder, DType, Node, Value, ops
 from nnferry.ir.queries import is_filled_with
 from nnferry.ir.types import differ
 from nnferry.passes.lowering.element_types import as_signed
@@ -53,6 +53,13 @@ def shares_memory_with_a_transposition(output: Value) -> bool:
         if x.node is not None and any(isinstance(user.op, ops.Transpose) for user in x.users):
             return True
     return False
+
+
+def is_float64_input(x: Value) -> bool:
+    """Whether x holds the elements of a float64 input, which the plug-in narrows before any layer sees them."""
+    while x.node is not None and x.node.op.moves_data:
+        x = x.node.inputs[0]
+    return x.node is None and not x.is_constant and x.dtype is DType.FLOAT64
 
 
 def is_exact_sum(node: Node) -> bool:

@@ -250,6 +250,36 @@ def test_a_factor_along_the_last_axis_before_a_convolution():
     check(model_of(build, tensor(1, 2, 2)), noise(1, 2, 2))
 
 
+@pytest.mark.parametrize("form", ["padded", "same", "after a pad", "grouped", "divided", "transposed"])
+@pytest.mark.parametrize("rank", [1, 2])
+def test_factors_by_position_before_a_filter_of_their_size(form, rank):
+    kernel, groups = [3] * rank, 2 if form == "grouped" else 1
+    window = ops.Window.of(kernel)
+    if form == "same":
+        window = replace(window, padding=ops.Padding.SAME_UPPER)
+    elif form != "after a pad":
+        window = replace(window, pads=((1, 1),) * rank)
+
+    def build(b, x):
+        x = b.emit(ops.Div() if form == "divided" else ops.Mul(), x, b.constant(noise(*kernel, seed=1)))
+        if form == "after a pad":
+            x = b.pad(x, *[[0, 0] + [1] * rank] * 2)
+        kind = ops.ConvTranspose if form == "transposed" else ops.Conv
+        return b.emit(kind(Layout.CHANNELS_FIRST, window, groups), x, b.constant(noise(4, 4 // groups, *kernel)))
+
+    check(model_of(build, tensor(1, 4, *kernel)), noise(1, 4, *kernel))
+
+
+def test_a_float64_input_overflows_float32(tmp_path):
+    model = model_of(lambda b, x: b.cast(b.reshape(x, [2, 3]), DType.FLOAT32), tensor(6, dtype="float64"))
+    x = np.float64([np.inf, -np.inf, -1e300, 3.4e38, np.nan, 0.1])
+    path, expected = saved(model, "openvino", tmp_path), np.float32([[np.inf, -np.inf, -np.inf], x[3:]])
+    np.testing.assert_array_equal(in_openvino(path, [x])[0], expected)
+    # By the specification, the file also keeps the largest finite number.
+    largest = np.full(6, np.finfo(np.float32).max, np.float64)
+    np.testing.assert_array_equal(list(in_executor(path, [largest]))[0].ravel(), largest)
+
+
 @pytest.mark.parametrize("op", [ops.Mod(), ops.Rem()])
 def test_a_remainder_by_infinity(op):
     model = model_of(lambda b, x, y: b.emit(op, x, y), tensor(5), tensor(5))

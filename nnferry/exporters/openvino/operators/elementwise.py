@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from nnferry.exporters.openvino.lowerings import infinite_extreme, misplaces_slopes
+from nnferry.exporters.openvino.lowerings import infinite_extreme, is_float64_input, misplaces_slopes
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
 from nnferry.exporters.openvino.operators import floats, numbers, unless, unpacked, wide_numbers
 from nnferry.formats.openvino import BINARY, UNARY
@@ -17,6 +17,7 @@ from nnferry.targets.table import Condition, dtypes
 
 _SHIFTS = (ops.ShiftLeft, ops.ShiftRight)
 _KEEPING_TIES = (ops.Add, ops.Sub, ops.Neg, ops.Clip, ops.Max, ops.Min, ops.Reshape)
+_FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
 _shiftable = dtypes(DType.INT32, DType.UINT32, DType.INT64, DType.UINT64)
 
 
@@ -149,7 +150,16 @@ def cast(net: Net, node: Node, x: Tensor) -> Tensor:
             x = net.convert(x, DType.INT32)
             x = net.binary(ops.BitAnd(), net.binary(ops.Sub(), x, low) if low else x, high - low)
             x = net.binary(ops.Add(), x, low) if low else x
+    if source is DType.FLOAT64 and dtype is DType.FLOAT32 and is_float64_input(node.inputs[0]):
+        return _overflowing(net, x)
     return net.convert(x, dtype)
+
+
+def _overflowing(net: Net, x: Tensor) -> Tensor:
+    """x in float32, where the plug-in would stop at the largest finite number."""
+    y = net.convert(x, DType.FLOAT32)
+    overflows = net.binary(ops.GreaterEqual(), net.add("Abs", 1, [x], x.type), _FLOAT32_OVERFLOW)
+    return net.select(overflows, net.binary(ops.Mul(), y, math.inf), y)
 
 
 @TABLE.add(ops.Round, "Round")

@@ -18,6 +18,8 @@ _MODES = {
     ops.Interpolation.CUBIC: "cubic",
 }
 _LACKING_COORDINATES = (ops.Coordinates.HALF_PIXEL_SYMMETRIC, ops.Coordinates.TF_CROP_AND_RESIZE)
+# The plug-in may cancel, merge or move these, so that the layer before them meets the one after.
+_TRANSPARENT = ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Convert", "Negative", "Pad")
 _windowed = floats, spatial_rank(1, 2, 3)
 _floored = unless("ceil rounding", lambda op, node: op.window.rounding is ops.Rounding.CEIL)
 _fixed_filter = unless("a filter of free size", lambda op, node: not node.inputs[1].type.is_static)
@@ -37,9 +39,23 @@ def _in_groups(net: Net, filters: Tensor, groups: int) -> Tensor:
     return net.reshape(filters, [groups, outputs // groups, *rest])
 
 
+def _would_absorb_factors(x: Tensor, window: ops.Window) -> bool:
+    """The plug-in folds factors by position into filters of their size, although padding gives several windows."""
+    is_padded = window.padding is not ops.Padding.EXPLICIT or any(map(any, window.pads))
+    while x.layer.type == "Pad":
+        x, is_padded = x.layer.inputs[0], True
+    if not is_padded or not any(size == taps > 1 for size, taps in zip(x.type.shape[2:], window.kernel)):
+        return False
+    while x.layer.type in _TRANSPARENT:
+        x = x.layer.inputs[0]
+    return x.layer.type in ("Multiply", "Divide")
+
+
 @TABLE.add(ops.Conv, "Convolution", *_windowed, _fixed_filter, _floored, channels_first)
 def convolution(net: Net, node: Node, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
     op, name = node.op_as(ops.Conv), "Convolution"
+    if _would_absorb_factors(x, op.window):
+        x = net.binary(ops.Max(), x, x)
     if op.groups > 1:
         name, filters = "GroupConvolution", _in_groups(net, filters, op.groups)
     y = net.add(name, 1, [x, filters], node.output.type, dilations=op.window.dilations, **_geometry(op.window))
