@@ -14,8 +14,9 @@ from nnferry.targets.back_end import BackEnd
 from nnferry.targets.conditions import suggestion
 from nnferry.targets.reading import read_target
 
-# In the order of the report's columns.
-SHIPPED = (
+_DATA = Path(__file__).with_name("data")
+# The order of the report's columns. Any other file follows them, by its name.
+_ORDER = (
     *("onnx", "tflite", "openvino"),
     *("webnn", "webnn-2020", "webml-polyfill", "tfjs"),
     *("ort-webgl", "ort-webgpu", "ort-webnn"),
@@ -24,11 +25,19 @@ SHIPPED = (
 )
 
 
+def names_in(folder: Path) -> tuple[str, ...]:
+    found = {path.stem for path in folder.glob("*.tsv")}
+    return *(name for name in _ORDER if name in found), *sorted(found.difference(_ORDER))
+
+
+SHIPPED = names_in(_DATA)
+
+
 def file_of(name: str) -> Path:
     if name.lower() not in SHIPPED:
         hint = f"give a file's path, or one of {', '.join(SHIPPED)}"
         raise ArgumentError(f'there is no target "{name}"{suggestion(name, SHIPPED)}', hint)
-    return Path(__file__).with_name("data") / f"{name.lower()}.tsv"
+    return _DATA / f"{name.lower()}.tsv"
 
 
 def find_back_end(spec: PathLike) -> BackEnd:
