@@ -55,6 +55,7 @@ class Flow:
         self.decided: set[Value] = set()  # on a decision about something inexact, which a tie can turn
         self.quantized: set[Value] = set()  # on quantized weights or activations
         self.has_quantized_activations = False
+        self.has_decided_layers = False  # a layer takes what decisions gave, as in a binary network
         self.has_quantized_recurrence = False
         self.has_half_arithmetic = False
         for node in graph.nodes():
@@ -79,6 +80,7 @@ class Flow:
         ):
             if applies:
                 values.update(node.outputs)
+        self.has_decided_layers |= isinstance(node.op, ops.Filtering | ops.Linear) and node.inputs[0] in self.decided
         self.has_quantized_activations |= is_varying and quantizes
         self.has_quantized_recurrence |= isinstance(node.op, ops.Recurrent) and node.inputs[0] in self.quantized
         self.has_half_arithmetic |= is_varying and any(value.dtype is DType.FLOAT16 for value in node.outputs)

@@ -92,7 +92,11 @@ class _Measurement:
         for n, mask in enumerate(masks):
             if self.readings[n].agrees or not mask.any() or self._pair.bridge.outputs[n] is None:
                 continue
-            if mask.all():
+            # Layers spread each turned decision, so what the trials moved is only a sample of what ties can move.
+            is_spread = self._pair.flow.has_decided_layers and 2 * mask.sum() > np.count_nonzero(
+                self._expectations[0][n]
+            )
+            if mask.all() or is_spread:
                 self.readings[n] = replace(self.readings[n], is_excused=True)
             elif mask.shape == self._expectations[0][n].shape:
                 reading = Reading(self._error(n, mask), self._pair.gauges[n].tolerance, ignored=mask)
