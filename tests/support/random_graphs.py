@@ -157,7 +157,9 @@ def random_graph(seed):
 
     ports = [declared(x, True) for x in inputs], [declared(x, False) for x in outputs]
     graph = helper.make_graph(g.nodes, f"random_{seed}", *ports, g.weights)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+    # Only from opset 22 does shape inference drop a last window that starts in the padding, as the kernels do.
+    rounds_up = any(item.name == "ceil_mode" and item.i for node in graph.node for item in node.attribute)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 22 if rounds_up else 20)], ir_version=10)
     runs = (0, 1) if any(a != b for x in inputs for a, b in x.shape) else (0,)
     return model, [
         [g.numbers.standard_normal([size[run] for size in x.shape], np.float32) for x in inputs] for run in runs
