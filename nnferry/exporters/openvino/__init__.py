@@ -25,7 +25,13 @@ modules_in(operators)
 
 
 def target(model: Model, options: ExportOptions) -> Target:
-    return Target("OpenVINO IR", TABLE.refusal, rules_in(lowerings), fuse=partial(tidy_qdq, refusal=TABLE.refusal))
+    return Target("OpenVINO IR", _refusal, rules_in(lowerings), fuse=partial(tidy_qdq, refusal=_refusal))
+
+
+def _refusal(node: Node) -> str | None:
+    if lowerings.needs_float64(node):
+        return "log(1 + x) of a float64 input, which OpenVINO rounds to float32 first"
+    return TABLE.refusal(node)
 
 
 def write(model: Model, path: Path, options: ExportOptions) -> list[str]:

@@ -62,6 +62,16 @@ def is_float64_input(x: Value) -> bool:
     return x.node is None and not x.is_constant and x.dtype is DType.FLOAT64
 
 
+def needs_float64(node: Node) -> bool:
+    """Whether it is log(1 + x) of a float64 input: near -1, the narrowing of x changes the result without bound."""
+    if isinstance(node.op, ops.Log1p):
+        return is_float64_input(node.inputs[0])
+    added = node.inputs[0].made_by(ops.Add) if isinstance(node.op, ops.Log) else None
+    if added is None:
+        return False
+    return any(is_float64_input(x) and is_filled_with(one, 1) for x, one in itertools.permutations(added[1]))
+
+
 def is_exact_sum(node: Node) -> bool:
     """Whether a running sum can stand for a sum of integers: of the two, only it is not computed in float32."""
     op, x = node.op, node.inputs[0]

@@ -117,6 +117,10 @@ class Net:
             return tensors[value]
 
         for node in graph.nodes():
+            # The plug-in for processors crashes on some layers that give no elements, such as MatMul.
+            if node.outputs and all(value.type.is_static and 0 in value.shape for value in node.outputs):
+                tensors.update({y: self.constant(np.empty(y.type.static_shape), y.dtype) for y in node.outputs})
+                continue
             entry, start = TABLE.find(node), len(self.layers)
             assert entry is not None, f"{node} was not legalized"
             written = entry.write(self, node, *map(tensor, node.inputs))

@@ -277,7 +277,23 @@ def test_a_float64_input_overflows_float32(tmp_path):
     np.testing.assert_array_equal(in_openvino(path, [x])[0], expected)
     # By the specification, the file also keeps the largest finite number.
     largest = np.full(6, np.finfo(np.float32).max, np.float64)
-    np.testing.assert_array_equal(list(in_executor(path, [largest]))[0].ravel(), largest)
+    np.testing.assert_array_equal(next(iter(in_executor(path, [largest]))).ravel(), largest)
+
+
+def test_log1p_is_refused_only_where_it_needs_the_digits_of_float64(tmp_path):
+    def build(b, x):
+        return b.emit(ops.Log1p(), b.cast(x, DType.FLOAT64))
+
+    with pytest.raises(nnferry.Error, match="rounds to float32"):
+        saved(model_of(build, tensor(2, dtype="float64")), "openvino", tmp_path)
+    check(model_of(build, tensor(2)), np.float32([2**-24 - 1, 3]))
+
+
+def test_a_product_of_no_matrices(tmp_path):
+    model = model_of(lambda b, x, y: b.emit(ops.MatMul(), x, y), tensor(0, 1, 3), tensor(0, 3, 4))
+    path = saved(model, "openvino", tmp_path)
+    assert "MatMul" not in layer_counts(path)
+    assert in_openvino(path, [noise(0, 1, 3), noise(0, 3, 4)])[0].shape == (0, 1, 4)
 
 
 @pytest.mark.parametrize("op", [ops.Mod(), ops.Rem()])
