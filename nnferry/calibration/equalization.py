@@ -59,7 +59,7 @@ def _chain_from(producer: Node, layers: set[Node]) -> _Chain | None:
         activation, user = user, user.output.sole_user
     if user is None or user not in layers or not isinstance(user.op, ops.Conv) or user.op.layout != producer.op.layout:
         return None
-    is_depthwise = 1 < user.op.groups == producer.inputs[1].shape[0]
+    is_depthwise = user.op.groups > 1 and user.op.groups == producer.inputs[1].shape[0]
     return _Chain(producer, activation, user) if is_depthwise else None
 
 

@@ -62,7 +62,7 @@ def _fixed_opset(model: Model, options: ExportOptions) -> int | None:
     """The opset asked for, or else that of the source's standard nodes that are written back as they were."""
     payloads = (node.op.payload for node in model.graph.walk() if isinstance(node.op, ops.Opaque))
     versions = [each.version for each in payloads if isinstance(each, ForeignNode) and is_standard(each)]
-    return options.opset or (max(*versions, OLDEST_OPSET) if versions else None)
+    return options.opset or (min(max(*versions, OLDEST_OPSET), NEWEST_OPSET) if versions else None)
 
 
 def write(model: Model, path: Path, options: ExportOptions) -> list[str]:
