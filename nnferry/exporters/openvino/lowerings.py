@@ -12,6 +12,7 @@ from nnferry.passes.lowering.element_types import as_signed
 from nnferry.passes.rules import rule
 
 _MAX_FUSED = 64
+_EXACT_LINKS = (ops.Transpose, ops.Relu, ops.PRelu, ops.LeakyRelu, ops.Clip)
 _STARTS = {ops.Reduction.MAX: -math.inf, ops.Reduction.MIN: math.inf}
 
 
@@ -53,6 +54,40 @@ def shares_memory_with_a_transposition(output: Value) -> bool:
         if x.node is not None and any(isinstance(user.op, ops.Transpose) for user in x.users):
             return True
     return False
+
+
+def _can_start_at_its_bias(node: Node) -> bool:
+    """A dense convolution whose first tap is never in the padding, so that a channel of ones can carry its bias."""
+    op, (x, *parameters) = node.op, node.inputs
+    if not isinstance(op, ops.Conv) or op.groups > 1 or x.dtype is not DType.FLOAT32 or len(parameters) < 2:
+        return False
+    pads = op.window.explicit_pads(x.shape[2:])
+    is_stored = all(part.weights is not None and not part.weights.half for part in parameters)
+    return is_stored and pads is not None and not any(before for before, _ in pads)
+
+
+def decides_positions(node: Node) -> bool:
+    """Whether a convolution is in a chain from an input to a pool whose maxima are then looked up.
+
+    At a near tie the last bit picks the position. Only such a chain can be summed in LiteRT's order throughout.
+    """
+
+    def is_link(link: Node) -> bool:
+        return isinstance(link.op, _EXACT_LINKS) or _can_start_at_its_bias(link)
+
+    def is_searched(pool: Node) -> bool:
+        return isinstance(pool.op, ops.MaxPool) and any(isinstance(user.op, ops.Equal) for user in pool.output.users)
+
+    x = y = node.output
+    for _ in range(_MAX_FUSED):
+        if x.node is None or not is_link(x.node):
+            break
+        x = x.node.inputs[0]
+    for _ in range(_MAX_FUSED):
+        if x.node is not None or len(y.users) != 1 or not is_link(next(iter(y.users))):
+            break
+        y = next(iter(y.users)).output
+    return x.node is None and any(map(is_searched, y.users))
 
 
 def is_float64_input(x: Value) -> bool:
