@@ -56,7 +56,7 @@ def _with_bias_first(net: Net, node: Node, x: Tensor) -> tuple[Tensor, Tensor]:
     """Data and filters whose sums start at the bias, as LiteRT's do: it is the first tap of a channel of ones."""
     filters, bias = (part.array() for part in node.inputs[1:])
     first, rank = np.zeros_like(filters[:, :1]), x.type.rank
-    first[(slice(None), *[0] * (rank - 1))] = bias
+    first.flat[:: first[0].size] = bias
     margins = [net.constant([0, n] + [0] * (rank - 2)) for n in (1, 0)]
     wider = x.type.with_size(1, filters.shape[1] + 1)
     x = net.add("Pad", 1, [x, *margins, net.constant(1, x.type.dtype)], wider, pad_mode="constant")
