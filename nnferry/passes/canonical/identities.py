@@ -15,9 +15,9 @@ from nnferry.passes.rules import rule
 @rule(ops.Expand, ops.Tile, ops.Pad, ops.Reduce)
 def drop_when_shape_stays(node: Node, b: Builder) -> Value | None:
     x = node.inputs[0]
-    if isinstance(node.op, ops.Reduce) and node.op.kind is ops.Reduction.L2:
+    if node.output.shape != x.shape:
         return None
-    return x if node.output.shape == x.shape else None
+    return b.emit(ops.Abs(), x) if isinstance(node.op, ops.Reduce) and node.op.kind is ops.Reduction.L2 else x
 
 
 @rule(ops.Slice)

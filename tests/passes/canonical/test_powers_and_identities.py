@@ -32,6 +32,7 @@ def test_power(exponent, becomes):
     ("build", "left"),
     [
         (lambda b, x: b.mul(1, b.add(x, 0)), {}),
+        (lambda b, x: b.reduce(ops.Reduction.L2, b.unsqueeze(x, [2]), [2]), {"Reshape": 1, "Abs": 1}),
         (lambda b, x: b.sub(0, x), {"Sub": 1}),
         (lambda b, x: b.add(x, b.constant(np.zeros((5, 1, 1), "f"))), {"Add": 1}),
         (lambda b, x: b.slice(x, [0], [0], [ops.END]), {}),
