@@ -46,6 +46,20 @@ def misplaces_slopes(node: Node) -> bool:
     return False
 
 
+def misplaces_factors(node: Node) -> bool:
+    """The plug-in fuses a constant by channel into a reduction of rank 3, and then applies it along another axis."""
+    if node.output.rank != 3:
+        return False
+    pending = [node.output]
+    for value in itertools.islice(pending, _MAX_FUSED):
+        for user in value.users:
+            if isinstance(user.op, ops.Elementwise | ops.Affine):
+                if any(x.is_constant and x.rank >= 2 and x.shape[-2] != 1 for x in user.inputs):
+                    return True
+                pending += user.outputs
+    return False
+
+
 def shares_memory_with_a_transposition(output: Value) -> bool:
     """The plug-in computes a reshaped output in the caller's array, where a Transpose beside it does not look."""
     x = output

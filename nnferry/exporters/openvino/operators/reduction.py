@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnferry.exporters.openvino.lowerings import is_exact_sum
+from nnferry.exporters.openvino.lowerings import is_exact_sum, misplaces_factors
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
 from nnferry.exporters.openvino.operators import channels_first, floats, unless, wide_numbers
 from nnferry.formats.openvino import LOGICAL_REDUCTIONS, REDUCTIONS
@@ -28,6 +28,12 @@ from nnferry.targets.table import dtypes
     ),
 )
 def reduce(net: Net, node: Node, x: Tensor) -> Tensor:
+    y = _reduced(net, node, x)
+    # A layer with two computed operands is not fused, and so neither are those after it.
+    return net.add("Maximum", 1, [y, y], y.type) if node.output.type.is_float and misplaces_factors(node) else y
+
+
+def _reduced(net: Net, node: Node, x: Tensor) -> Tensor:
     op = node.op_as(ops.Reduce)
     name = (LOGICAL_REDUCTIONS if x.type.dtype is DType.BOOL else REDUCTIONS)[op.kind]
     opset = 4 if op.kind is ops.Reduction.L2 else 1
