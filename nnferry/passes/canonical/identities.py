@@ -91,6 +91,16 @@ def reduce_nothing(node: Node, b: Builder) -> Value | None:
     return result if result.is_constant else None
 
 
+@rule(ops.MatMul, ops.Linear, order=-1)
+def multiply_nothing(node: Node, b: Builder) -> Value | None:
+    """A sum of no products is zero, which OpenVINO leaves unwritten."""
+    y = node.output
+    if not (y.type.is_static and 0 not in y.shape and 0 in node.inputs[0].shape):
+        return None
+    zeros = b.full(y.type.static_shape, 0, y.dtype)
+    return b.add(zeros, node.inputs[2]) if len(node.inputs) > 2 else zeros
+
+
 @rule(ops.Reduce)
 def merge_reductions(node: Node, b: Builder) -> Value | None:
     (x,), outer = node.inputs, node.op_as(ops.Reduce)

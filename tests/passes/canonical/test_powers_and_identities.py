@@ -61,3 +61,7 @@ def test_identities(build, left):
 @pytest.mark.parametrize("kind", [ops.Reduction.SUM, ops.Reduction.MAX, ops.Reduction.LOG_SUM_EXP])
 def test_reduction_of_nothing_is_constant(kind):
     assert canonical_ops(lambda b, x: b.emit(ops.Neg(), b.reduce(kind, x, [1])), tensor(2, 0)) == {}
+
+
+def test_product_over_nothing_is_zero():
+    assert canonical_ops(lambda b, x, y: b.emit(ops.MatMul(), x, y), tensor(2, 0), tensor(0, 3)) == {}
