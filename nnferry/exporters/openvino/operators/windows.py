@@ -90,6 +90,8 @@ def _extends_too_far(op: ops.ConvTranspose, node: Node) -> bool:
 )
 def transposed_convolution(net: Net, node: Node, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
     op, name, rank = node.op_as(ops.ConvTranspose), "ConvolutionBackpropData", x.type.rank
+    if node.inputs[0].made_by(ops.Pad):
+        x = net.add("Maximum", 1, [x, x], x.type)  # or the plug-in folds the Pad in, as if the stride were 1
     if op.groups > 1:
         name, filters = (
             f"Group{name}",
