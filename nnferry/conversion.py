@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,7 +10,7 @@ from nnferry.destination import check_destination, staged
 from nnferry.errors import ArgumentError
 from nnferry.exporters import format_of
 from nnferry.importers import read_model
-from nnferry.options import ExportOptions, ImportOptions, PathLike
+from nnferry.options import ExportOptions, ImportOptions, PathLike, take_options
 from nnferry.presets import PictureOptions
 from nnferry.saving import write_model
 
@@ -53,8 +53,8 @@ def convert(
     adds to a WebNN module, PictureOptions.
     """
     reading, pictures = (
-        ImportOptions(**_taken(options, ImportOptions)),
-        PictureOptions(**_taken(options, PictureOptions)),
+        ImportOptions(**take_options(ImportOptions, options)),
+        PictureOptions(**take_options(PictureOptions, options)),
     )
     writing = ExportOptions(**options)
     source, destination = Path(src), Path(dst)
@@ -97,10 +97,6 @@ def convert(
         warnings=written.warnings,
         verification=verification,
     )
-
-
-def _taken(options: dict[str, Any], kind: type[Any]) -> dict[str, Any]:
-    return {field.name: options.pop(field.name) for field in fields(kind) if field.name in options}
 
 
 def _browser(given: PathLike | None) -> Path | None:

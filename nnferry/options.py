@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -32,3 +32,8 @@ class ExportOptions:
     io_layout: Literal["keep", "nhwc", "nchw"] = "keep"
     io_type: Literal["float32", "int8", "uint8"] | None = None
     dequantize: bool = False
+
+
+def take_options(kind: type[Any], options: dict[str, Any]) -> dict[str, Any]:
+    """Remove from `options` those that are fields of the dataclass `kind`, and return them."""
+    return {each.name: options.pop(each.name) for each in fields(kind) if each.name in options}

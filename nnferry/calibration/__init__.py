@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from nnferry.destination import check_destination, staged
 from nnferry.errors import ArgumentError
 from nnferry.exporters import format_of
 from nnferry.importers import read_model
-from nnferry.options import ExportOptions, ImportOptions, PathLike
+from nnferry.options import ExportOptions, ImportOptions, PathLike, take_options
 from nnferry.presets import PictureOptions
 from nnferry.saving import write_model
 from nnferry.verify import Comparison, Verifier, insist
@@ -63,7 +63,10 @@ def quantize(
     `keep_float` has names of nodes, or patterns. `progress` is called with a stage, the steps done and their total.
     `options` are those of ImportOptions, ExportOptions and PictureOptions.
     """
-    reading, pictures = ImportOptions(**_take(ImportOptions, options)), PictureOptions(**_take(PictureOptions, options))
+    reading, pictures = (
+        ImportOptions(**take_options(ImportOptions, options)),
+        PictureOptions(**take_options(PictureOptions, options)),
+    )
     writing, source, destination = ExportOptions(**options), Path(src), Path(dst)
     _check_arguments(calibrate, method, weights_only, writing)
     format_of(destination)
@@ -109,10 +112,6 @@ def _calibrated(samples: Samples, plan: Plan, method: Method) -> Calibrated:
     if missed := len(plan.layers) - len(reached.layers):
         samples.notices.append(f"no sample reaches {missed} operator(s) with weights, so they stay in float")
     return Calibrated(samples.model, reached, choose_parameters(reached, statistics, method), statistics.means)
-
-
-def _take(kind: Any, options: dict[str, Any]) -> dict[str, Any]:
-    return {field.name: options.pop(field.name) for field in fields(kind) if field.name in options}
 
 
 def _check_arguments(calibrate: SampleSource | None, method: str, weights_only: bool, writing: ExportOptions) -> None:
