@@ -12,7 +12,7 @@ from nnferry.passes import canonical
 from nnferry.passes.common import merge_common
 from nnferry.passes.engine import rewrite
 from nnferry.passes.interface import move_interface, store_as_half
-from nnferry.passes.layout import settle_layout
+from nnferry.passes.layout import in_wrong_layout, settle_layout, switch_layout
 from nnferry.passes.legalize import Gap, Legalizer, Target
 from nnferry.passes.precision import declared_roundings, skip_roundings
 from nnferry.passes.quantization import dequantize, set_io_type
@@ -49,11 +49,7 @@ def fit_canonical(model: Model, target: Target, journal: Journal) -> list[Gap]:
     """Fit a canonical model to the target in place, as far as possible."""
     has_halves = any(value.dtype is DType.FLOAT16 for node in model.graph.walk() for value in node.outputs)
     roundings = declared_roundings(model.graph) if has_halves else set()
-    legalizer, loops = Legalizer(target, journal), _loop_count(model)
-    while legalizer.run(model.graph) and _loop_count(model) < loops:
-        # Unrolling a loop makes the sizes of its results known: infer the nodes after it again.
-        model.graph = copy_graph(model.graph, b=FoldingBuilder())
-        legalizer, loops = Legalizer(target, journal), _loop_count(model)
+    legalizer = _lower(model, target, journal)
     if has_halves:
         skip_roundings(model.graph, roundings)
     settle_layout(model.graph, target.refusal, journal)
@@ -63,6 +59,18 @@ def fit_canonical(model: Model, target: Target, journal: Journal) -> list[Gap]:
         target.fuse(model.graph, journal)
     rewrite(model.graph, target.tuning, journal, target.refusal)
     return gaps
+
+
+def _lower(model: Model, target: Target, journal: Journal) -> Legalizer:
+    while True:
+        legalizer, loops = Legalizer(target, journal), _loop_count(model)
+        wrong = in_wrong_layout(model.graph, target.refusal)
+        gaps = legalizer.run(model.graph, spared=wrong)
+        switch_layout(model.graph, wrong, target.refusal)
+        if not gaps or _loop_count(model) >= loops:
+            return legalizer
+        # Unrolling a loop makes the sizes of its results known: infer the nodes after it again.
+        model.graph = copy_graph(model.graph, b=FoldingBuilder())
 
 
 def _loop_count(model: Model) -> int:

@@ -136,16 +136,20 @@ class Node:
         return f"Node({self.op.name}, {self.label!r})"
 
 
+def keep_known_sizes(value: Value, known: TensorType) -> None:
+    """Add what another type of the same tensor says. A value that nobody uses yet takes over its unknowns too."""
+    if value.type.shape != known.shape and value.type.admits(known):
+        pairs = zip(value.shape, known.shape)
+        shape = tuple(b if isinstance(b, int) or not (isinstance(a, int) or value.uses) else a for a, b in pairs)
+        value.type = TensorType(value.dtype, shape, value.type.contents)
+
+
 def replace_uses(old: Value, new: Value) -> None:
     """Make every user of `old` use `new`, which has the same elements."""
     if old is new:
         return
     if new.node is not None:
-        if new.type.shape != old.type.shape and new.type.admits(old.type):
-            # Keep the best of what is known. A value that nobody uses yet can take over the old unknowns.
-            pairs = zip(new.shape, old.shape)
-            shape = tuple(b if isinstance(b, int) or not (isinstance(a, int) or new.uses) else a for a, b in pairs)
-            new.type = TensorType(new.dtype, shape, new.type.contents)
+        keep_known_sizes(new, old.type)
         new.name = new.name or old.name
     for node, index in list(old.uses):
         node.set_input(index, new)

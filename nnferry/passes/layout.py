@@ -1,35 +1,54 @@
-"""Removes transposes by running whole regions of the graph with their axes in another order.
-
-A region grows from a Transpose through every node that can follow it and that the target still accepts then.
-It is permuted if fewer bytes are transposed afterwards.
-"""
+"""Chooses the regions of a graph that run with their axes in another order: those where fewer bytes move then."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 
-from nnferry.executor.folding import FoldingBuilder
-from nnferry.ir import Builder, Graph, Node, Perm, Value, Weights, ops
-from nnferry.ir.graph import remove_unused
-from nnferry.ir.op import Follows, Permuted
-from nnferry.ir.queries import is_weight, situation_of
+from nnferry.ir import Graph, Node, Perm, Value, ops
+from nnferry.ir.op import Spatial
+from nnferry.ir.queries import is_weight
 from nnferry.ir.types import inverse, permute
 from nnferry.passes import layout_cleanup
 from nnferry.passes.canonical import reshapes
 from nnferry.passes.common import merge_common
-from nnferry.passes.engine import replace, rewrite
-from nnferry.passes.permuting import across_reshape, between_transposes, only_moves_unit_axes, permuted_operands
+from nnferry.passes.engine import rewrite
+from nnferry.passes.layout_regions import Refusal, Region, RegionFinder, permute_region
+from nnferry.passes.permuting import only_moves_unit_axes
 from nnferry.passes.rules import Journal, rules_in
-
-Refusal = Callable[[Node], str | None]
 
 _MAX_ROUNDS = 12
 _FREE_SIZE = 32  # what a free dimension counts for
 _CALL_COST = 64  # in bytes: of two choices that move as much, the one with fewer operators wins
 _RESHAPE_COST = 1
 _WORTH_MORE_OPERATORS = 0.8  # more transposes than before must move at most this share of the bytes
+
+
+def in_wrong_layout(graph: Graph, refusal: Refusal) -> Region:
+    """The nodes that the target refuses for their layout alone, each with its move to the other."""
+    finder = RegionFinder(refusal)
+    moves: Region = {}
+    for node in graph.nodes():
+        if isinstance(node.op, Spatial) and refusal(node) is not None:
+            perm = node.op.layout.perm_to(node.op.layout.other, node.inputs[0].rank)
+            if move := finder.move(node, None, perm):
+                moves[node] = move
+    return moves
+
+
+def switch_layout(graph: Graph, wrong: Region, refusal: Refusal) -> None:
+    """Move the nodes `in_wrong_layout`, together with what lies between them.
+
+    Lowering them one by one gives the same, but by way of two transposes a node for `settle_layout` to cancel.
+    """
+    finder = RegionFinder(refusal)
+    moves = {node: move for node, move in wrong.items() if not node.is_removed}
+    for node, move in list(moves.items()):
+        for seed in (node.inputs[0], node.outputs[0]):
+            if (region := finder.grow(seed, move.results, moves)) and _pays(region, _roots(region), moves):
+                moves.update(region)
+    if moves:
+        permute_region(moves, graph.nodes())
 
 
 def settle_layout(graph: Graph, refusal: Refusal, journal: Journal) -> None:
@@ -56,115 +75,35 @@ def settle_layout(graph: Graph, refusal: Refusal, journal: Journal) -> None:
     merge_common(graph, ops.Transpose)
 
 
-@dataclass(frozen=True)
-class _Move:
-    """The new order of axes of a node's operands (None for one that stays), and of its results."""
-
-    operands: tuple[Perm | None, ...]
-    results: Perm
-
-
 class _Round:
-    """Permutes regions that do not touch each other."""
+    """Grows a region from each side of each Transpose, and permutes those that pay and do not touch each other."""
 
     def __init__(self, refusal: Refusal, crosses_reshapes: bool) -> None:
         self.put_some_off = False
-        self._refusal = refusal
-        self._crosses_reshapes = crosses_reshapes
-        self._visited: set[tuple[Value, Perm]] = set()
+        self._finder = RegionFinder(refusal, crosses_reshapes=crosses_reshapes)
         self._changed: set[Value] = set()
-        self._moves: dict[Hashable, _Move | None] = {}
 
     def run(self, graph: Graph) -> bool:
-        chosen = []
+        nodes = graph.nodes()
+        chosen: Region = {}
         changed_inside = False
-        for node in graph.nodes():
+        for node in nodes:
             for inner in node.op.regions:
                 changed_inside |= self.run(inner)
             if isinstance(node.op, ops.Transpose):
                 for seed in ((node.output, inverse(node.op.perm)), (node.inputs[0], node.op.perm)):
-                    region = self._grow(*seed)
+                    region = self._finder.grow(*seed)
                     roots = _roots(region)
                     if not self._changed.isdisjoint(roots):
                         self.put_some_off = True
-                    elif region and _pays(region, roots):
+                    elif region and _pays(region, roots, {}):
                         self._changed.update(roots)
-                        chosen.append(region)
-        for region in chosen:
-            for node, move in region.items():
-                _apply(node, move)
+                        chosen.update(region)
+        permute_region(chosen, nodes)
         return changed_inside or bool(chosen)
 
-    def _grow(self, seed: Value, seed_perm: Perm) -> dict[Node, _Move]:
-        region: dict[Node, _Move] = {}
-        pending = [(seed, seed_perm)]
-        while pending:
-            value, perm = pending.pop()
-            if (value, perm) in self._visited or value.rank != len(perm) or is_weight(value):
-                continue
-            self._visited.add((value, perm))
-            for node, index in (*([(value.node, None)] if value.node else []), *value.uses):
-                move = None if node in region else self._move(node, index, perm)
-                if move is not None:
-                    region[node] = move
-                    pending += [(x, order) for x, order in zip(node.inputs, move.operands) if order is not None]
-                    pending += [(y, move.results) for y in node.outputs]
-        return region
 
-    def _move(self, node: Node, index: int | None, perm: Perm) -> _Move | None:
-        """How the node follows, if its operand `index` (or with None, its result) is transposed by `perm`."""
-        if isinstance(node.op, ops.Reshape):
-            return _move_reshape(node, index, perm) if self._crosses_reshapes else None
-        if isinstance(node.op, ops.Transpose) or not node.outputs or node.outputs[0].rank != len(perm):
-            return None
-        situation = situation_of(node), perm
-        if situation not in self._moves:
-            self._moves[situation] = _accepted_move(node, perm, self._refusal)
-        move = self._moves[situation]
-        return move if move and (index is None or move.operands[index] is not None) else None
-
-
-def _accepted_move(node: Node, perm: Perm, refusal: Refusal) -> _Move | None:
-    permuted = node.op.permuted(perm, node.input_types)
-    if permuted is None:
-        return None
-    b = FoldingBuilder()
-    roles = zip(node.inputs, permuted.operands)
-    operands = [_stand_in(x, perm) if follows is Follows.AXES else x for x, follows in roles]
-    rest = tuple(Follows.NOTHING if follows is Follows.AXES else follows for follows in permuted.operands)
-    trial = Node(permuted.op, permuted_operands(b, operands, Permuted(permuted.op, rest), perm))
-    is_accepted = not any(refusal(new) for new in (trial, *b.discard_unused()))
-    remove_unused([trial])
-    move = _Move(tuple(perm if follows is Follows.AXES else None for follows in permuted.operands), perm)
-    return move if is_accepted else None
-
-
-def _stand_in(value: Value, perm: Perm) -> Value:
-    """A value like `value` transposed, made without moving any data."""
-    if value.rank < len(perm) and value.type.size == 1:
-        return value
-    type = value.type.with_shape(permute((1,) * (len(perm) - value.rank) + value.shape, perm))
-    source = value.weights
-    if source is None:
-        return Value(type)
-    full = permute(type.static_shape, inverse(perm))
-    moved = Weights(
-        type.dtype, type.static_shape, lambda: source.array().reshape(full).transpose(perm), half=source.half
-    )
-    return Value(type, weights=moved)
-
-
-def _move_reshape(node: Node, index: int | None, perm: Perm) -> _Move | None:
-    before, after = node.inputs[0].shape, node.output.shape
-    if index == 1 or not node.inputs[1].is_constant:
-        return None
-    other = across_reshape(after, before, perm) if index is None else across_reshape(before, after, perm)
-    if other is None:
-        return None
-    return _Move((other, None), perm) if index is None else _Move((perm, None), other)
-
-
-def _roots(region: dict[Node, _Move]) -> dict[Value, None]:
+def _roots(region: Region) -> dict[Value, None]:
     """The tensors that the region makes or reads, seen through any Transpose."""
     roots: dict[Value, None] = {}
     for node, move in region.items():
@@ -175,48 +114,40 @@ def _roots(region: dict[Node, _Move]) -> dict[Value, None]:
     return roots
 
 
-def _pays(region: dict[Node, _Move], roots: dict[Value, None]) -> bool:
-    before, after = ([cost for root in roots for cost in _costs(root, moves)] for moves in ({}, region))
+def _pays(region: Region, roots: dict[Value, None], settled: Region) -> bool:
+    """Whether to permute `region`, given that the `settled` nodes move anyway."""
+    before, after = ([cost for root in roots for cost in _costs(root, moves, settled)] for moves in ({}, region))
     adds_transposes = sum(cost > _RESHAPE_COST for cost in after) > sum(cost > _RESHAPE_COST for cost in before)
     return sum(after) < sum(before) * (_WORTH_MORE_OPERATORS if adds_transposes else 1)
 
 
-def _costs(root: Value, region: dict[Node, _Move]) -> list[int]:
-    """The bytes that each Transpose of `root` moves once `region` is permuted."""
+def _costs(root: Value, region: Region, settled: Region) -> list[int]:
+    """The bytes that each Transpose of `root` moves once both regions are permuted."""
     identity = tuple(range(root.rank))
-    held = region[root.node].results if root.node in region else identity
-    shape = permute(root.shape, held)
-    size = math.prod(dim if isinstance(dim, int) else _FREE_SIZE for dim in shape) * root.dtype.numpy.itemsize
+    maker = root.node and (region.get(root.node) or settled.get(root.node))
+    held = maker.results if maker else identity
     wanted = set()
     for node, index, order in _final_uses(root, identity):
-        perm = region[node].operands[index] if node in region else None
-        if perm is not None:
+        move = region.get(node) or settled.get(node)
+        if move and (perm := move.operands[index]) is not None:
             extra = len(perm) - len(order)
-            order = permute(order, tuple(axis - extra for axis in perm if axis >= extra))
-        wanted.add(permute(inverse(held), order))
-    return [_RESHAPE_COST if only_moves_unit_axes(shape, perm) else size + _CALL_COST for perm in wanted - {identity}]
+            order = permute(order, tuple([axis - extra for axis in perm if axis >= extra]))
+        wanted.add(order)
+    wanted.discard(held)
+    if not wanted:
+        return []
+    shape, back = permute(root.shape, held), inverse(held)
+    size = math.prod([dim if isinstance(dim, int) else _FREE_SIZE for dim in shape]) * root.dtype.numpy.itemsize
+    return [
+        _RESHAPE_COST if only_moves_unit_axes(shape, permute(back, order)) else size + _CALL_COST for order in wanted
+    ]
 
 
 def _final_uses(root: Value, identity: Perm) -> Iterator[tuple[Node, int, Perm]]:
     """Each use of the elements of `root`, directly or through a Transpose, with the order that it sees."""
     for node, index in root.uses:
-        uses = [(node, index, identity)]
         if isinstance(node.op, ops.Transpose):
-            uses = [(user, position, node.op.perm) for user, position in node.output.uses]
-        yield from (use for use in uses if not isinstance(use[0].op, ops.ShapeOf))
-
-
-def _apply(node: Node, move: _Move) -> None:
-    b = FoldingBuilder(node.sources)
-    results = (
-        _reshaped(b, node, move) if isinstance(node.op, ops.Reshape) else between_transposes(b, node, move.results)
-    )
-    assert results is not None
-    held = Graph([], results)
-    replace(node, held, b.discard_unused())
-
-
-def _reshaped(b: Builder, node: Node, move: _Move) -> list[Value]:
-    x, sizes = node.inputs
-    reshaped = b.reshape(b.transpose(x, move.operands[0] or ()), b.gather(sizes, move.results))
-    return [b.transpose(reshaped, inverse(move.results))]
+            perm = node.op.perm
+            yield from ((user, n, perm) for user, n in node.output.uses if not isinstance(user.op, ops.ShapeOf))
+        elif not isinstance(node.op, ops.ShapeOf):
+            yield node, index, identity

@@ -6,7 +6,7 @@ they all end up accepted.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass
 
 from nnferry.errors import UnsupportedError
@@ -59,9 +59,10 @@ class Legalizer:
         self._failures = 0
         self._hopeless: set[Hashable] = set()
 
-    def run(self, graph: Graph) -> list[Gap]:
+    def run(self, graph: Graph, spared: Container[Node] = ()) -> list[Gap]:
         # Last node first: a lowering that looks at its operands' producers finds them not yet lowered.
-        gaps = [gap for node in reversed(graph.nodes()) for gap in reversed(self._gaps_of(node))]
+        nodes = [node for node in reversed(graph.nodes()) if node not in spared]
+        gaps = [gap for node in nodes for gap in reversed(self._gaps_of(node))]
         return [gap for gap in reversed(gaps) if not gap.node.is_removed]
 
     def _gaps_of(self, node: Node) -> list[Gap]:

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from nnferry.ir import Builder, Dim, Node, Perm, Shape, Value, ops
-from nnferry.ir.op import Follows, Permuted
+from nnferry.ir.op import Follows
 from nnferry.ir.types import inverse, permute
 
 
-def permuted_operands(b: Builder, operands: Sequence[Value], permuted: Permuted, perm: Perm) -> list[Value]:
-    def moved(value: Value, follows: Follows) -> Value:
-        if follows is Follows.ORDER:
-            return b.gather(value, perm)
-        if follows is Follows.NOTHING or (value.rank < len(perm) and value.type.size == 1):
-            return value
-        if value.rank == len(perm) and (inner := value.made_by(ops.Transpose)):
-            return b.transpose(inner[1][0], permute(inner[0].perm, perm))
-        return b.transpose(b.with_rank(value, len(perm)), perm)
-
-    return [moved(value, follows) for value, follows in zip(operands, permuted.operands, strict=True)]
+def permuted_operand(b: Builder, value: Value, follows: Follows, perm: Perm) -> Value:
+    if follows is Follows.ORDER:
+        return b.gather(value, perm)
+    if follows is Follows.NOTHING or (value.rank < len(perm) and value.type.size == 1):
+        return value
+    if value.rank == len(perm) and (inner := value.made_by(ops.Transpose)):
+        return b.transpose(inner[1][0], permute(inner[0].perm, perm))
+    return b.transpose(b.with_rank(value, len(perm)), perm)
 
 
 def between_transposes(b: Builder, node: Node, perm: Perm) -> list[Value] | None:
@@ -27,7 +22,8 @@ def between_transposes(b: Builder, node: Node, perm: Perm) -> list[Value] | None
     permuted = node.op.permuted(perm, node.input_types)
     if permuted is None:
         return None
-    results = b.emit_all(permuted.op, *permuted_operands(b, node.inputs, permuted, perm))
+    roles = zip(node.inputs, permuted.operands, strict=True)
+    results = b.emit_all(permuted.op, *[permuted_operand(b, x, follows, perm) for x, follows in roles])
     return [b.transpose(result, inverse(perm)) for result in results]
 
 
