@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 from nnferry.errors import InvalidModelError
@@ -25,11 +26,18 @@ class FoldingBuilder(Builder):
     """Gives constants in place of nodes whose operands are all constant. Never expands compressed weights."""
 
     def simplified(self, node: Node) -> list[Value]:
-        if all(value.weights is not None for value in node.inputs):
-            folded = self._folded(node)
-        else:
-            folded = self._moved_in_quantized_form(node)
-        return folded or super().simplified(node)
+        for value in node.inputs:
+            if value.weights is None:
+                return (node.op.moves_data and self._moved_in_quantized_form(node)) or super().simplified(node)
+        return self._folded(node) or super().simplified(node)
+
+    def transpose(self, x: Value, perm: Iterable[int]) -> Value:
+        """A change of layout transposes every filter, so small ones take a short cut."""
+        order, weights = tuple(map(int, perm)), x.weights
+        axes = list(range(x.rank))
+        if weights is None or list(order) == axes or sorted(order) != axes or math.prod(weights.shape) > _MAX_EAGER:
+            return super().transpose(x, order)
+        return self.constant(Weights.of(weights.array().transpose(order), weights.dtype, half=weights.half))
 
     def _folded(self, node: Node) -> list[Value] | None:
         op, operands = node.op, [value.weights for value in node.inputs if value.weights is not None]
@@ -62,7 +70,7 @@ class FoldingBuilder(Builder):
     def _moved_in_quantized_form(self, node: Node) -> list[Value] | None:
         """Rearrange quantized weights as integers, so that they stay directly before their user."""
         op, (x, *settings) = node.op, node.inputs
-        dequantized = x.made_by(ops.Dequantize) if op.moves_data else None
+        dequantized = x.made_by(ops.Dequantize)
         if dequantized is None or not all(value.is_constant for value in (*dequantized[1], *settings)):
             return None
         dequantize, (integers, scale, zero_point) = dequantized

@@ -88,7 +88,7 @@ class ImportSession:
         inputs: Iterable[Value | None],
         build: Callable[[], Sequence[Value]],
         declared: Callable[[], Sequence[TensorType | None]],
-        payload: object = None,
+        payload: Callable[[], object] = lambda: None,
         is_known: bool = True,
     ) -> list[Value]:
         """The results of `build`; or if that raises UnsupportedError, of an Opaque node of the `declared` types.
@@ -99,7 +99,7 @@ class ImportSession:
         outer, self.b.sources = self.b.sources, (source,)
         operands = [value for value in inputs if value is not None]
         try:
-            if all(value.type.is_known for value in operands):
+            if DType.UNKNOWN not in [value.type.dtype for value in operands]:
                 try:
                     return list(build())
                 except UnsupportedError as error:
@@ -109,7 +109,8 @@ class ImportSession:
             else:
                 reason, is_consequence = "unknown operator", False
             results = tuple(type or UNKNOWN for type in declared())
-            return self.b.emit_all(ops.Opaque(source.qualified_op, reason, results, is_consequence, payload), *operands)
+            opaque = ops.Opaque(source.qualified_op, reason, results, is_consequence, payload())
+            return self.b.emit_all(opaque, *operands)
         except Error as error:
             error.message = f'{source.qualified_op} "{source.name}": {error.message}'
             raise
@@ -127,7 +128,8 @@ class ImportSession:
                 sizes = [n if isinstance(n, int) or n.is_symbol else free() for n in value.shape]
                 value = self.add_input(Port(name), dtype, sizes if value.type.is_known else None)
                 self._cuts[name] = next(reversed(self._inputs))
-        self._tensors.update(dict.fromkeys(names, value))
+        for name in names:
+            self._tensors[name] = value
         if names and value.name is None:
             value.name = names[0]
         return value

@@ -44,10 +44,12 @@ class Builder:
 
     def emit(self, op: Op, *inputs: Operand) -> Value:
         """Apply an operator that has one result. Numbers take the type of the last operand that is a value."""
-        dtype = next((value.dtype for value in reversed(inputs) if isinstance(value, Value)), None)
-        if dtype is None:
+        values = [x for x in inputs if isinstance(x, Value)]
+        if not values:
             raise InvalidModelError(f"{op.name} lacks an operand")
-        (result,) = self.emit_all(op, *[x if isinstance(x, Value) else self.constant(x, dtype) for x in inputs])
+        if len(values) < len(inputs):
+            values = [x if isinstance(x, Value) else self.constant(x, values[-1].dtype) for x in inputs]
+        (result,) = self.emit_all(op, *values)
         return result
 
     def discard_unused(self) -> list[Node]:
@@ -107,6 +109,8 @@ class Builder:
         return self.concat([self.vector(part) for part in parts], 0)
 
     def reshape(self, x: Value, shape: Sizes) -> Value:
+        if x.rank == 1 and shape == [-1]:
+            return x
         sizes = self.vector(shape)
         return x if sizes.type.contents == x.shape else self.emit(ops.Reshape(), x, sizes)
 

@@ -17,6 +17,9 @@ from nnferry.ir.weights import Weights
 
 OpT = TypeVar("OpT", bound=Op)
 
+# Changes whenever any node gets another operand. Until then, each graph's order of nodes still holds.
+_last_edit = object()
+
 
 class Value:
     """A tensor: a graph's input, a constant (it has `weights`), or a node's result (it has a `node`)."""
@@ -128,6 +131,8 @@ class Node:
         return self.op
 
     def set_input(self, index: int, value: Value) -> None:
+        global _last_edit
+        _last_edit = object()
         del self.inputs[index].uses[self, index]
         self.inputs[index] = value
         value.uses[self, index] = None
@@ -200,6 +205,7 @@ class Graph:
     def __init__(self, inputs: Iterable[Value], outputs: Iterable[Value]) -> None:
         self.inputs = list(inputs)
         self.sink = Node(Return(), outputs)
+        self._order: tuple[object, list[Node]] = None, []
 
     @property
     def outputs(self) -> list[Value]:
@@ -208,7 +214,9 @@ class Graph:
 
     def nodes(self) -> list[Node]:
         """A snapshot in an order of execution, so the graph may be edited during a loop over it."""
-        return dependencies(self.outputs)
+        if self._order[0] is not _last_edit:
+            self._order = _last_edit, dependencies(self.outputs)
+        return list(self._order[1])
 
     def walk(self) -> Iterator[Node]:
         """Every node, those of nested regions too."""

@@ -39,11 +39,17 @@ def is_half(value: Value) -> bool:
     return value.weights is not None and value.weights.half
 
 
+def gives_no_elements(node: Node) -> bool:
+    """Whether each result has a fixed shape, and is empty."""
+    return not [y for y in node.outputs if 0 not in y.type.shape or not y.type.is_static]
+
+
 def situation_of(node: Node) -> Hashable:
     """Equal for nodes that differ only in their weights' values and in which unknowns their sizes are."""
+    return node.op, *map(_operand_situation, node.inputs)
 
-    def operand(value: Value) -> Hashable:
-        sizes = tuple([size if isinstance(size, int) else None for size in value.shape])
-        return value.dtype, sizes, value.type.integers, value.is_constant
 
-    return node.op, *map(operand, node.inputs)
+def _operand_situation(value: Value) -> Hashable:
+    type = value.type
+    sizes = type.shape if type.is_static else tuple([size if isinstance(size, int) else None for size in type.shape])
+    return type.dtype, sizes, type.contents and type.integers, value.weights is None

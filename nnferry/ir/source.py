@@ -9,7 +9,7 @@ from nnferry.ir.types import TensorType
 from nnferry.ir.weights import Weights
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)  # frozen, it would take four times as long to make
 class SourceTensor:
     """An operand or result as the file has it: a quantized tensor has its integer type and its parameters."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar, cast
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from nnferry.errors import InvalidModelError, UnsupportedError
-from nnferry.ir.dims import Dim, Free, free, product
+from nnferry.ir.dims import Dim, Free, free
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[Dim, ...]
@@ -116,20 +117,20 @@ class TensorType:
 
     @property
     def static_shape(self) -> tuple[int, ...]:
-        if not self.is_static:
+        if Free in map(type, self.shape):
             raise UnsupportedError(f"free dimensions in {self}")
-        return cast(tuple[int, ...], self.shape)
+        return cast("tuple[int, ...]", self.shape)
 
     @property
     def size(self) -> Dim:
-        return product(self.shape)
+        return math.prod(self.shape)
 
     @property
     def integers(self) -> tuple[int, ...] | None:
         """The elements, if every one is a known whole number."""
         if self.contents is None or not all(isinstance(item, int) for item in self.contents):
             return None
-        return cast(tuple[int, ...], self.contents)
+        return cast("tuple[int, ...]", self.contents)
 
     @property
     def can_hold_contents(self) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nnferry.errors import InvalidModelError
-from nnferry.ir.types import Array, DType, TensorType
+from nnferry.ir.types import MAX_CONTENTS, Array, DType, TensorType
 
 # No file's length bounds the other sizes of an empty tensor, yet NumPy must be able to multiply them.
 _MAX_SPAN = 2**48
@@ -62,7 +62,7 @@ class Weights:
 
     def type(self) -> TensorType:
         plain = TensorType(self.dtype, self.shape)
-        if not plain.can_hold_contents:
+        if math.prod(self.shape) > MAX_CONTENTS or not plain.can_hold_contents:
             return plain
         items = self.array().ravel().tolist()
         # A float zero stays out: as an integer it would lose its sign.

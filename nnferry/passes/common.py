@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 
 from nnferry.ir import Graph, Node, Op, Value, ops
@@ -34,7 +35,6 @@ def merge_common(graph: Graph, kind: type[Op] = Op) -> bool:
 def _identity(value: Value) -> Hashable:
     if value.weights is None:
         return value
-    size = value.type.size
-    if isinstance(size, int) and size <= _MAX_COMPARED:
+    if math.prod(value.weights.shape) <= _MAX_COMPARED:
         return value.type, value.array().tobytes()
     return value.weights

@@ -116,7 +116,10 @@ def _roots(region: Region) -> dict[Value, None]:
 
 def _pays(region: Region, roots: dict[Value, None], settled: Region) -> bool:
     """Whether to permute `region`, given that the `settled` nodes move anyway."""
-    before, after = ([cost for root in roots for cost in _costs(root, moves, settled)] for moves in ({}, region))
+    after = [cost for root in roots for cost in _costs(root, region, settled)]
+    if not after:
+        return any(_costs(root, {}, settled) for root in roots)
+    before = [cost for root in roots for cost in _costs(root, {}, settled)]
     adds_transposes = sum(cost > _RESHAPE_COST for cost in after) > sum(cost > _RESHAPE_COST for cost in before)
     return sum(after) < sum(before) * (_WORTH_MORE_OPERATORS if adds_transposes else 1)
 

@@ -61,9 +61,8 @@ class Legalizer:
 
     def run(self, graph: Graph, spared: Container[Node] = ()) -> list[Gap]:
         # Last node first: a lowering that looks at its operands' producers finds them not yet lowered.
-        nodes = [node for node in reversed(graph.nodes()) if node not in spared]
-        gaps = [gap for node in nodes for gap in reversed(self._gaps_of(node))]
-        return [gap for gap in reversed(gaps) if not gap.node.is_removed]
+        found = [self._gaps_of(node) for node in reversed(graph.nodes()) if node not in spared]
+        return [gap for gaps in reversed(found) for gap in gaps if not gap.node.is_removed]
 
     def _gaps_of(self, node: Node) -> list[Gap]:
         if node.is_removed:

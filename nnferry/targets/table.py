@@ -45,7 +45,10 @@ class OperatorTable(Generic[Writer]):
         return register
 
     def find(self, node: Node) -> Entry[Writer] | None:
-        return next((e for e in self._entries.get(type(node.op), ()) if e.failure(node) is None), None)
+        for entry in self._entries.get(type(node.op), ()):
+            if entry.failure(node) is None:
+                return entry
+        return None
 
     def refusal(self, node: Node) -> str | None:
         failures = []

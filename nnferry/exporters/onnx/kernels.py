@@ -5,6 +5,8 @@ float16 is missing throughout: the runtime casts it for any kernel that takes fl
 
 from __future__ import annotations
 
+import functools
+
 from nnferry.ir import DType
 
 _FLOAT = {DType.FLOAT32}
@@ -89,6 +91,7 @@ _FLOAT16_SINCE = {"CumSum": 14, "DynamicQuantizeLinear": None, "IsInf": 20, "Non
 TYPED_OPERAND = {"QuantizeLinear": 2, "Where": 1}
 
 
+@functools.cache
 def first_opset(op: str, dtype: DType) -> int | None:
     """The oldest opset in which `op` runs on `dtype`."""
     if dtype is DType.FLOAT16:

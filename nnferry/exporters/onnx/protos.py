@@ -113,9 +113,12 @@ class GraphEncoder:
                 dim.dim_param = size.name
 
     def _node(self, graph: GraphProto, step: Step) -> None:
-        node = graph.node.add(op_type=step.op, name=self._node_names.claim(step.label or step.op))
-        node.input.extend(self._name(tensor) for tensor in step.inputs)
-        node.output.extend(self._name(tensor, step.op.lower()) for tensor in step.outputs)
+        node = graph.node.add(
+            op_type=step.op,
+            name=self._node_names.claim(step.label or step.op),
+            input=[self._name(tensor) for tensor in step.inputs],
+            output=[self._name(tensor, step.op.lower()) for tensor in step.outputs],
+        )
         for name, value in step.attributes.items():
             self._attribute(node, name, value)
         if step.original is not None:

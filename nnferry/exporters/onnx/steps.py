@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from nnferry.exporters.onnx import kernels
 from nnferry.formats.onnx import ForeignNode
 from nnferry.ir import DType, Graph, Node, TensorType, Value, Weights
+from nnferry.ir.queries import gives_no_elements
 from nnferry.targets.table import OperatorTable
 
 _NIBBLES = (DType.INT4, DType.UINT4)
@@ -100,7 +101,7 @@ class Emitter:
             raise Unfit(f"type {typed.dtype}")
         if since > self.opset:
             self.need(since, op if since == min(kernels.KERNELS[op]) else f"{op} of {typed.dtype}")
-        outputs = [Tensor(TensorType(dtype or typed.dtype, typed.type.shape)) for dtype in results]
+        outputs = [Tensor(typed.type.with_dtype(d) if d else typed.type.without_contents()) for d in results]
         self.add(op, inputs, outputs, {name: value for name, value in attributes.items() if value is not None})
         return outputs
 
@@ -132,7 +133,7 @@ class Emitter:
         return self.emit(op, x, axes=list(axes), **attributes)
 
     def node(self, node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
-        if all(0 in value.shape and value.type.is_static for value in node.outputs):
+        if gives_no_elements(node):
             # Nothing to compute, and many of ONNX Runtime's kernels stumble over it.
             return [self.constant(np.zeros(value.type.static_shape), value.dtype) for value in node.outputs]
         entry = TABLE.find(node)

@@ -31,8 +31,8 @@ def fits_xml(text: str) -> bool:
 
 def _quoted(value: object) -> str:
     if isinstance(value, str):
-        return _NOT_IN_XML.sub("\ufffd", value).translate(_ESCAPES)
-    if isinstance(value, list | tuple):
+        return value if value.isidentifier() else _NOT_IN_XML.sub("\ufffd", value).translate(_ESCAPES)
+    if isinstance(value, (list, tuple)):
         return ",".join(map(_quoted, value))
     return str(value).lower()
 
@@ -84,8 +84,7 @@ class _Writer:
         yield f"{indent}</edges>\n"
 
     def _layer(self, layer: Layer, id: int, indent: str) -> Iterator[str]:
-        heading: dict[str, object] = {"name": self._layer_names.take(layer.name), "type": layer.type}
-        heading["version"] = layer.version
+        heading = {"name": self._layer_names.take(layer.name), "type": layer.type, "version": layer.version}
         if layer.result_names:
             heading["output_names"] = join_names(layer.result_names)
         data = self._stored(layer.outputs[0]) if layer.type == "Const" else layer.attributes

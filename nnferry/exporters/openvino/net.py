@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from nnferry.formats.openvino import BINARY, TYPE_NAMES
 from nnferry.ir import Array, Dim, DType, Graph, Op, TensorType, Value, Weights, ops
+from nnferry.ir.queries import gives_no_elements
 from nnferry.ir.types import broadcast
 from nnferry.targets.table import OperatorTable
 
@@ -118,7 +119,7 @@ class Net:
 
         for node in graph.nodes():
             # The plug-in for processors crashes on some layers that give no elements, such as MatMul.
-            if node.outputs and all(value.type.is_static and 0 in value.shape for value in node.outputs):
+            if node.outputs and gives_no_elements(node):
                 tensors.update({y: self.constant(np.empty(y.type.static_shape), y.dtype) for y in node.outputs})
                 continue
             entry, start = TABLE.find(node), len(self.layers)

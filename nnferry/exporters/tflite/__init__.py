@@ -13,7 +13,7 @@ from nnferry.exporters.tflite.lowerings.recurrent import keeping_source_lstms
 from nnferry.exporters.tflite.signatures import translate
 from nnferry.exporters.tflite.table import TABLE
 from nnferry.formats.tflite import TYPE_CODES
-from nnferry.ir import Graph, Model, Node, ops
+from nnferry.ir import Graph, Model, Node, Value, ops
 from nnferry.options import ExportOptions
 from nnferry.passes.legalize import Target
 from nnferry.passes.quantization import fuse_integer_kernels
@@ -31,7 +31,7 @@ def target(model: Model, options: ExportOptions) -> Target:
     for port, value in [*zip(model.inputs, graph.inputs), *zip(model.outputs, graph.outputs)]:
         if value.type.is_known and (value.dtype not in TYPE_CODES or value.dtype.bits < 8):
             raise UnsupportedError(f'TFLite cannot take or give a tensor of type {value.dtype}, as "{port.name}" is')
-        if _is_oversized(value.shape):
+        if _is_oversized(value):
             raise UnsupportedError(f'"{port.name}" is {value.type}, and TFLite keeps sizes in 32 bits')
     return Target("TFLite", _refusal, (*rules_in(lowerings), keeping_source_lstms(model)), rules_in(tuning), _fuse)
 
@@ -43,7 +43,7 @@ def write(model: Model, path: Path, options: ExportOptions) -> list[str]:
 
 
 def _refusal(node: Node) -> str | None:
-    if any(_is_oversized(value.shape) for value in node.outputs):
+    if any(map(_is_oversized, node.outputs)):
         return "a size above 32 bits"
     if is_known_beforehand(node) or (isinstance(node.op, ops.Concat) and _joins_nothing(node)):
         return "an empty tensor"
@@ -54,8 +54,8 @@ def _joins_nothing(node: Node) -> bool:
     return any(map(is_empty, node.inputs))
 
 
-def _is_oversized(shape: tuple[object, ...]) -> bool:
-    return any(isinstance(size, int) and size > _MAX_SIZE for size in shape)
+def _is_oversized(value: Value) -> bool:
+    return bool([size for size in value.shape if isinstance(size, int) and size > _MAX_SIZE])
 
 
 def _fuse(graph: Graph, journal: Journal) -> None:

@@ -103,8 +103,10 @@ class _Encoder:
         struct.pack_into("<I", self.head, position, self._child(child) - position)
 
     def _align(self, alignment: int, ahead: int = 0) -> int:
-        self.head += bytes(-(len(self.head) + ahead) % alignment)
-        return len(self.head)
+        end = len(self.head)
+        if gap := -(end + ahead) % alignment:
+            self.head += bytes(gap)
+        return end + gap
 
     def _child(self, child: Any) -> int:
         if isinstance(child, Table):
@@ -135,7 +137,7 @@ class _Encoder:
         scalars, children = [], []
         for name, position, is_offset in layout.fields:
             value = table.fields[name]
-            if isinstance(value, Blob):
+            if type(value) is Blob:
                 self.blobs.append((start + position, is_offset, value))
                 value = 0
             elif is_offset:

@@ -47,6 +47,7 @@ def all_converters() -> Mapping[tuple[str, str], list[tuple[range, Converter]]]:
     return _converters
 
 
+@functools.lru_cache(maxsize=1024)
 def find_converter(domain: str, op: str, version: int) -> Converter | None:
     return next((function for opsets, function in all_converters().get((domain, op), ()) if version in opsets), None)
 

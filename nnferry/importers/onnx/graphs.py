@@ -234,7 +234,10 @@ class GraphReader:
 
 
 def _source_tensors(names: Sequence[str], items: Sequence[Item | None]) -> tuple[SourceTensor | None, ...]:
-    def described(name: str, item: Item) -> SourceTensor:
-        return SourceTensor(name, item.type, item.weights) if isinstance(item, Value) else SourceTensor(name, UNKNOWN)
+    return tuple(map(_source_tensor, names, items))
 
-    return tuple(described(name, item) if name and item is not None else None for name, item in zip(names, items))
+
+def _source_tensor(name: str, item: Item | None) -> SourceTensor | None:
+    if not name or item is None:
+        return None
+    return SourceTensor(name, item.type, item.weights) if isinstance(item, Value) else SourceTensor(name, UNKNOWN)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
@@ -34,6 +35,11 @@ def _real(text: str) -> float:
 
 def _items(text: str) -> list[str]:
     return [item for item in map(str.strip, text.strip("[]()").split(",")) if item]
+
+
+@functools.lru_cache(maxsize=256)
+def _integers(text: str) -> Sequence[int]:
+    return tuple(map(_integer, _items(text)))
 
 
 class Attributes:
@@ -87,7 +93,7 @@ class Attributes:
         return self._parsed(name, default, _real, "a number")
 
     def integers(self, name: str, default: Sequence[int] | None = None) -> list[int]:
-        return list(self._parsed(name, default, lambda text: [*map(_integer, _items(text))], "a list of whole numbers"))
+        return list(self._parsed(name, default, _integers, "a list of whole numbers"))
 
     def reals(self, name: str, lengths: Sequence[int] = ()) -> list[float]:
         """Commas are decimal ones only where the digits show it, or where that alone gives one of `lengths`."""

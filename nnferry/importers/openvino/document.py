@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import graphlib
 import re
 from collections.abc import Iterator
@@ -102,8 +103,14 @@ def _layer(element: Element) -> Layer:
             ports[child.tag] = [_port(port, name) for port in child.findall("port")]
         elif child.tag.endswith("data"):  # version 2 has <convolution_data> and the like
             attributes.update(child.attrib)
-    opset = re.fullmatch(r"opset([0-9]{1,4})", element.get("version", ""))
-    return Layer(id, name, type, int(opset[1]) if opset else None, attributes, ports["input"], ports["output"], element)
+    opset = _opset(element.get("version", ""))
+    return Layer(id, name, type, opset, attributes, ports["input"], ports["output"], element)
+
+
+@functools.lru_cache(maxsize=64)
+def _opset(version: str) -> int | None:
+    found = re.fullmatch(r"opset([0-9]{1,4})", version)
+    return int(found[1]) if found else None
 
 
 def _port(element: Element, layer: str) -> LayerPort:
@@ -111,9 +118,8 @@ def _port(element: Element, layer: str) -> LayerPort:
         dims = tuple([int(dim.text or "") for dim in element.findall("dim")])
     except ValueError:
         raise InvalidModelError(f'a port of the layer "{layer}" has a size that is no whole number') from None
-    return LayerPort(
-        element.get("id", "").strip(), dims, element.get("precision"), split_names(element.get("names", ""))
-    )
+    names = element.get("names")
+    return LayerPort(element.get("id", "").strip(), dims, element.get("precision"), split_names(names) if names else ())
 
 
 def _connect(element: Element, layers: dict[str, Layer], has_open_inputs: bool) -> None:
@@ -124,10 +130,10 @@ def _connect(element: Element, layers: dict[str, Layer], has_open_inputs: bool) 
     for edge in element.iterfind("edges/edge"):
         start = edge.get("from-layer", "").strip(), edge.get("from-port", "").strip()
         end = edge.get("to-layer", "").strip(), edge.get("to-port", "").strip()
-        for (layer_id, port_id), known, way in ((start, outputs, "from output"), (end, feeds, "to input")):
-            if (layer_id, port_id) not in known:
-                owner = layers.get(layer_id, f"the layer with id {layer_id}")
-                raise InvalidModelError(f"a dangling edge leads {way} {port_id} of {owner}, which does not exist")
+        if start not in outputs or end not in feeds:
+            (layer_id, port_id), way = (end, "to input") if start in outputs else (start, "from output")
+            owner = layers.get(layer_id, f"the layer with id {layer_id}")
+            raise InvalidModelError(f"a dangling edge leads {way} {port_id} of {owner}, which does not exist")
         if feeds[end] not in (None, outputs[start]):
             raise InvalidModelError(f"two edges lead to input {end[1]} of {layers[end[0]]}")
         feeds[end] = outputs[start]

@@ -141,17 +141,16 @@ class _Reader:
             inputs,
             lambda: self._built(layer, inputs),
             lambda: [_declared(port, layer) for port in layer.outputs],
-            None if self._context.is_legacy else _foreign(layer),
+            lambda: None if self._context.is_legacy else _foreign(layer),
             is_known=layer.type.lower() in self._converters,
         )
-        source.outputs = tuple(
-            SourceTensor(_names(layer, index)[0], value.type, value.weights) for index, value in enumerate(results)
-        )
+        named = [(_names(layer, index), value) for index, value in enumerate(results)]
+        source.outputs = tuple([SourceTensor(names[0], value.type, value.weights) for names, value in named])
         if layer.type == "Const" and results and results[0].is_constant:
             self._session.sources.pop()  # a constant is an operand, as in the other formats
         if self._depth:
             return results
-        return [self._session.define(_names(layer, index), value) for index, value in enumerate(results)]
+        return [self._session.define(names, value) for names, value in named]
 
     def _source(self, layer: Layer, inputs: Sequence[Value]) -> Source:
         operands = [

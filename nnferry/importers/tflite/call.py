@@ -110,6 +110,9 @@ class Call:
         if not self.has(index):
             return []
         bias, of_x, of_weights = self.raw(index), self.tensor(x).quantization, self.tensor(1).quantization
+        # Writers give zeros to a layer without a bias. Other formats would spend an operator on them.
+        if bias.is_constant and bias.dtype.is_float and not bias.array().any():
+            return []
         bias = self.scope.b.reshape(bias, [-1])
         if of_x is None or of_weights is None:
             return [self.scope.dequantized(bias, self.tensor(index).quantization)]

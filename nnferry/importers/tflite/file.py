@@ -30,15 +30,15 @@ class Operator:
     @cached_property
     def source(self) -> Source:
         """TFLite's operators have no names, so each goes by its first result."""
-        named = next((tensor for tensor in (*self.outputs, *self.inputs) if tensor), None)
+        named = next(filter(None, (*self.outputs, *self.inputs)), None)
         return Source(
             named.name if named else self.kind,
             self.kind,
             "custom" if self.is_custom else "",
             self.version,
             self.options,
-            tuple(tensor.source if tensor else None for tensor in self.inputs),
-            tuple(tensor.source for tensor in self.outputs),
+            tuple([tensor.source if tensor else None for tensor in self.inputs]),
+            tuple([tensor.source for tensor in self.outputs]),
         )
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from nnferry.errors import InvalidModelError
 from nnferry.formats.tflite import schema
-from nnferry.importers.tflite.flatbuffer import Table
+from nnferry.importers.tflite.flatbuffer import Table, fields_of
 
 T = TypeVar("T")
 
@@ -42,12 +42,17 @@ def read_options(operator: Table) -> dict[str, Any]:
         name = names_of(union).get(operator.number(f"{union}Type"), "NONE")
         if name != "NONE" and (table := operator.table(union, name)):
             values = table.values()
-            for field in _ENUMS.keys() & values.keys():
-                values[field] = names_of(_ENUMS[field]).get(values[field], values[field])
-            return {_snake_case(field): value for field, value in values.items()}
+            for field, names in _enum_fields(name).items():
+                values[field] = names.get(values[field], values[field])
+            return dict(zip(_option_names(name), values.values()))
     return {}
 
 
 @functools.cache
-def _snake_case(name: str) -> str:
-    return re.sub(r"(?<!^)([A-Z])", r"_\1", name).lower()
+def _enum_fields(table: str) -> dict[str, dict[int, str]]:
+    return {field: names_of(_ENUMS[field]) for field in fields_of(table) if field in _ENUMS}
+
+
+@functools.cache
+def _option_names(table: str) -> list[str]:
+    return [re.sub(r"(?<!^)([A-Z])", r"_\1", field).lower() for field in fields_of(table)]

@@ -119,17 +119,15 @@ class Scope:
             session.sources.append(operator.source)
             self._contents.update(dict.fromkeys(operator.outputs, Handle.of(operator)))
             return
-        obstacle = next(
-            (t.unsupported for t in (*tensors, *operator.outputs) if t.unsupported and not t.is_resource), None
-        )
+        obstacles = [t.unsupported for t in (*tensors, *operator.outputs) if t.unsupported and not t.is_resource]
         contents = [self.content(t) for t in tensors if t.is_resource or not t.unsupported]
         handles: dict[Tensor, Handle] = {}
         is_converted = False
 
         def build() -> list[Value]:
             nonlocal is_converted
-            if obstacle:
-                raise UnsupportedError(obstacle)
+            if obstacles:
+                raise UnsupportedError(obstacles[0])
             results = self._results(operator, handles)
             is_converted = True
             return results
@@ -140,14 +138,15 @@ class Scope:
             [content for content in contents if isinstance(content, Value)],
             build,
             lambda: [tensor.declared_type() for tensor in operator.outputs],
-            None if obstacle else _payload(operator),
+            lambda: _payload(operator) if operator.is_custom and not obstacles else None,
             is_known=operator.source.qualified_op in CONVERTERS,
         )
         if not is_converted:
             self.program.variables.note_skipped(operator, session.b.created[-1])
             written = operator.outputs
         self._contents.update(handles)
-        self._contents.update((tensor, self._named(tensor, result)) for tensor, result in zip(written, results))
+        for tensor, result in zip(written, results):
+            self._contents[tensor] = self._named(tensor, result)
 
     def _results(self, operator: Operator, handles: dict[Tensor, Handle]) -> list[Value]:
         """The operator's tensors. Handles that it passes on go into `handles`."""
@@ -174,10 +173,6 @@ class Scope:
 
 def _payload(operator: Operator) -> CustomOperator | None:
     tensors = [tensor for tensor in (*operator.inputs, *operator.outputs) if tensor]
-    if (
-        not operator.is_custom
-        or None in operator.inputs
-        or any(t.is_variable or t.is_complex or t.is_resource for t in tensors)
-    ):
+    if None in operator.inputs or any(t.is_variable or t.is_complex or t.is_resource for t in tensors):
         return None
     return CustomOperator(operator.kind, operator.custom_options, operator.version)

@@ -31,22 +31,15 @@ class Tensor:
     weights: Weights | None = None
     unsupported: str | None = None  # why the IR cannot hold it
 
-    @property
-    def dtype(self) -> DType:
-        return _DTYPES.get(self.type_name, DType.UNKNOWN)
-
-    @property
-    def is_complex(self) -> bool:
-        return self.type_name.startswith("COMPLEX")
-
-    @property
-    def is_resource(self) -> bool:
-        return self.type_name == "RESOURCE"
+    def __post_init__(self) -> None:
+        self.dtype = _DTYPES.get(self.type_name, DType.UNKNOWN)
+        self.is_complex = self.type_name.startswith("COMPLEX")
+        self.is_resource = self.type_name == "RESOURCE"
 
     def declared_type(self) -> TensorType:
         if self.dtype is DType.UNKNOWN:
             return UNKNOWN
-        return TensorType(self.dtype, tuple(free() if size < 0 else size for size in self.signature))
+        return TensorType(self.dtype, tuple([free() if size < 0 else size for size in self.signature]))
 
     @cached_property
     def source(self) -> SourceTensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,6 +31,11 @@ class Filtering(Spatial):
         raise NotImplementedError
 
     def infer(self, x: TensorType, filters: TensorType, bias: TensorType | None = None) -> TensorType:
+        return self._result(x, filters, bias)
+
+    # A network repeats a few shapes, and a conversion builds each node several times.
+    @functools.lru_cache(maxsize=256)  # noqa: B019
+    def _result(self, x: TensorType, filters: TensorType, bias: TensorType | None) -> TensorType:
         same_dtype(x, filters, bias)
         check_rank(x, self.window.rank + 2, "the input")
         check_rank(filters, x.rank, "the filter")

@@ -50,9 +50,9 @@ class Window:
         rounding: Rounding = Rounding.FLOOR,
     ) -> Window:
         ones, explicit = (1,) * len(kernel), padding is Padding.EXPLICIT
-        pairs = tuple((int(a), int(b)) for a, b in pads) if pads and explicit else ((0, 0),) * len(kernel)
-        kernel, strides, dilations = (tuple(map(int, n)) for n in (kernel, strides or ones, dilations or ones))
-        return Window(kernel, strides, dilations, pairs, padding, rounding if explicit else Rounding.FLOOR)
+        pairs = tuple([(int(a), int(b)) for a, b in pads]) if pads and explicit else ((0, 0),) * len(kernel)
+        sizes = [tuple(map(int, n)) for n in (kernel, strides or ones, dilations or ones)]
+        return _shared_window(*sizes, pairs, padding, rounding if explicit else Rounding.FLOOR)
 
     def __post_init__(self) -> None:
         if not len(self.kernel) == len(self.strides) == len(self.dilations) == len(self.pads) > 0:
@@ -99,6 +99,8 @@ class Window:
 
     def floored(self, sizes: Sequence[Dim]) -> Window | None:
         """The same windows by explicit padding and floor rounding; what hangs over becomes padding."""
+        if self.padding is Padding.EXPLICIT and self.rounding is Rounding.FLOOR:
+            return self
         pads = self.explicit_pads(sizes)
         if pads is None:
             return None
@@ -111,7 +113,7 @@ class Window:
                 always_enough = min(after + stride, extent) - 1
                 widened.append((before, max(after, needed if isinstance(needed, int) else always_enough)))
             pads = tuple(widened)
-        return Window(self.kernel, self.strides, self.dilations, pads)
+        return _shared_window(self.kernel, self.strides, self.dilations, pads)
 
     def rounded_to(self, sizes: Sequence[Dim], outputs: Sequence[int]) -> Window:
         """This window with the rounding that gives `outputs`."""
@@ -128,3 +130,7 @@ class Window:
             f"the output sizes {list(outputs)} fit neither rounding: from {list(sizes)}, "
             f"floor gives {fits[0]} and ceil gives {fits[1]}"
         )
+
+
+# One object for equal windows is checked once, and compares by identity.
+_shared_window = functools.lru_cache(maxsize=256)(Window)
