@@ -10,6 +10,8 @@ import zipfile
 from pathlib import Path
 
 from nnferry.errors import ArgumentError, InvalidModelError
+from nnferry.formats import tflite
+from nnferry.formats.protobuf import DELIMITED, FIXED_SIZES, VARINT, read_varint
 from nnferry.importers.files import map_file
 
 _HEAD = 1 << 16
@@ -70,7 +72,7 @@ _SIGNATURES: dict[bytes, _Diagnosis] = {
 def identify(path: Path) -> tuple[str, Path]:
     """The format, and the file to read it from."""
     head = _head(path)
-    if head[4:8] == b"TFL3":
+    if head[4:8] == tflite.IDENTIFIER:
         return "tflite", path
     root = _xml_root(head)
     if root == "net":
@@ -151,13 +153,13 @@ def _unrecognized(path: Path, root: str | None, fields: list[int], is_whole: boo
     if root is not None:
         return f"XML, but its root is <{root}> where OpenVINO IR has <net>", f"{_FORMATS}; {_DOWNLOAD}"
     if is_whole and suffix != ".onnx":
-        if numbers == {_key(1, _VARINT), _key(2, _BYTES)} and suffix == ".pb":
+        if numbers == {_key(1, VARINT), _key(2, DELIMITED)} and suffix == ".pb":
             return _SAVED_MODEL
         if suffix in (".caffemodel", ".mlmodel", ".pdmodel"):
             return f"a {suffix} file", _EXPORT
-    if is_whole and fields[:1] == [_key(1, _BYTES)] and max(numbers) <= _key(5, _BYTES):
+    if is_whole and fields[:1] == [_key(1, DELIMITED)] and max(numbers) <= _key(5, DELIMITED):
         return _GRAPH_DEF
-    if fields[:1] == [_key(1, _VARINT)] and (_ONNX_GRAPH in numbers or suffix == ".onnx"):
+    if fields[:1] == [_key(1, VARINT)] and (_ONNX_GRAPH in numbers or suffix == ".onnx"):
         return "an ONNX file that is truncated or damaged", _DOWNLOAD
     if suffix == ".bin":
         return "no model by itself", f"for OpenVINO IR, give the .xml file, with --weights {path}"
@@ -178,42 +180,29 @@ def _xml_root(head: bytes) -> str | None:
     return found[1] if found else None
 
 
-_VARINT, _BYTES = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}
-
-
 def _key(number: int, wire_type: int) -> int:
     return number << 3 | wire_type
 
 
-_ONNX_GRAPH = _key(7, _BYTES)
+_ONNX_GRAPH = _key(7, DELIMITED)
 
 
 def _protobuf_fields(data: bytes | mmap.mmap) -> tuple[list[int], bool]:
     """The keys of a protocol buffer's outermost fields, and whether these end where the data does."""
-    position = 0
-
-    def varint() -> int:
-        nonlocal position
-        value = 0
-        for shift in range(0, 70, 7):
-            byte = data[position]
-            position += 1
-            value |= (byte & 0x7F) << shift
-            if byte < 0x80:
-                return value
-        raise IndexError
-
     keys: list[int] = []
+    position = 0
     try:
         while position < len(data) and len(keys) < _MAX_FIELDS:
-            key = varint()
+            key, position = read_varint(data, position)
             wire_type = key & 7
-            if key < 8 or wire_type not in (_VARINT, _BYTES, *_FIXED_SIZES):
+            if key < 8 or wire_type not in (VARINT, DELIMITED, *FIXED_SIZES):
                 return keys, False
             keys.append(key)
-            size = _FIXED_SIZES.get(wire_type) or varint()
-            position += 0 if wire_type == _VARINT else size
+            if wire_type in FIXED_SIZES:
+                position += FIXED_SIZES[wire_type]
+            else:
+                number, position = read_varint(data, position)
+                position += number if wire_type == DELIMITED else 0
     except IndexError:
         return keys, False
     return keys, position == len(data)

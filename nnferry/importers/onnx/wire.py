@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, StringStringEntryProto, TensorProto
 
 from nnferry.errors import InvalidModelError
+from nnferry.formats.protobuf import DELIMITED, FIXED_SIZES, VARINT, encode_varint, read_varint
 from nnferry.importers.files import map_file
 
 Content = bytes | mmap.mmap
@@ -22,7 +23,6 @@ SPAN = "nnferry.span"
 
 _MIN_LEFT_IN_FILE = 1 << 14
 _MAX_DEPTH = 32
-_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 # By message, the numbers of the fields that lead to tensors.
 _CHILDREN = {
     "model": {7: "graph"},
@@ -49,12 +49,12 @@ def _without_large_data(content: Content, start: int, end: int, message: str, de
     copied_to = position = start
     while position < end:
         field_start = position
-        tag, position = _read_varint(content, position)
+        tag, position = read_varint(content, position)
         number, wire_type = tag >> 3, tag & 7
-        if wire_type != _DELIMITED:
+        if wire_type != DELIMITED:
             position = _skip_number(content, position, wire_type)
             continue
-        length, body = _read_varint(content, position)
+        length, body = read_varint(content, position)
         position = body + length
         if length < _MIN_LEFT_IN_FILE or position > end:
             continue
@@ -63,7 +63,7 @@ def _without_large_data(content: Content, start: int, end: int, message: str, de
             replacement = TensorProto(external_data=[entry]).SerializeToString()
         elif number in children and depth < _MAX_DEPTH:
             inner = _without_large_data(content, body, position, children[number], depth + 1)
-            replacement = _varint(tag) + _varint(len(inner)) + inner
+            replacement = encode_varint(tag) + encode_varint(len(inner)) + inner
         else:
             continue
         parts += [content[copied_to:field_start], replacement]
@@ -74,27 +74,8 @@ def _without_large_data(content: Content, start: int, end: int, message: str, de
 
 
 def _skip_number(content: Content, position: int, wire_type: int) -> int:
-    if wire_type == _VARINT:
-        return _read_varint(content, position)[1]
-    if wire_type not in (_FIXED32, _FIXED64):
+    if wire_type == VARINT:
+        return read_varint(content, position)[1]
+    if wire_type not in FIXED_SIZES:
         raise DecodeError("unknown wire type")
-    return position + (4 if wire_type == _FIXED32 else 8)
-
-
-def _read_varint(content: Content, position: int) -> tuple[int, int]:
-    number = 0
-    for shift in range(0, 70, 7):
-        byte = content[position]
-        position += 1
-        number |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return number, position
-    raise DecodeError("a number is too long")
-
-
-def _varint(number: int) -> bytes:
-    encoded = bytearray()
-    while number >= 0x80:
-        encoded.append(number & 0x7F | 0x80)
-        number >>= 7
-    return bytes([*encoded, number])
+    return position + FIXED_SIZES[wire_type]
