@@ -6,6 +6,7 @@ import functools
 import math
 
 from nnferry.errors import InvalidModelError
+from nnferry.importers import composites
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.importers.onnx.scope import ForeignConstant, Item
 from nnferry.importers.onnx.tensors import element_type
@@ -84,13 +85,8 @@ def bit_shift(call: Call) -> Value:
 
 @converts("IsInf")
 def is_inf(call: Call) -> Value:
-    b, x = call.b, call.x
     negative, positive = call.flag("detect_negative", True), call.flag("detect_positive", True)
-    if negative and positive:
-        return b.emit(ops.IsInf(), x)
-    if negative or positive:
-        return b.emit(ops.Equal(), x, math.inf if positive else -math.inf)
-    return b.full(b.shape(x), False, DType.BOOL)
+    return composites.is_infinite(call.b, call.x, negative=negative, positive=positive)
 
 
 @converts("LeakyRelu")

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from nnferry.errors import UnsupportedError
+from nnferry.importers import composites
 from nnferry.importers.onnx.call import MICROSOFT, Call, as_size, converts
-from nnferry.ir import Builder, DType, Value, ops
+from nnferry.ir import DType, Value, ops
 
 _COMBINE = {"none": ops.Combine.REPLACE, "mean": ops.Combine.ADD} | {combine.value: combine for combine in ops.Combine}
 
@@ -49,7 +50,7 @@ def scatter(call: Call) -> Value:
 @converts("TensorScatter")
 def tensor_scatter(call: Call) -> Value:
     b, (cache, update), axis = call.b, call.inputs(2), call.axis(-2)
-    places = b.along(b.arange(b.dim(update, axis)), axis, cache.rank)
+    places = composites.positions(b, update, axis)
     if starts := call.optional(2):
         places = b.add(places, b.along(starts, 0, cache.rank))
     if call.choice("mode", {"linear": False, "circular": True}, "linear"):
@@ -82,18 +83,13 @@ def unique(call: Call) -> list[Value]:
     return call.b.emit_all(ops.Unique(axis, call.flag("sorted", True)), x)
 
 
-def is_at(b: Builder, positions: Value, length: Value, axis: int) -> Value:
-    """True at each of `positions`, which has size 1 along `axis`."""
-    return b.emit(ops.Equal(), positions, b.along(b.arange(length), axis, positions.rank))
-
-
 @converts("OneHot")
 def one_hot(call: Call) -> Value:
-    b, values = call.b, call.input(2)
-    axis, depth = call.axis(-1, call.x.rank + 1), call.scalar(1, DType.INT64)
-    indices = b.unsqueeze(b.cast(call.x, DType.INT64), [axis])
+    b, depth, values = call.b, call.scalar(1, DType.INT64), call.input(2)
+    indices = b.cast(call.x, DType.INT64)
     indices = b.where(b.emit(ops.Less(), indices, 0), b.add(indices, depth), indices)
-    return b.where(is_at(b, indices, depth, axis), b.gather(values, 1), b.gather(values, 0))
+    is_hot = composites.is_hot(b, indices, depth, call.integer("axis", -1))
+    return b.where(is_hot, b.gather(values, 1), b.gather(values, 0))
 
 
 @converts("MaxUnpool")
@@ -114,8 +110,7 @@ def non_max_suppression(call: Call) -> Value:
     if boxes.dtype is not scores.dtype:
         raise UnsupportedError("boxes and scores of different types")
     if call.flag("center_point_box"):
-        centre, size = b.split(boxes, 2, [2, 2])
-        boxes = b.concat([b.sub(centre, b.mul(size, 0.5)), b.add(centre, b.mul(size, 0.5))], 2)
+        boxes = composites.box_corners(b, *b.split(boxes, 2, [2, 2]))
     defaults = {2: as_size(b, 0), 3: b.constant(0, boxes.dtype), 4: b.constant(-math.inf, boxes.dtype)}
     settings = [call.scalar(index) if call.optional(index) else default for index, default in defaults.items()]
     return b.emit(ops.NonMaxSuppression(), boxes, scores, *settings)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import string
-from collections import Counter
-
 from nnferry.errors import InvalidModelError
+from nnferry.importers import composites
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.importers.onnx.operators.convolution import activated
 from nnferry.ir import Builder, Value, ops
@@ -70,18 +68,7 @@ def fused_matmul(call: Call) -> Value:
 
 @converts("Einsum")
 def einsum(call: Call) -> Value:
-    equation, operands = "".join(call.attribute("equation").split()), call.inputs()
-    left, arrow, result = equation.partition("->")
-    terms = left.split(",")
-    if len(terms) != len(operands) or not set(equation.replace("...", "")) <= set(string.ascii_letters + ",->"):
-        raise InvalidModelError(f'the equation "{equation}" does not fit {len(operands)} operand(s)')
-    hidden = [x.rank - len(term) + 3 if "..." in term else 0 for term, x in zip(terms, operands)]
-    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)[: max(hidden)]
-    if not arrow:
-        counts = Counter(letter for letter in left if letter.isalpha())
-        result = "..." + "".join(sorted(letter for letter, count in counts.items() if count == 1))
-    spelled = tuple(term.replace("...", spare[len(spare) - count :]) for term, count in zip(terms, hidden))
-    return call.b.emit(ops.Einsum(spelled, result.replace("...", spare)), *operands)
+    return composites.einsum(call.b, call.attribute("equation"), call.inputs())
 
 
 @converts("Det")

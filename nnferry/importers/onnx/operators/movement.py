@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.importers import composites
 from nnferry.importers.onnx.call import Call, as_size, converts, elements
 from nnferry.ir import Builder, Dim, Layout, Value, ops
 from nnferry.ir.dims import is_nonnegative
@@ -44,24 +43,13 @@ def concat(call: Call) -> Value:
 def split(call: Call) -> list[Value]:
     b, x, axis, count = call.b, call.x, call.axis(0), len(call.step.outputs)
     if call.optional(1) and call.input(1).type.size != 0:
-        return split_into(b, x, axis, elements(b, call.sizes(1)))
+        return composites.split_into(b, x, axis, elements(b, call.sizes(1)))
     if sizes := call.attribute("split", None):
-        return split_into(b, x, axis, sizes)
+        return composites.split_into(b, x, axis, sizes)
     length = b.dim(x, axis)
     each = b.emit(ops.FloorDiv(), b.add(length, count - 1) if call.version >= 18 else length, count)
     last = b.sub(length, b.mul(each, count - 1)) if call.version >= 18 else each
-    return split_into(b, x, axis, [each] * (count - 1) + [last])
-
-
-def split_into(b: Builder, x: Value, axis: int, sizes: Sequence[int | Value]) -> list[Value]:
-    if (known := b.vector(sizes).type.integers) is not None:
-        return b.split(x, axis, known)
-    parts, start = [], as_size(b, 0)
-    for size in sizes:
-        stop = b.add(start, size)
-        parts.append(b.slice(x, [axis], [start], [stop]))
-        start = stop
-    return parts
+    return composites.split_into(b, x, axis, [each] * (count - 1) + [last])
 
 
 @converts("Slice", "DynamicSlice")
@@ -147,11 +135,8 @@ def blocks(call: Call) -> Value:
 
 @converts("ReverseSequence")
 def reverse_sequence(call: Call) -> Value:
-    b, x = call.b, call.x
     time, batch = call.integer("time_axis", 0), call.integer("batch_axis", 1)
-    steps, lengths = b.along(b.arange(b.dim(x, time)), time, x.rank), b.along(call.input(1), batch, x.rank)
-    picks = b.where(b.emit(ops.Less(), steps, lengths), b.sub(b.sub(lengths, 1), steps), steps)
-    return b.emit(ops.GatherElements(time), x, b.expand(picks, b.shape(x)))
+    return composites.reversed_sequences(call.b, call.x, call.input(1), time, batch)
 
 
 @converts("Crop")

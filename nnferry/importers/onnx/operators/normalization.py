@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.importers import composites
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
-from nnferry.importers.onnx.operators.indexing import is_at
 from nnferry.importers.onnx.operators.shapes import flattened
 from nnferry.ir import Builder, DType, Layout, Value, ops
 
@@ -29,7 +29,7 @@ def softmax(call: Call) -> Value:
 def _along(call: Call, x: Value, axis: int) -> Value:
     b = call.b
     if call.op == "Hardmax":
-        return b.cast(is_at(b, b.emit(ops.ArgReduce(axis), x), b.dim(x, axis), axis), x.dtype)
+        return b.cast(b.emit(ops.Equal(), b.emit(ops.ArgReduce(axis), x), composites.positions(b, x, axis)), x.dtype)
     return b.emit(ops.Softmax(axis) if call.op == "Softmax" else ops.LogSoftmax(axis), x)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from nnferry.errors import UnsupportedError
+from nnferry.importers import composites
 from nnferry.importers.onnx.call import Call, converts
 from nnferry.ir import Op, Value, ops
 
@@ -39,11 +40,8 @@ def recurrent_layer(call: Call, kind: str, weights: Value, recurrence: Value) ->
 
 def _lengths(call: Call, x: Value) -> Value | None:
     """None where every sequence is known to be whole."""
-    lengths = known = call.optional(4)
-    while known is not None and known.node is not None and isinstance(known.node.op, ops.Expand | ops.Cast):
-        known = known.node.inputs[0]
-    is_whole = known is not None and known.type.contents and set(known.type.contents) == {x.shape[0]}
-    return None if is_whole else lengths
+    lengths = call.optional(4)
+    return None if lengths is None or composites.are_whole_sequences(lengths, x) else lengths
 
 
 def _operator(call: Call, kind: str) -> ops.Recurrent:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from onnx import SparseTensorProto, TensorProto
 
 from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.importers import composites
 from nnferry.importers.onnx.call import MICROSOFT, Call, as_size, converts, elements, size_product
 from nnferry.importers.onnx.scope import ForeignConstant, Item
 from nnferry.importers.onnx.tensors import element_type
@@ -52,13 +53,7 @@ def reshape(call: Call) -> Value:
     known = sizes.type.contents or (None,) * sizes.type.static_shape[0]
     if call.flag("allowzero") or not any(size is None or size == 0 for size in known[: x.rank]):
         return b.reshape(x, sizes)
-    resolved = elements(b, sizes)
-    for axis, (size, given) in enumerate(zip(known[: x.rank], resolved)):
-        if size == 0:
-            resolved[axis] = b.dim(x, axis)
-        elif size is None:
-            resolved[axis] = b.where(b.emit(ops.Equal(), given, 0), b.dim(x, axis), given)
-    return b.reshape(x, resolved)
+    return composites.reshape_copying_zeros(b, x, elements(b, sizes))
 
 
 def flattened(b: Builder, x: Value, axis: int) -> Value:

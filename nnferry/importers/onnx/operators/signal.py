@@ -5,21 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from nnferry.errors import InvalidModelError
+from nnferry.importers import composites
 from nnferry.importers.onnx.call import Call, converts
 from nnferry.importers.onnx.tensors import element_type
-from nnferry.ir import Builder, DType, Value, ops
+from nnferry.ir import DType, Value, ops
 from nnferry.ir.types import normalize_axis
 
 MAX_MEL_ELEMENTS = 2**24
-
-
-def _with_length(b: Builder, x: Value, axis: int, length: Value) -> Value:
-    """x cut, or padded with zeros."""
-    if length.type.contents == (x.shape[axis],):
-        return x
-    after: list[int | Value] = [0] * x.rank
-    after[axis] = b.maximum(b.sub(length, b.dim(x, axis)), 0)
-    return b.slice(b.pad(x, [0] * x.rank, after), [axis], [0], [length])
 
 
 @converts("DFT")
@@ -29,16 +21,8 @@ def dft(call: Call) -> Value:
     axis, inverse, one_sided = normalize_axis(axis, x.rank), call.flag("inverse"), call.flag("onesided")
     length = call.scalar(1, DType.INT64) if call.optional(1) else None
     if inverse and one_sided:
-        return _inverse_real_dft(b, x, axis, length or b.mul(b.sub(b.dim(x, axis), 1), 2))
-    return b.emit(ops.Dft(axis, inverse, one_sided), _with_length(b, x, axis, length) if length else x)
-
-
-def _inverse_real_dft(b: Builder, half: Value, axis: int, length: Value) -> Value:
-    """The upper frequencies are the conjugates of the lower ones."""
-    half = _with_length(b, half, axis, b.add(b.div(length, 2), 1))
-    mirrored = b.emit(ops.Reverse((axis,)), b.slice(half, [axis], [1], [b.div(b.add(length, 1), 2)]))
-    conjugates = b.mul(mirrored, b.constant([1, -1], half.dtype)) if half.shape[-1] == 2 else mirrored
-    return b.slice(b.emit(ops.Dft(axis, inverse=True), b.concat([half, conjugates], axis)), [-1], [0], [1])
+        return composites.inverse_real_dft(b, x, axis, length)
+    return b.emit(ops.Dft(axis, inverse, one_sided), composites.with_length(b, x, axis, length) if length else x)
 
 
 @converts("STFT")
@@ -47,9 +31,7 @@ def stft(call: Call) -> Value:
     signal = b.unsqueeze(call.x, [2]) if call.x.rank == 2 else call.x
     whole = b.dim(window, 0) if window else b.dim(signal, 1)
     length = call.scalar(3, DType.INT64) if call.optional(3) else whole
-    count = b.add(b.emit(ops.FloorDiv(), b.sub(b.dim(signal, 1), length), step), 1)
-    places = b.add(b.unsqueeze(b.mul(b.arange(count), step), [1]), b.arange(length))
-    frames = b.gather(signal, places, 1)
+    frames = composites.frames(b, signal, 1, length, step)
     if window:
         frames = b.mul(frames, b.unsqueeze(window, [1]))
     return b.emit(ops.Dft(2, one_sided=call.flag("onesided", True)), frames)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnferry.errors import UnsupportedError
+from nnferry.importers import composites
 from nnferry.importers.openvino.site import Site, float32, modern, real, scalar
 from nnferry.ir import Builder, DType, Layout, Value, ops
 from nnferry.ir.op import require
@@ -87,8 +88,7 @@ def non_max_suppression(at: Site, boxes: Value, scores: Value, *settings: Value)
     if real(softness):
         raise UnsupportedError("soft suppression")
     if at.word("box_encoding", "corner") == "center" or at.flag("center_point_box"):
-        centre, sides = b.split(boxes, 2, [2, 2])
-        boxes = b.concat([b.sub(centre, b.mul(sides, 0.5)), b.add(centre, b.mul(sides, 0.5))], 2)
+        boxes = composites.box_corners(b, *b.split(boxes, 2, [2, 2]))
     limit, overlap = scalar(b, limit, DType.INT64), _just_below(b, scalar(b, overlap, boxes.dtype))
     rows = b.emit(ops.NonMaxSuppression(), boxes, scores, limit, overlap, scalar(b, floor, boxes.dtype))
     kept, count = b.emit(ops.GatherND(), scores, rows), b.dim(rows, 0)

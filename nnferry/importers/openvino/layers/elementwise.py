@@ -8,6 +8,7 @@ import numpy as np
 
 from nnferry.errors import UnsupportedError
 from nnferry.formats.openvino import BINARY, UNARY
+from nnferry.importers import composites
 from nnferry.importers.openvino import compression
 from nnferry.importers.openvino.site import Site, by_channel, float32, modern, real
 from nnferry.ir import DType, Op, Value, ops
@@ -129,10 +130,8 @@ def round_(at: Site, x: Value) -> Value:
 
 @modern("IsInf")
 def is_inf(at: Site, x: Value) -> Value:
-    signs = [sign for sign, name in ((1, "detect_positive"), (-1, "detect_negative")) if at.flag(name, True)]
-    if len(signs) == 2:
-        return at.b.emit(ops.IsInf(), x)
-    return at.b.emit(ops.Equal(), x, signs[0] * math.inf) if signs else at.b.full(at.b.shape(x), 0, DType.BOOL)
+    negative, positive = at.flag("detect_negative", True), at.flag("detect_positive", True)
+    return composites.is_infinite(at.b, x, negative=negative, positive=positive)
 
 
 @modern("IsFinite")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from nnferry.errors import UnsupportedError
 from nnferry.formats.openvino import COMBINATIONS
+from nnferry.importers import composites
 from nnferry.importers.openvino.site import Site, indices, modern, number, scalar
 from nnferry.ir import Builder, DType, Value, ops
 from nnferry.ir.types import normalize_axis
@@ -16,16 +17,8 @@ def _merged(b: Builder, x: Value, count: int) -> Value:
 
 @modern("Gather")
 def gather(at: Site, x: Value, picks: Value, axis_operand: Value) -> Value:
-    b, picks, axis = at.b, indices(at.b, picks), normalize_axis(number(axis_operand), x.rank)
-    batch_axes = at.integer("batch_dims", 0)
-    batch_axes += picks.rank if batch_axes < 0 else 0
-    if not batch_axes:
-        return b.gather(x, picks, axis, wraps=at.opset >= 8)
-    op = ops.GatherND(batch_axes, wraps=at.opset >= 8)
-    picked = b.emit(op, b.move_axis(x, axis, batch_axes), b.unsqueeze(picks, [-1]))
-    between = range(picks.rank, picks.rank + axis - batch_axes)
-    order = [*range(batch_axes), *between, *range(batch_axes, picks.rank), *range(between.stop, picked.rank)]
-    return b.transpose(picked, order)
+    axis, batch_axes = normalize_axis(number(axis_operand), x.rank), at.integer("batch_dims", 0)
+    return composites.gather_in_batches(at.b, x, indices(at.b, picks), axis, batch_axes, wraps=at.opset >= 8)
 
 
 @modern("GatherElements")
@@ -83,20 +76,13 @@ def scatter_elements(at: Site, x: Value, places: Value, updates: Value, axis_ope
     return b.emit(ops.Div() if x.dtype.is_float else ops.FloorDiv(), result, counts)
 
 
-def one_hot_of(b: Builder, picks: Value, depth: Value, on: Value, off: Value, axis: int) -> Value:
-    axis = normalize_axis(axis, picks.rank + 1)
-    positions = b.along(b.cast(b.arange(depth), picks.dtype), axis, picks.rank + 1)
-    return b.where(b.emit(ops.Equal(), b.unsqueeze(picks, [axis]), positions), on, off)
-
-
 @modern("OneHot")
 def one_hot(at: Site, picks: Value, depth: Value, on: Value, off: Value) -> Value:
     b, picks = at.b, indices(at.b, picks)
     if at.word("negative_indices_mode", "ignore_negative") == "normalize":
         picks = b.where(b.emit(ops.Less(), picks, 0), b.add(picks, scalar(b, depth, picks.dtype)), picks)
-    return one_hot_of(
-        b, picks, scalar(b, depth, DType.INT64), b.reshape(on, []), b.reshape(off, []), at.integer("axis")
-    )
+    is_hot = composites.is_hot(b, picks, scalar(b, depth, DType.INT64), at.integer("axis"))
+    return b.where(is_hot, b.reshape(on, []), b.reshape(off, []))
 
 
 @modern("TopK")

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import string
-
 import numpy as np
 
 from nnferry.errors import UnsupportedError
+from nnferry.importers import composites
 from nnferry.importers.openvino.site import Site, modern, number, numbers, scalar
-from nnferry.ir import Builder, DType, Value, ops
+from nnferry.ir import DType, Value, ops
 from nnferry.ir.queries import is_weight
 from nnferry.ir.types import normalize_axis
 
@@ -25,14 +24,7 @@ def matmul(at: Site, x: Value, y: Value) -> Value:
 
 @modern("Einsum")
 def einsum(at: Site, *operands: Value) -> Value:
-    left, arrow, result = at.text("equation").replace(" ", "").partition("->")
-    terms = left.split(",")
-    spans = [x.rank - len(term) + 3 if "..." in term else 0 for term, x in zip(terms, operands, strict=True)]
-    spare = "".join(letter for letter in string.ascii_letters if letter not in left)[: max(spans)]
-    if not arrow:
-        result = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
-    spelled = tuple(term.replace("...", spare[len(spare) - span :]) for term, span in zip(terms, spans))
-    return at.b.emit(ops.Einsum(spelled, result.replace("...", spare)), *operands)
+    return composites.einsum(at.b, at.text("equation"), operands)
 
 
 @modern("ScaledDotProductAttention")
@@ -53,46 +45,32 @@ def attention(at: Site, query: Value, key: Value, value: Value, mask: Value | No
     return b.emit(ops.MatMul(), b.emit(ops.Softmax(scores.rank - 1), scores), value)
 
 
-def _with_length(b: Builder, x: Value, axis: int, size: int) -> Value:
-    """Cut or padded with zeros. A size of -1 leaves it."""
-    if size == -1 or size == x.shape[axis]:
-        return x
-    missing = b.maximum(b.sub(size, b.dim(x, axis)), 0)
-    return b.slice(b.pad(x, [0] * x.rank, [missing if n == axis else 0 for n in range(x.rank)]), [axis], [0], [size])
-
-
 @modern("DFT", "IDFT", "RDFT", "IRDFT")
 def fourier(at: Site, x: Value, axes: Value, sizes: Value | None = None) -> Value:
     b, kind = at.b, at.layer.type.upper()
     if kind == "RDFT":
         x = b.unsqueeze(x, [-1])
     over = [normalize_axis(axis, x.rank - 1) for axis in numbers(axes)]
-    steps = list(zip(over, [-1] * len(over) if sizes is None else numbers(sizes), strict=True))
+    # A size of -1 leaves the axis as it is.
+    lengths = [None if n == -1 else b.constant(n, DType.INT64) for n in (numbers(sizes) if sizes else [-1] * len(over))]
+    steps = list(zip(over, lengths, strict=True))
+
+    def transformed(x: Value, op: ops.Dft, length: Value | None) -> Value:
+        return b.emit(op, composites.with_length(b, x, op.axis, length) if length else x)
+
     if kind == "RDFT":
-        axis, size = steps.pop()
-        x = b.emit(ops.Dft(axis, one_sided=True), _with_length(b, x, axis, size))
+        axis, length = steps.pop()
+        x = transformed(x, ops.Dft(axis, one_sided=True), length)
     last = steps.pop() if kind == "IRDFT" else None
-    for axis, size in steps:
-        x = b.emit(ops.Dft(axis, inverse=kind.startswith("I")), _with_length(b, x, axis, size))
-    return x if last is None else _real_inverse(b, x, *last)
-
-
-def _real_inverse(b: Builder, x: Value, axis: int, size: int) -> Value:
-    if size == -1:
-        size = 2 * (number(b.dim(x, axis)) - 1)
-    x = _with_length(b, x, axis, size // 2 + 1)
-    if size > 2:
-        mirrored = b.slice(x, [axis], [(size - 1) // 2], [0], [-1])
-        x = b.concat([x, b.mul(mirrored, b.constant([1, -1], x.dtype))], axis)
-    return b.gather(b.emit(ops.Dft(axis, inverse=True), x), 0, -1)
+    for axis, length in steps:
+        x = transformed(x, ops.Dft(axis, inverse=kind.startswith("I")), length)
+    return x if last is None else b.squeeze(composites.inverse_real_dft(b, x, *last), [-1])
 
 
 @modern("STFT")
 def short_time_fourier(at: Site, x: Value, window: Value, frame_size: Value, frame_step: Value) -> Value:
     b, size, step = at.b, number(frame_size), number(frame_step)
     margin = size - window.type.static_shape[0]
-    count = b.add(b.emit(ops.FloorDiv(), b.sub(b.dim(x, -1), size), step), 1)
-    frames = b.gather(x, b.add(b.unsqueeze(b.mul(b.arange(count), step), [1]), b.arange(size)), -1)
-    frames = b.mul(frames, b.pad(window, [margin // 2], [margin - margin // 2]))
+    frames = b.mul(composites.frames(b, x, -1, size, step), b.pad(window, [margin // 2], [margin - margin // 2]))
     spectra = b.emit(ops.Dft(frames.rank - 1, one_sided=True), b.unsqueeze(frames, [-1]))
     return b.move_axis(spectra, -2, -3) if at.flag("transpose_frames") else spectra

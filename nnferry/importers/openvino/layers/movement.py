@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from nnferry.errors import UnsupportedError
 from nnferry.formats.openvino import BLOCK_ORDERS
+from nnferry.importers import composites
 from nnferry.importers.openvino.site import Site, elements, length, modern, number, numbers, scalar
-from nnferry.ir import Builder, DType, Layout, Value, ops
+from nnferry.ir import DType, Layout, Value, ops
 from nnferry.ir.dims import is_nonnegative
 from nnferry.ir.op import require
 from nnferry.ir.types import differ, inverse, normalize_axis
@@ -19,25 +19,13 @@ def shape_of(at: Site, x: Value) -> Value:
     return at.b.cast(at.b.shape(x), at.dtype("output_type", "i64"))
 
 
-def reshaped(b: Builder, x: Value, shape: Value) -> Value:
-    """A size of 0 copies that of x."""
-    sizes = elements(b, shape)
-    for axis, size in enumerate(sizes[: x.rank]):
-        (known,) = size.type.contents or (None,)
-        if known == 0:
-            sizes[axis] = b.dim(x, axis)
-        elif known is None:
-            sizes[axis] = b.where(b.emit(ops.Equal(), size, 0), b.dim(x, axis), size)
-    return b.reshape(x, sizes)
-
-
 @modern("Reshape")
 def reshape(at: Site, x: Value, shape: Value) -> Value:
     if shape.rank == 0 and x.type.size == 1:
         return at.b.reshape(x, [])
     contents = shape.type.contents
     if at.flag("special_zero") and (contents is None or 0 in contents or None in contents):
-        return reshaped(at.b, x, shape)
+        return composites.reshape_copying_zeros(at.b, x, elements(at.b, shape))
     return at.b.reshape(x, at.b.reshape(shape, [length(shape)]))
 
 
@@ -64,22 +52,12 @@ def concat(at: Site, *parts: Value) -> Value:
     return at.b.concat(parts, at.integer("axis", 1))
 
 
-def _cut(b: Builder, x: Value, axis: int, sizes: Sequence[Value]) -> list[Value]:
-    if all(size.is_constant for size in sizes):
-        return b.split(x, axis, [number(size) for size in sizes])
-    start, parts = b.constant(0, DType.INT64), []
-    for size in sizes:
-        stop = b.add(start, size)
-        parts.append(b.slice(x, [axis], [start], [stop]))
-        start = stop
-    return parts
-
-
 @modern("Split")
 def split(at: Site, x: Value, axis: Value) -> list[Value]:
     count = len(at.layer.outputs)
     require(count == at.integer("num_splits") > 0, "it must have one output for each part")
-    return _cut(at.b, x, number(axis), [at.b.emit(ops.FloorDiv(), at.b.dim(x, number(axis)), count)] * count)
+    each = at.b.emit(ops.FloorDiv(), at.b.dim(x, number(axis)), count)
+    return composites.split_into(at.b, x, number(axis), [each] * count)
 
 
 @modern("VariadicSplit")
@@ -90,7 +68,7 @@ def variadic_split(at: Site, x: Value, axis: Value, lengths: Value) -> list[Valu
     if not all(size is not None and is_nonnegative(size) for size in lengths.type.contents or [None]):
         given = b.reduce(ops.Reduction.SUM, b.maximum(lengths, 0), [0])
         lengths = b.where(b.emit(ops.Less(), lengths, 0), b.sub(b.dim(x, number(axis)), given), lengths)
-    return _cut(b, x, number(axis), [b.gather(lengths, n) for n in range(len(at.layer.outputs))])
+    return composites.split_into(b, x, number(axis), [b.gather(lengths, n) for n in range(len(at.layer.outputs))])
 
 
 @modern("Tile")
@@ -134,29 +112,18 @@ def strided_slice(at: Site, x: Value, begin: Value, end: Value, strides: Value |
 
     # Legacy files mark the bounds that count, and later ones those that do not.
     open_start, open_stop = (marked(mask, int(not at.context.is_legacy)) for mask in ("begin", "end"))
-    ellipsis, new, shrunk = marked("ellipsis"), marked("new_axis") - marked("ellipsis"), marked("shrink_axis")
-    cuts: list[tuple[int, int | Value, int | Value, int]] = []
-    dropped: list[int] = []
-    added: list[int] = []
-    axis = 0
-    for n, (start, stop, step) in enumerate(zip(starts, stops, steps)):
+    ellipsis, new, shrunk = marked("ellipsis"), marked("new_axis"), marked("shrink_axis")
+
+    def subscript(n: int, start: Value, stop: Value, step: int) -> composites.Subscript:
         if n in ellipsis:
-            axis += x.rank - (len(starts) - len(new) - 1)
-            continue
+            return ...
         if n in new:
-            added.append(axis - len(dropped) + len(added))
-            continue
+            return None
         if n in shrunk:
-            start = b.constant(0, DType.INT64) if n in open_start else start
-            cuts.append((axis, start, b.where(b.emit(ops.Equal(), start, -1), ops.END, b.add(start, 1)), 1))
-            dropped.append(axis)
-        elif not (n in open_start and n in open_stop and step == 1):
-            first, last = (0, ops.END) if step > 0 else (-1, -ops.END)
-            cuts.append((axis, first if n in open_start else start, last if n in open_stop else stop, step))
-        axis += 1
-    if cuts:
-        x = b.slice(x, *zip(*cuts))
-    return b.unsqueeze(b.squeeze(x, dropped), added)
+            return b.constant(0, DType.INT64) if n in open_start else start
+        return composites.Span(None if n in open_start else start, None if n in open_stop else stop, step)
+
+    return composites.subscripted(b, x, [subscript(n, *bounds) for n, bounds in enumerate(zip(starts, stops, steps))])
 
 
 def padded(at: Site, x: Value, before: Value, after: Value, fill: Value | float) -> Value:
@@ -189,9 +156,7 @@ def reverse_sequence(at: Site, x: Value, lengths: Value) -> Value:
     batch, time = (normalize_axis(at.integer(name, n), x.rank) for n, name in enumerate(["batch_axis", "seq_axis"]))
     if lengths.is_constant and set(numbers(lengths)) == {x.shape[time]}:
         return b.emit(ops.Reverse((time,)), x)
-    steps, ends = b.along(b.arange(b.dim(x, time)), time, x.rank), b.along(b.cast(lengths, DType.INT64), batch, x.rank)
-    sources = b.where(b.emit(ops.Less(), steps, ends), b.sub(b.sub(ends, 1), steps), steps)
-    return b.emit(ops.GatherElements(time), x, b.expand(sources, b.shape(x)))
+    return composites.reversed_sequences(b, x, lengths, time, batch)
 
 
 @modern("Roll")

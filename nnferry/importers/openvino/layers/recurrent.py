@@ -8,7 +8,8 @@ import numpy as np
 
 from nnferry.errors import UnsupportedError
 from nnferry.formats.openvino import LSTM_GATES, RECURRENT_ACTIVATIONS
-from nnferry.importers.openvino.site import Site, indices, modern, numbers
+from nnferry.importers import composites
+from nnferry.importers.openvino.site import Site, indices, modern
 from nnferry.ir import Op, TensorType, Value, Weights, ops
 from nnferry.ir.types import inverse
 
@@ -70,16 +71,9 @@ def sequence(at: Site, x: Value, *operands: Value) -> list[Value]:
     if len(parameters) > 3 and parameters[3].array().any():
         raise UnsupportedError("peepholes")
     x, *starts = (b.transpose(value, [1, 0, 2]) for value in (x, *states))
-    given = [] if _are_all(lengths, x) else [indices(b, lengths)]
+    given = [] if composites.are_whole_sequences(lengths, x) else [indices(b, lengths)]
     every, *last = recur(at, op, x, starts, parameters[:3], *given)
     return [b.transpose(every, [2, 1, 0, 3]), *(b.transpose(state, [1, 0, 2]) for state in last)]
-
-
-def _are_all(lengths: Value, x: Value) -> bool:
-    """Whether every sequence takes all of the first axis of x."""
-    while lengths.node is not None and isinstance(lengths.node.op, ops.Expand | ops.Cast):
-        lengths = lengths.node.inputs[0]
-    return set(numbers(lengths) if lengths.is_constant else lengths.type.contents or [None]) == {x.shape[0]}
 
 
 def read_variable(at: Site, name: str, initial: Weights) -> Value:

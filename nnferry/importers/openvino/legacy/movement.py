@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from nnferry.errors import UnsupportedError
+from nnferry.importers import composites
 from nnferry.importers.openvino.attributes import Attributes
-from nnferry.importers.openvino.layers import indexing, movement
-from nnferry.importers.openvino.site import Site, indices, legacy, modern, scalar
+from nnferry.importers.openvino.layers import movement
+from nnferry.importers.openvino.site import Site, elements, indices, legacy, modern, scalar
 from nnferry.ir import DType, Value, ops
 from nnferry.ir.types import normalize_axis
 
@@ -30,7 +31,7 @@ def reshape(at: Site, x: Value, sizes: Value | None = None) -> Value:
     if at.declared:
         return b.reshape(x, at.declared)
     if sizes is not None:
-        return movement.reshaped(b, x, sizes)
+        return composites.reshape_copying_zeros(b, x, elements(b, sizes))
     if not at.has("dim"):
         return b.reshape(x, at.layer.outputs[0].dims)
     # As in Caffe, the sizes stand for `num_axes` axes from `axis` on.
@@ -113,7 +114,7 @@ def one_hot(at: Site, picks: Value) -> Value:
     b = at.b
     on, off = b.constant(at.real("on_value", 1), DType.FLOAT32), b.constant(at.real("off_value", 0), DType.FLOAT32)
     depth = b.constant(at.integer("depth"), DType.INT64)
-    return indexing.one_hot_of(b, indices(b, picks), depth, on, off, at.integer("axis", -1))
+    return b.where(composites.is_hot(b, indices(b, picks), depth, at.integer("axis", -1)), on, off)
 
 
 @legacy("ArgMax")

@@ -9,6 +9,7 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.importers import composites
 from nnferry.importers.tflite.call import Call, converts
 from nnferry.ir import Builder, DType, Value, ops
 from nnferry.ir.op import check_rank, require
@@ -76,8 +77,7 @@ def _decoded(b: Builder, offsets: Value, anchors: Value, settings: dict[str, Any
         b.slice(offsets, [1], [0], [4]), b.constant([settings[f"{axis}_scale"] for axis in "yxhw"], DType.FLOAT32)
     )
     (shift, growth), (centre, size) = b.split(offsets, 1, [2, 2]), b.split(anchors, 1, [2, 2])
-    centre, half = b.add(b.mul(shift, size), centre), b.mul(b.mul(b.emit(ops.Exp(), growth), size), 0.5)
-    return b.concat([b.sub(centre, half), b.add(centre, half)], 1)
+    return composites.box_corners(b, b.add(b.mul(shift, size), centre), b.mul(b.emit(ops.Exp(), growth), size))
 
 
 @converts("custom::TFLite_Detection_PostProcess")

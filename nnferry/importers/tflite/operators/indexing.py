@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnferry.errors import UnsupportedError
+from nnferry.importers import composites
 from nnferry.importers.tflite.call import Call, converts
 from nnferry.ir import Builder, DType, Value, ops
 from nnferry.ir.op import check_rank, require
@@ -20,15 +21,8 @@ def _indices(call: Call, b: Builder, index: int) -> Value:
 @converts("GATHER", copies=True)
 def gather(call: Call, b: Builder) -> Value:
     x, indices = call.input(0), _indices(call, b, 1)
-    axis, batches = normalize_axis(call.option("axis", 0), x.rank), call.option("batch_dims", 0)
-    batches += indices.rank if batches < 0 else 0
-    require(0 <= batches <= min(axis, indices.rank), f"there cannot be {batches} batch axes")
-    if not batches:
-        return b.gather(x, indices, axis)
-    picked = b.emit(ops.GatherND(batches), b.move_axis(x, axis, batches), b.unsqueeze(indices, [-1]))
-    between = range(indices.rank, indices.rank + axis - batches)
-    order = [*range(batches), *between, *range(batches, indices.rank), *range(between.stop, picked.rank)]
-    return b.transpose(picked, order)
+    axis = normalize_axis(call.option("axis", 0), x.rank)
+    return composites.gather_in_batches(b, x, indices, axis, call.option("batch_dims", 0), wraps=False)
 
 
 @converts("EMBEDDING_LOOKUP")
@@ -79,10 +73,7 @@ def segments(call: Call, b: Builder) -> Value:
 
 @converts("ONE_HOT")
 def one_hot(call: Call, b: Builder) -> Value:
-    indices = call.raw(0)
-    axis = normalize_axis(call.option("axis", 0), indices.rank + 1)
-    classes = b.cast(b.arange(b.cast(call.scalar(1), DType.INT64)), indices.dtype)
-    is_hot = b.emit(ops.Equal(), b.unsqueeze(indices, [axis]), b.along(classes, axis, indices.rank + 1))
+    is_hot = composites.is_hot(b, call.raw(0), b.cast(call.scalar(1), DType.INT64), call.option("axis", 0))
     return b.where(is_hot, b.reshape(call.raw(2), []), b.reshape(call.raw(3), []))
 
 
@@ -104,18 +95,11 @@ def top_k(call: Call, b: Builder) -> list[Value]:
     return b.emit_all(ops.TopK(x.rank - 1), x, b.cast(b.reshape(call.raw(1), []), DType.INT64))
 
 
-def _positions(b: Builder, x: Value, axis: int) -> Value:
-    """Each element's position along an axis, in a shape that broadcasts against x."""
-    return b.along(b.arange(b.dim(x, axis)), axis, x.rank)
-
-
 @converts("REVERSE_SEQUENCE", copies=True)
 def reverse_sequence(call: Call, b: Builder) -> Value:
     x = call.input(0)
     time, batch = (normalize_axis(call.option(name, 0), x.rank) for name in ("seq_dim", "batch_dim"))
-    lengths, steps = b.along(b.cast(call.raw(1), DType.INT64), batch, x.rank), _positions(b, x, time)
-    sources = b.where(b.emit(ops.Less(), steps, lengths), b.sub(b.sub(lengths, 1), steps), steps)
-    return b.emit(ops.GatherElements(time), x, b.expand(sources, b.shape(x)))
+    return composites.reversed_sequences(b, x, call.raw(1), time, batch)
 
 
 @converts("MATRIX_DIAG")
@@ -130,7 +114,8 @@ def matrix_set_diag(call: Call, b: Builder) -> Value:
     x, diagonal = call.raw(0), call.raw(1)
     missing = b.sub(b.dim(x, -2), b.dim(diagonal, -1))
     by_row = b.pad(diagonal, [0] * diagonal.rank, [*[0] * (diagonal.rank - 1), missing])
-    return b.where(b.emit(ops.Equal(), _positions(b, x, -2), _positions(b, x, -1)), b.unsqueeze(by_row, [-1]), x)
+    is_diagonal = b.emit(ops.Equal(), composites.positions(b, x, -2), composites.positions(b, x, -1))
+    return b.where(is_diagonal, b.unsqueeze(by_row, [-1]), x)
 
 
 @converts("DYNAMIC_UPDATE_SLICE", copies=True)

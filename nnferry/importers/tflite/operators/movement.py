@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from nnferry.errors import UnsupportedError
+from nnferry.importers import composites
 from nnferry.importers.tflite.call import Call, converts
 from nnferry.importers.tflite.complex import on_parts
 from nnferry.ir import Builder, DType, Layout, Value, ops
@@ -107,37 +107,20 @@ def strided_slice(call: Call, b: Builder, x: Value) -> Value:
     if call.option("offset", False):
         end = b.add(begin, end)
 
-    def marked(mask: str) -> list[bool]:
-        return [bool(call.option(f"{mask}_mask", 0) >> n & 1) for n in range(len(strides))]
+    def subscript(n: int) -> composites.Subscript:
+        def is_marked(mask: str) -> bool:
+            return bool(call.option(f"{mask}_mask", 0) >> n & 1)
 
-    ellipsis, new_axis, shrinks, from_start, to_end = map(
-        marked, ("ellipsis", "new_axis", "shrink_axis", "begin", "end")
-    )
-    spanned = x.rank - sum(not (dots or new) for dots, new in zip(ellipsis, new_axis))
-    require(spanned >= 0 and sum(ellipsis) <= 1, "the slice has more axes than its operand")
-    cuts: list[tuple[int, Value | int, Value | int, int]] = []
-    dropped: list[int] = []
-    added: list[int] = []
-    axis = 0
-    for n, stride in enumerate(strides):
-        if ellipsis[n]:
-            axis += spanned
-            continue
-        if new_axis[n]:
-            added.append(axis - len(dropped) + len(added))
-            continue
-        start = b.constant(0 if stride > 0 else -1, DType.INT64) if from_start[n] else b.gather(begin, n)
-        if shrinks[n]:
-            dropped.append(axis)
-            after = b.where(b.emit(ops.Equal(), start, -1), ops.END, b.add(start, 1))
-            cuts += [] if x.shape[axis] == 1 else [(axis, start, after, 1)]
-        else:
-            stop = b.constant(ops.END * np.sign(stride), DType.INT64) if to_end[n] else b.gather(end, n)
-            is_whole = start.type.integers == (0,) and stop.type.contents in ((ops.END,), (x.shape[axis],))
-            cuts += [] if is_whole and stride == 1 else [(axis, start, stop, stride)]
-        axis += 1
-    y = b.slice(x, *zip(*cuts)) if cuts else x
-    return b.unsqueeze(b.squeeze(y, dropped), added)
+        if is_marked("ellipsis"):
+            return ...
+        if is_marked("new_axis"):
+            return None
+        start = None if is_marked("begin") else b.gather(begin, n)
+        if is_marked("shrink_axis"):
+            return start or b.constant(0 if strides[n] > 0 else -1, DType.INT64)
+        return composites.Span(start, None if is_marked("end") else b.gather(end, n), strides[n])
+
+    return composites.subscripted(b, x, [subscript(n) for n in range(len(strides))])
 
 
 def _sides(b: Builder, pairs: Value, count: int) -> list[Value]:
@@ -211,7 +194,7 @@ def unpack(call: Call, b: Builder) -> list[Value]:
 def split(call: Call, b: Builder) -> list[Value]:
     x, count = call.input(1), len(call.operator.outputs)
     axis = normalize_axis(call.integer(0, "an axis"), x.rank)
-    return _pieces(b, x, axis, [b.emit(ops.FloorDiv(), b.dim(x, axis), count)] * count)
+    return composites.split_into(b, x, axis, [b.emit(ops.FloorDiv(), b.dim(x, axis), count)] * count)
 
 
 @converts("SPLIT_V", copies=True)
@@ -220,16 +203,7 @@ def split_v(call: Call, b: Builder) -> list[Value]:
     axis = normalize_axis(call.integer(2, "an axis"), x.rank)
     rest = b.sub(b.add(b.dim(x, axis), -1), b.reduce(ops.Reduction.SUM, sizes, [0]))
     sizes = b.where(b.emit(ops.Less(), sizes, 0), rest, sizes)
-    return _pieces(b, x, axis, [b.gather(sizes, n) for n in range(len(call.operator.outputs))])
-
-
-def _pieces(b: Builder, x: Value, axis: int, sizes: list[Value]) -> list[Value]:
-    if all(size.is_constant for size in sizes):
-        return b.split(x, axis, [size.array().item() for size in sizes])
-    bounds = [b.constant(0, DType.INT64)]
-    for size in sizes:
-        bounds.append(b.add(bounds[-1], size))
-    return [b.slice(x, [axis], [start], [stop]) for start, stop in itertools.pairwise(bounds)]
+    return composites.split_into(b, x, axis, [b.gather(sizes, n) for n in range(len(call.operator.outputs))])
 
 
 @moves("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
