@@ -63,10 +63,8 @@ def quantize(
     `keep_float` has names of nodes, or patterns. `progress` is called with a stage, the steps done and their total.
     `options` are those of ImportOptions, ExportOptions and PictureOptions.
     """
-    reading, pictures = (
-        ImportOptions(**take_options(ImportOptions, options)),
-        PictureOptions(**take_options(PictureOptions, options)),
-    )
+    reading = ImportOptions(**take_options(ImportOptions, options))
+    pictures = PictureOptions(**take_options(PictureOptions, options))
     writing, source, destination = ExportOptions(**options), Path(src), Path(dst)
     _check_arguments(calibrate, method, weights_only, writing)
     format_of(destination)
@@ -109,6 +107,10 @@ def quantize(
 def _calibrated(samples: Samples, plan: Plan, method: Method) -> Calibrated:
     statistics = observe(plan, samples, with_histograms=method != "minmax")
     reached = plan.reached(statistics.bounds)
+    if not reached.layers:
+        raise ArgumentError(
+            "no sample reaches an operator with weights", "give samples that take the model's other branches"
+        )
     if missed := len(plan.layers) - len(reached.layers):
         samples.notices.append(f"no sample reaches {missed} operator(s) with weights, so they stay in float")
     return Calibrated(samples.model, reached, choose_parameters(reached, statistics, method), statistics.means)

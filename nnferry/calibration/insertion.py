@@ -43,7 +43,7 @@ class _Inserter:
         self._calibrated = calibrated
         self._b = Builder()
         self._rounded: dict[tuple[Value, Parameters], Value] = {}
-        self._tables: dict[tuple[Value, int], Value] = {}
+        self._shared_weights: dict[tuple[Value, int], Value] = {}
 
     def quantize(self, node: Node, twin: Node) -> None:
         """Edit `twin`, the copy of `node`. Nodes must come in an order of execution."""
@@ -72,10 +72,8 @@ class _Inserter:
     def _round(self, x: Value, parameters: Parameters) -> Value:
         if (x, parameters) not in self._rounded:
             b = self._b
-            scale, zero_point = (
-                b.constant(parameters.scale, DType.FLOAT32),
-                b.constant(parameters.zero_point, DType.INT8),
-            )
+            scale = b.constant(parameters.scale, DType.FLOAT32)
+            zero_point = b.constant(parameters.zero_point, DType.INT8)
             if x.is_constant:
                 steps = np.rint(x.array() / parameters.scale) + parameters.zero_point
                 integers = b.constant(steps.clip(-128, 127), DType.INT8, x.name)
@@ -93,19 +91,19 @@ class _Inserter:
             raise UnsupportedError(f'the weights of "{node.label}" hold NaN or infinity', "spare it with --keep-float")
         scales = np.where(scales > 0, np.maximum(scales, MIN_SCALE), scales.max() or 1).astype(np.float32)
         before = self._calibrated.parameters.get(node.inputs[0])
-        has_bias = before is not None and len(node.inputs) == 3
-        if before is not None and has_bias:
-            scales = np.maximum(scales, np.abs(node.inputs[2].array()) / np.float32(before.scale * _MAX_BIAS))
-        elif (source, axis) in self._tables:
-            return twin.set_input(index, self._tables[source, axis])
+        if before is None or len(node.inputs) != 3:
+            # With no integer bias to make room for, layers that share weights can share the integers.
+            if (source, axis) not in self._shared_weights:
+                steps = np.rint(real / np.expand_dims(scales, others))
+                self._shared_weights[source, axis] = self._per_channel(steps, DType.INT8, scales, axis, source.name)
+            twin.set_input(index, self._shared_weights[source, axis])
+            return
+        scales = np.maximum(scales, np.abs(node.inputs[2].array()) / np.float32(before.scale * _MAX_BIAS))
         steps = np.rint(real / np.expand_dims(scales, others))
         twin.set_input(index, self._per_channel(steps, DType.INT8, scales, axis, source.name))
-        if before is None or not has_bias:
-            self._tables[source, axis] = twin.inputs[index]
-            return None
         bias = node.inputs[2].array() - self._drift(node, steps * np.expand_dims(scales, others) - real)
         bias_scales = scales * np.float32(before.scale)
-        return twin.set_input(2, self._per_channel(np.rint(bias / bias_scales), DType.INT32, bias_scales, 0, None))
+        twin.set_input(2, self._per_channel(np.rint(bias / bias_scales), DType.INT32, bias_scales, 0, None))
 
     def _drift(self, node: Node, errors: Array) -> Array:
         """By how much the rounding of the weights moves the mean of each output channel."""

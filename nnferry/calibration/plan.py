@@ -80,9 +80,16 @@ def _is_table(value: Value) -> bool:
     return _is_plain(value) and value.rank == 2 and math.prod(value.type.static_shape) >= _MIN_TABLE_ELEMENTS
 
 
+def _is_look_up(node: Node) -> bool:
+    """A table's rows have scales of their own, so what is picked from it needs a new one."""
+    return isinstance(node.op, ops.Gather) and node.inputs[0].is_constant
+
+
 def keeps_scale(node: Node) -> bool:
     """Whether the integer form needs the same parameters on its operands and results."""
     op = node.op
+    if _is_look_up(node):
+        return False
     if isinstance(op, ops.Resize):
         return op.interpolation is not ops.Interpolation.CUBIC and op.crop is None
     if isinstance(op, ops.Pad):
@@ -94,7 +101,7 @@ def keeps_scale(node: Node) -> bool:
 
 def data_operands(node: Node) -> list[Value]:
     """The operands that are quantized as activations are."""
-    if isinstance(node.op, ops.Gather) and node.inputs[0].is_constant:
+    if _is_look_up(node):
         return []
     return node.inputs if isinstance(node.op, ops.Binary | ops.Concat) else node.inputs[:1]
 

@@ -168,6 +168,24 @@ def test_a_branch_that_no_sample_takes_stays_float(tmp_path):
     np.testing.assert_allclose(other, x @ noise(16, 8, seed=1), atol=1e-5)
 
 
+def test_samples_that_reach_no_layer_are_refused(tmp_path):
+    text = """g (float[4,8] x, bool c) => (float[4,8] y) { y = If(c) <
+        then_branch = a () => (p) { p = Relu(x) }, else_branch = b () => (q) { q = MatMul(x, w) }> }"""
+    source = written(tmp_path, text, w=noise(8, 8))
+    with pytest.raises(nnferry.Error, match="no sample reaches an operator with weights"):
+        nnferry.quantize(source, tmp_path / "int8.onnx", [{"x": noise(4, 8), "c": True}])
+
+
+@pytest.mark.parametrize("suffix", ["onnx", "tflite", "xml"])
+@pytest.mark.parametrize("rest", ["y = Identity(e)", "y = MatMul(e, w)", "f = Concat<axis=0>(e, e)  y = MatMul(f, w)"])
+def test_an_embedding_table_is_quantized_with_the_activations(tmp_path, rest, suffix):
+    text, words = f"g (int64[50] x) => (y) {{ e = Gather(t, x)  {rest} }}", np.arange(0, 200, 4)
+    source = written(tmp_path, text, t=noise(200, 8), w=noise(8, 8))
+    result = nnferry.quantize(source, tmp_path / f"int8.{suffix}", [{"x": words}], verify=False)
+    assert result.quantized_layers == result.layers
+    assert error_between(source, result.destination, words) < 0.03
+
+
 def run(*arguments):
     return CliRunner().invoke(main, ["quantize", *map(str, arguments)])
 
