@@ -10,6 +10,7 @@ from types import EllipsisType
 
 from nnferry.errors import InvalidModelError
 from nnferry.ir import Builder, DType, Value, ops
+from nnferry.ir.dims import is_nonnegative
 from nnferry.ir.op import require
 from nnferry.ir.types import normalize_axis
 
@@ -39,6 +40,15 @@ def split_into(b: Builder, x: Value, axis: int, sizes: Sequence[int | Value]) ->
     return parts
 
 
+def backward_start(b: Builder, x: Value, axis: int, start: int | Value) -> int | Value:
+    """A start before the first element, moved onto it as ONNX and OpenVINO do. Python's slice would be empty."""
+    (known,) = (start,) if isinstance(start, int) else start.type.contents or (None,)
+    if known is not None and is_nonnegative(known + 1):
+        return start
+    held = b.maximum(start, b.emit(ops.Neg(), b.dim(x, axis)))
+    return int(held.array()) if held.is_constant else held
+
+
 @dataclass(frozen=True)
 class Span:
     """`start:stop:step`, with None for an open bound."""
@@ -52,8 +62,8 @@ class Span:
 Subscript = Span | Value | EllipsisType | None
 
 
-def subscripted(b: Builder, x: Value, subscripts: Sequence[Subscript]) -> Value:
-    """`x[subscripts]`, which is what the masks of a strided slice spell."""
+def subscripted(b: Builder, x: Value, subscripts: Sequence[Subscript], *, holds_starts: bool) -> Value:
+    """`x[subscripts]`, which is what the masks of a strided slice spell. For `holds_starts`, see `backward_start`."""
     spanned = x.rank - sum(isinstance(item, Span | Value) for item in subscripts)
     require(spanned >= 0 and subscripts.count(...) <= 1, "the slice has more axes than its operand")
     cuts: list[tuple[int, int | Value, int | Value, int]] = []
@@ -69,7 +79,9 @@ def subscripted(b: Builder, x: Value, subscripts: Sequence[Subscript]) -> Value:
                 cuts.append((axis, item, b.where(b.emit(ops.Equal(), item, -1), ops.END, b.add(item, 1)), 1))
         elif isinstance(item, Span) and not _is_whole(item, x, axis):
             first, last = (0, ops.END) if item.step > 0 else (-1, -ops.END)
-            cuts.append((axis, item.start or first, item.stop or last, item.step))
+            start = item.start or first
+            start = backward_start(b, x, axis, start) if holds_starts and item.step < 0 else start
+            cuts.append((axis, start, item.stop or last, item.step))
         axis += spanned if item is ... else item is not None
     y = b.slice(x, *zip(*cuts)) if cuts else x
     return b.unsqueeze(b.squeeze(y, dropped), added)

@@ -263,6 +263,15 @@ def test_what_cannot_be_exact_is_refused(tmp_path, op, settings, reason):
         nnferry.run(model, {"x0": IMAGE})
 
 
+@pytest.mark.parametrize("start", [-LAST, -4, -3, -2, 5])
+@pytest.mark.parametrize("inputs", ["float[n,2] x", "float[3,2] x, int64[1] a"])
+def test_a_backward_slice_starts_no_earlier_than_the_first_element(tmp_path, inputs, start):
+    is_fed, bounds = inputs.endswith("a"), {"z": ints(-LAST), "axes": ints(0), "steps": ints(-1)}
+    text = f"g ({inputs}) => (y) {{ y = Slice(x, a, z, axes, steps) }}"
+    path = written(tmp_path, text, **bounds, **({} if is_fed else {"a": ints(start)}))
+    check_import(path, noise(3, 2), *[ints(start)] * is_fed)
+
+
 def test_a_slice_to_a_billion_keeps_a_free_size(tmp_path):
     path = written(tmp_path, "g (float[n,4] x) => (y) { y = Slice(x, a, z) }", a=ints(0, 1), z=ints(10**9, 10**9))
     assert str(check_import(path, noise(2, 4)).graph.outputs[0].type) == "float32[n,3]"

@@ -88,6 +88,9 @@ case("Tile", 1, X, [2])
 case("Broadcast", 3, noise(3), [2, 3, 4], [1], mode="explicit")
 case("Broadcast", 3, ROWS, [2, 1, 1], mode="bidirectional")
 case("Slice", 8, X, [-1, 1], [-100, 2**40], [-2, 2], [3, 1])
+for start in (-2, -9):  # before the first element, where Python's slice would be empty
+    case("Slice", 8, ROWS, [start], [-100], [-1], [0])
+    case("StridedSlice", 1, ROWS, [start], [-100], [-1], **MASKS)
 case("SliceScatter", 15, ROWS, noise(3, 2), [1], [5], [2], [1])
 case("StridedSlice", 1, X, [0, 3], [0, 0], [1, -1], **MASKS | {"begin_mask": [1, 0, 0, 0], "end_mask": [1, 1, 0, 0]})
 case(

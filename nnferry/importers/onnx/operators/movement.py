@@ -62,28 +62,26 @@ def strided_slice(call: Call) -> Value:
     count = bounds[0].type.static_shape[0]
     axes = [normalize_axis(axis, x.rank) for axis in call.setting("axes", 3) or range(count)]
     steps = [max(-ops.END, min(step, ops.END)) for step in call.setting("steps", 4) or [1] * count]
-    starts, stops = (elements(b, bound) for bound in bounds)
-    if not len(axes) == len(steps) == len(starts) == len(stops):
+    given_starts, given_stops = (elements(b, bound) for bound in bounds)
+    if not len(axes) == len(steps) == len(given_starts) == len(given_stops):
         raise InvalidModelError("the starts, ends, axes and steps differ in length")
-    for n, (axis, step) in enumerate(zip(axes, steps)):
-        start, stop, size = starts[n], stops[n], x.shape[axis]
-        if step < 0 and isinstance(start, int) and isinstance(size, int) and start < -size:
-            start = 0  # Python's slice would be empty
-        if step < 0 and stop in _LARGEST_INTEGERS:
-            stop = -ops.END  # runtimes take it for an open bound
-        starts[n], stops[n] = _clamped(start, size), _clamped(stop, size)
-    return b.slice(x, axes, _unless_changed(bounds[0], starts), _unless_changed(bounds[1], stops), steps)
+    starts, stops = [], []
+    for axis, start, stop, step in zip(axes, given_starts, given_stops, steps):
+        if step < 0:
+            start = composites.backward_start(b, x, axis, start)
+            stop = -ops.END if stop in _LARGEST_INTEGERS else stop  # runtimes take it for an open bound
+        starts.append(_clamped(start, x.shape[axis]))
+        stops.append(_clamped(stop, x.shape[axis]))
+    # A vector that needs no change is kept whole, and not put together again from its elements.
+    return b.slice(
+        x, axes, bounds[0] if starts == given_starts else starts, bounds[1] if stops == given_stops else stops, steps
+    )
 
 
 def _clamped(bound: int | Value, size: Dim) -> int | Value:
     if isinstance(bound, Value) or abs(bound) < _OPEN_BOUND or (isinstance(size, int) and abs(bound) <= size):
         return bound
     return ops.END if bound > 0 else -ops.END
-
-
-def _unless_changed(vector: Value, items: list[int | Value]) -> Value | list[int | Value]:
-    known = vector.type.contents or ()
-    return items if any(isinstance(new, int) and new != old for old, new in zip(known, items)) else vector
 
 
 @converts("Pad")

@@ -90,8 +90,14 @@ def broadcast(at: Site, x: Value, shape: Value, axes: Value | None = None) -> Va
 
 @modern("Slice")
 def slice_(at: Site, x: Value, starts: Value, stops: Value, steps: Value, axes: Value | None = None) -> Value:
+    b, strides = at.b, numbers(steps)
     along = list(range(min(length(starts), x.rank + 1))) if axes is None else numbers(axes)
-    return at.b.slice(x, along, starts, stops, numbers(steps))
+    if min(strides, default=0) < 0:
+        bounds = zip(along, elements(b, starts), strides, strict=True)
+        starts = b.vector(
+            [composites.backward_start(b, x, n, start) if step < 0 else start for n, start, step in bounds]
+        )
+    return b.slice(x, along, starts, stops, strides)
 
 
 @modern("SliceScatter")
@@ -123,7 +129,8 @@ def strided_slice(at: Site, x: Value, begin: Value, end: Value, strides: Value |
             return b.constant(0, DType.INT64) if n in open_start else start
         return composites.Span(None if n in open_start else start, None if n in open_stop else stop, step)
 
-    return composites.subscripted(b, x, [subscript(n, *bounds) for n, bounds in enumerate(zip(starts, stops, steps))])
+    subscripts = [subscript(n, *bounds) for n, bounds in enumerate(zip(starts, stops, steps))]
+    return composites.subscripted(b, x, subscripts, holds_starts=True)
 
 
 def padded(at: Site, x: Value, before: Value, after: Value, fill: Value | float) -> Value:

@@ -120,7 +120,7 @@ def strided_slice(call: Call, b: Builder, x: Value) -> Value:
             return start or b.constant(0 if strides[n] > 0 else -1, DType.INT64)
         return composites.Span(start, None if is_marked("end") else b.gather(end, n), strides[n])
 
-    return composites.subscripted(b, x, [subscript(n) for n in range(len(strides))])
+    return composites.subscripted(b, x, [subscript(n) for n in range(len(strides))], holds_starts=False)
 
 
 def _sides(b: Builder, pairs: Value, count: int) -> list[Value]:
