@@ -71,6 +71,7 @@ FORMULAS = [
     ("ReLU", [], {"negative_slope": 0.25}, np.where(X < 0, X / 4, X)),
     ("Activation", [], {"type_": "tanh"}, np.tanh(X)),
     ("ScaleShift", [], {"blobs": {"biases": B, "weights": A}}, X * A.reshape(CHANNELS) + B.reshape(CHANNELS)),
+    ("bias", [A], {}, X + A.reshape(CHANNELS)),
     ("PReLU", [], {"blobs": {"weights": A}}, np.where(X < 0, X * A.reshape(CHANNELS), X)),
     (
         "BatchNormalization",
@@ -111,6 +112,13 @@ FORMULAS = [
 @pytest.mark.parametrize(("type", "constants", "attributes", "expected"), FORMULAS, ids=[case[0] for case in FORMULAS])
 def test_layer_matches_its_formula(tmp_path, type, constants, attributes, expected):
     assert_same(result_of(tmp_path, type, expected.shape, *constants, **attributes), [expected])
+
+
+@pytest.mark.parametrize(("type", "reduce"), [("reduceand", np.all), ("REDUCEOR", np.any)])
+def test_the_case_of_a_type_does_not_change_its_meaning(tmp_path, type, reduce):
+    net, x = LegacyNet(), np.float32([[1, 0], [1, 1], [0, 0]])
+    net.add(type, [net.input(3, 2), net.constant(np.int32([1]))], (3, 1))
+    assert_same(in_executor(net.save(tmp_path / "m.xml"), [x]), [reduce(x, 1, keepdims=True).astype(np.float32)])
 
 
 def test_version_2_names_each_axis(tmp_path):

@@ -122,7 +122,7 @@ def power(at: Site, x: Value) -> Value:
 
 @legacy("ScaleShift", "Bias")
 def scale_shift(at: Site, x: Value, *given: Value) -> Value:
-    if at.layer.type == "Bias":
+    if at.layer.type.lower() == "bias":
         given = (at.b.constant(1, x.dtype), *given)
     for place, (op, name) in enumerate(((ops.Mul(), "weights"), (ops.Add(), "biases"))):
         if operand := given[place] if place < len(given) else optional_blob(at, name):
@@ -154,7 +154,7 @@ def normalize(at: Site, x: Value) -> Value:
 
 @legacy("ReduceAnd", "ReduceOr")
 def reduce_logical(at: Site, x: Value, axes: Value) -> Value:
-    kind = ops.Reduction.MIN if at.layer.type == "ReduceAnd" else ops.Reduction.MAX
+    kind = ops.Reduction.MIN if at.layer.type.lower() == "reduceand" else ops.Reduction.MAX
     return at.b.cast(reduction.reduced(at, kind, at.b.cast(x, DType.BOOL), axes), x.dtype)
 
 
