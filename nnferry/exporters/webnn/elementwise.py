@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 from nnferry.exporters.webnn.calls import (
-    BYTES,
     FLOATS,
     MOVABLE,
     NUMBERS,
@@ -125,7 +124,7 @@ def _whole_blocks(node: Node) -> str | None:
     return None if is_whole else "a last block that is shorter"
 
 
-_QUANTIZED = (DType.INT32, *BYTES[:2])
+_QUANTIZED = (DType.INT32, DType.INT8, DType.UINT8)
 
 
 @operator(ops.Quantize, "quantizeLinear", FLOATS, dtypes(*_QUANTIZED, operand=2), _whole_blocks)

@@ -71,7 +71,7 @@ def _mixes_types(node: Node) -> bool:
 
 @rule(ops.Filtering, ops.Linear)
 def asymmetric_weights_as_unsigned(node: Node, b: Builder) -> Value | None:
-    """Its int8 kernels take only weights with a zero point of 0, but its fusion does not check that."""
+    """Chromium's int8 kernels take only weights with a zero point of 0, but its fusion does not check that."""
     weights, (x, _, *bias) = stored_weights(node), node.inputs
     if weights is None or weights.q.dtype is not DType.INT8 or not any(weights.q.zero_points):
         return None
@@ -81,7 +81,7 @@ def asymmetric_weights_as_unsigned(node: Node, b: Builder) -> Value | None:
 
 @rule(ops.Filtering)
 def zero_bias(node: Node, b: Builder) -> Value | None:
-    """It makes no integer kernel of a convolution without a bias."""
+    """Chromium makes no integer kernel of a convolution without a bias."""
     weights, x, y = stored_weights(node), read_as(node.inputs[0]), written_as(node.output)
     if len(node.inputs) > 2 or weights is None or x is None or y is None:
         return None
@@ -95,7 +95,7 @@ def zero_bias(node: Node, b: Builder) -> Value | None:
 
 @rule(ops.Conv, order=1)
 def depthwise_filters(node: Node, b: Builder) -> Value | None:
-    """It would transpose them by itself, and then fails on filters that have a scale for each channel."""
+    """Chromium would transpose them by itself, and then fails on filters that have a scale for each channel."""
     op, (x, filters, *bias) = node.op_as(ops.Conv), node.inputs
     is_depthwise = 1 < op.groups == x.shape[-1] == filters.shape[0]
     if type(op) is not ops.Conv or op.layout is not Layout.CHANNELS_LAST or not is_depthwise:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from nnferry.ir import DType, Node, Op, ops
 from nnferry.ir.ops import Quantization
+from nnferry.passes.quantization.parameters import BYTES
 from nnferry.passes.quantization.selection import selected_operands
 
 _I8, _U8, _I16 = DType.INT8, DType.UINT8, DType.INT16
@@ -108,9 +109,8 @@ def whole_table(candidate: Candidate) -> str | None:
     return integer_in_source(candidate) if candidate.inputs[0].dtype is _I16 else None
 
 
-_BYTES = (_I8, _U8)
 _SIGNED = (_I8, _I16)
-_COMPARISON = Kernel((integer_in_source,), _BYTES)
+_COMPARISON = Kernel((integer_in_source,), BYTES)
 _KERNELS: dict[type[Op], Kernel] = {
     ops.Conv: Kernel((planar, layer_ratio), activates=True),
     ops.ConvTranspose: Kernel((planar, layer_ratio), activates=True),
@@ -124,23 +124,23 @@ _KERNELS: dict[type[Op], Kernel] = {
     ops.AveragePool: Kernel((same,), activates=True),
     ops.MaxPool: Kernel((same,), activates=True),
     ops.Resize: Kernel((same,)),
-    ops.TopK: Kernel((same,), _BYTES),
-    ops.DepthToSpace: Kernel((same,), _BYTES),
-    ops.SpaceToDepth: Kernel((same,), _BYTES),
+    ops.TopK: Kernel((same,), BYTES),
+    ops.DepthToSpace: Kernel((same,), BYTES),
+    ops.SpaceToDepth: Kernel((same,), BYTES),
     ops.Reduce: Kernel(),
-    ops.ArgReduce: Kernel(dtypes=_BYTES),
+    ops.ArgReduce: Kernel(dtypes=BYTES),
     ops.Softmax: Kernel((gives(256, -128),)),
-    ops.LogSoftmax: Kernel((gives(16, 127),), _BYTES),
-    ops.L2Normalize: Kernel((gives(128, 0),), _BYTES),
+    ops.LogSoftmax: Kernel((gives(16, 127),), BYTES),
+    ops.L2Normalize: Kernel((gives(128, 0),), BYTES),
     ops.Sigmoid: Kernel((gives(256, -128),)),
     ops.Tanh: Kernel((gives(128, 0),)),
     ops.Relu: Kernel(),
-    ops.Clip: Kernel(dtypes=_BYTES),
+    ops.Clip: Kernel(dtypes=BYTES),
     ops.LeakyRelu: Kernel((leaky_ratios,)),
-    ops.PRelu: Kernel(dtypes=_BYTES),
-    ops.HardSwish: Kernel(dtypes=_BYTES),
+    ops.PRelu: Kernel(dtypes=BYTES),
+    ops.HardSwish: Kernel(dtypes=BYTES),
     ops.Elu: Kernel(dtypes=(_I8,)),
-    ops.Gelu: Kernel(dtypes=_BYTES),
+    ops.Gelu: Kernel(dtypes=BYTES),
     ops.Abs: Kernel(dtypes=_SIGNED),
     ops.Exp: Kernel((whole_table,), _SIGNED),
     ops.Log: Kernel((integer_in_source,), _SIGNED),

@@ -156,11 +156,8 @@ class _Fusion:
         if not isinstance(node.op, Layer):
             return dtype, [_operand(b, value, dtype) if value.dtype.is_float else value for value in node.inputs]
         weights = _weights(b, node, dtype)
-        x = _operand(
-            b,
-            node.inputs[0],
-            dtype if dtype is DType.INT16 else weights.q.dtype if weights.q.dtype in BYTES else DType.INT8,
-        )
+        beside_weights = weights.q.dtype if weights.q.dtype in BYTES else DType.INT8
+        x = _operand(b, node.inputs[0], dtype if dtype is DType.INT16 else beside_weights)
         assert result is not None
         return x.q.dtype, [x, weights, *(integer_bias(b, bias, x.q, weights.q, result) for bias in node.inputs[2:])]
 
@@ -211,10 +208,10 @@ def _operand(b: Builder, real: Value, dtype: DType) -> Stored:
     found = stored(real)
     if found is None:
         return _uniform_constant(b, real, dtype)
-    if found.q.axis is not None or found.q.dtype.bits != dtype.bits:
-        raise UnsupportedError(
-            "an operand has scales by channel" if found.q.axis is not None else "its operands differ in width"
-        )
+    if found.q.axis is not None:
+        raise UnsupportedError("an operand has scales by channel")
+    if found.q.dtype.bits != dtype.bits:
+        raise UnsupportedError("its operands differ in width")
     if found.integers.is_constant:
         return shifted(b, found, dtype)
     q = retyped(found.q, dtype)

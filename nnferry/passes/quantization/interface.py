@@ -7,7 +7,7 @@ from nnferry.executor.folding import FoldingBuilder
 from nnferry.ir import Builder, DType, Model, Value, ops
 from nnferry.ir.graph import remove_unused, replace_uses
 from nnferry.ir.ops import Quantization
-from nnferry.passes.quantization.parameters import dequantize, parameters_of, quantize, retyped
+from nnferry.passes.quantization.parameters import dequantize, parameters_of, quantize, retyped, sole_scale
 from nnferry.passes.quantization.selection import selected_operands
 
 
@@ -21,7 +21,7 @@ def input_quantization(value: Value) -> Quantization | None:
                 seen.update(user.outputs)
             elif not isinstance(user.op, ops.ShapeOf):
                 found.add(parameters_of(user) if index == 0 else None)
-    return _only(found)
+    return sole_scale(found)
 
 
 def output_quantization(value: Value) -> Quantization | None:
@@ -34,12 +34,7 @@ def output_quantization(value: Value) -> Quantization | None:
             found.add(parameters_of(node))
         pending += [operand for operand in operands if operand not in seen]
         seen.update(operands)
-    return _only(found)
-
-
-def _only(found: set[Quantization | None]) -> Quantization | None:
-    q = found.pop() if len(found) == 1 else None
-    return q if q and q.axis is None and q.dtype.bits in (8, 16) else None
+    return sole_scale(found)
 
 
 def set_io_type(model: Model, dtype: DType) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -39,17 +40,21 @@ def stored(real: Value) -> Stored | None:
     return Stored(real.node.inputs[0], q) if q and real.node else None
 
 
+def sole_scale(found: Iterable[Quantization | None]) -> Quantization | None:
+    """The parameters that all agree on, if they are one scale and zero point in 8 or 16 bits."""
+    distinct = set(found)
+    q = distinct.pop() if len(distinct) == 1 else None
+    return q if q and q.axis is None and q.dtype.bits in (8, 16) else None
+
+
 def read_as(real: Value) -> Quantization | None:
     """The one scale and zero point that a value is dequantized with."""
-    found = stored(real)
-    return found.q if found and found.q.axis is None and found.q.dtype.bits in (8, 16) else None
+    return sole_scale([parameters_of(real.node, ops.Dequantize)])
 
 
 def written_as(real: Value) -> Quantization | None:
     """The one scale and zero point that every user of its elements quantizes a value with."""
-    found = {parameters_of(user, ops.Quantize) for user in real.users if not isinstance(user.op, ops.ShapeOf)}
-    q = found.pop() if len(found) == 1 else None
-    return q if q and q.axis is None and q.dtype.bits in (8, 16) else None
+    return sole_scale(parameters_of(user, ops.Quantize) for user in real.users if not isinstance(user.op, ops.ShapeOf))
 
 
 def quantize(b: Builder, real: Value, q: Quantization) -> Value:

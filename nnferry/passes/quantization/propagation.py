@@ -24,6 +24,7 @@ from nnferry.passes.quantization.parameters import (
     real_range,
     same_steps,
     snap,
+    sole_scale,
     written_as,
 )
 from nnferry.passes.quantization.selection import selected_operands
@@ -108,8 +109,7 @@ def _is_on_steps(value: Value, q: Quantization) -> bool:
 
 
 def _backward(node: Node, refusal: Refusal, absorbs: Callable[[Node, Op], bool]) -> None:
-    found = {written_as(result) for result in node.outputs if result.uses}
-    q = found.pop() if len(found) == 1 else None
+    q = sole_scale(written_as(result) for result in node.outputs if result.uses)
     if q is None:
         return
     if isinstance(node.op, ops.Relu | ops.Clip):

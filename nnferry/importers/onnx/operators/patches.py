@@ -50,10 +50,8 @@ def deformable_conv(call: Call) -> Value:
         sampled = b.mul(sampled, b.reshape(mask, [-1, 1, taps * places]))
     ones = [1] * window.rank
     op = ops.Conv(NCHW, ops.Window.of(ones), call.integer("group", 1))
-    columns, weights = (
-        b.reshape(sampled, [-1, channels * taps, *counts]),
-        b.reshape(filters, [b.dim(filters, 0), -1, *ones]),
-    )
+    columns = b.reshape(sampled, [-1, channels * taps, *counts])
+    weights = b.reshape(filters, [b.dim(filters, 0), -1, *ones])
     return b.emit(op, columns, weights, *filter(None, [call.optional(3)]))
 
 

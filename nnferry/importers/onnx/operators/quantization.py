@@ -183,12 +183,8 @@ def dynamic_lstm(call: Call) -> list[Value]:
 @converts("MatMulNBits", domain=MICROSOFT)
 def blocked_matmul(call: Call) -> Value:
     b, scales = call.b, call.input(2)
-    depth, count, bits, block = (
-        call.integer("K"),
-        call.integer("N"),
-        call.integer("bits", 4),
-        call.integer("block_size"),
-    )
+    depth, count = call.integer("K"), call.integer("N")
+    bits, block = call.integer("bits", 4), call.integer("block_size")
     call.attribute("accuracy_level", None)
     if bits not in (2, 4, 8) or call.optional(4) or (call.optional(3) and call.input(3).type.is_float):
         raise UnsupportedError("this width, group indices or float zero points")

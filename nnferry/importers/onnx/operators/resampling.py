@@ -95,10 +95,8 @@ def _scales_and_sizes(call: Call, axes: list[int]) -> tuple[list[float], list[in
 @converts("GridSample")
 @converts("GridSample", domain=MICROSOFT)
 def grid_sample(call: Call) -> Value:
-    interpolation, border = (
-        call.choice("mode", _INTERPOLATIONS, "linear"),
-        call.choice("padding_mode", _BORDERS, "zeros"),
-    )
+    interpolation = call.choice("mode", _INTERPOLATIONS, "linear")
+    border = call.choice("padding_mode", _BORDERS, "zeros")
     op = ops.GridSample(Layout.CHANNELS_FIRST, interpolation, border, call.flag("align_corners"))
     return call.b.emit(op, *call.inputs(2))
 
