@@ -116,7 +116,7 @@ def render(
         unit = sized.output.decode(output, preprocessing)[rows.source, columns.source]
         if keeps_colour:
             height, width = (int(length * side.scale) for side, length in zip(plan.sides, plan.tile))
-            kept = [_shifted(span.source, side.trim // 2) for span, side in zip((rows, columns), plan.sides)]
+            kept = [_shifted(span.source, side.lead) for span, side in zip((rows, columns), plan.sides)]
             unit = with_luma(canvas.tile(corner, (height, width))[kept[0], kept[1]], unit)
         result[rows.target, columns.target] = to_bytes(unit)
     return result

@@ -122,7 +122,7 @@ class SizedModel:
         ]
         before = max((each.before / ratio for each, ratio in reaches), default=Fraction(0))
         after = max((each.after / ratio for each, ratio in reaches), default=Fraction(0))
-        return Side(scale, math.lcm(*strides), trim, before, after, traces[0].smallest)
+        return Side(scale, math.lcm(*strides), trim, trim // 2, before, after, traces[0].smallest)
 
     def _measure_trim_at_stride(self) -> None:
         """At a size that the stride does not divide, rounding adds to what the graph trims."""
@@ -131,7 +131,7 @@ class SizedModel:
         if graph is not None:
             shape = graph.outputs[self.output_index].type.static_shape
             self.sides = [
-                replace(side, trim=int(length * side.scale) - shape[axis])
+                side.with_trim(int(length * side.scale) - shape[axis])
                 for side, length, axis in zip(self.sides, (height, width), self.output.axes)
             ]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import TypeAlias
 
@@ -16,7 +16,8 @@ class Side:
 
     scale: Fraction
     stride: int
-    trim: int  # how many of the result's pixels are missing from length times scale, half at each end
+    trim: int  # how many of the result's pixels are missing from length times scale
+    lead: int  # how many of those are missing at the start
     before: Fraction  # the receptive field's reach
     after: Fraction
     smallest: int = 1
@@ -28,13 +29,20 @@ class Side:
     def margin(self) -> int:
         """The padding at each end that makes up for what the model trims."""
         unit = self.scale.denominator
-        return math.ceil(Fraction(max(self.trim, 0), 2) / self.scale / unit) * unit
+        return math.ceil(max(self.lead, self.trim - self.lead, 0) / self.scale / unit) * unit
 
     @property
     def overlap(self) -> int:
         """How far inside a tile its results are those of the whole picture."""
-        shift = self.trim // 2 / self.scale
+        shift = self.lead / self.scale
         return self.rounded_up(max(self.before + shift, self.after - shift, Fraction(self.margin)))
+
+    def with_trim(self, trim: int) -> Side:
+        """At another length, where rounding makes the graph trim more or less."""
+        # A crop that only undid the rounding at the old length now trims, at the far end alone. The reach tells.
+        leads = (trim // 2, min(max(self.lead, 0), trim // 2))
+        centre = (self.after - self.before) / 2 * self.scale
+        return replace(self, trim=trim, lead=min(leads, key=lambda lead: abs(lead - centre)))
 
     def padded(self, length: int) -> int:
         return self.rounded_up(max(length + 2 * self.margin, self.smallest))
@@ -57,7 +65,7 @@ def spans(side: Side, length: int, tile: int, overlap: int) -> list[Span]:
     result, done, total = [], 0, side.result_length(length)
     for start in [*range(0, last, step), last]:
         # Where the tile's first result lies in the whole result.
-        origin = int((start - side.margin) * side.scale) + side.trim // 2
+        origin = int((start - side.margin) * side.scale) + side.lead
         end = start + max(tile - overlap, step) - side.margin
         stop = total if start == last else min(int(end * side.scale), total)
         if stop > done:

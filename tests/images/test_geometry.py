@@ -117,6 +117,17 @@ def test_a_model_that_trims_its_borders_stays_aligned(tile):
     np.testing.assert_array_equal(got, np.asarray(picture).repeat(2, 0).repeat(2, 1))
 
 
+@pytest.mark.parametrize("tile", [0, 20])
+@pytest.mark.parametrize(("own_width", "pad"), [(67, 2), (100, 2), (103, 0)])
+def test_a_crop_at_the_far_edge_does_not_shift_the_picture(own_width, pad, tile, tmp_path):
+    """In TFLite the last layer gives eight pixels at a time, and a crop drops those beyond the width."""
+    model = model_of(lambda b, x: conv(b, conv(b, x, 16), 1, kernel=5, pad=pad), tensor(1, 1, 128, own_width))
+    nnferry.save(model, tmp_path / "m.tflite")
+    converted, picture = nnferry.load(tmp_path / "m.tflite"), photo(90, 60)
+    assert any(isinstance(node.op, ops.Slice) for node in converted.graph.nodes())
+    assert np.abs(pixels(converted, picture, tile=tile)[0] - pixels(model, picture)[0])[4:-4, 4:-4].max() <= 1
+
+
 @pytest.mark.parametrize(("width", "height"), [(70, 53), (9, 5)])
 def test_a_graph_that_takes_one_size_only_is_tiled(width, height):
     def fixed(b, x):
