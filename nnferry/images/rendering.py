@@ -23,8 +23,6 @@ Progress = Callable[[int, int], object]  # is told the tiles done, and their num
 _WHOLE_MEMORY, _GLOBAL_MEMORY, _TILE_MEMORY = 2**29, 3 * 2**30, 2**27
 # Multiples to try for a graph that needs more than its stride shows.
 _ALIGNMENTS = (1, 8, 32, 128)
-# The least overlap where the receptive field is not all that counts.
-_GLOBAL_OVERLAP = 32
 _BICUBIC_REACH = 2
 
 
@@ -47,24 +45,18 @@ class Plan:
 def plan(sized: SizedModel, size: Size, engine: str, tile: int | None) -> Plan:
     """`tile` is the side of a tile without its overlap: 0 for no tiles, and None to go by memory."""
     sides: Sequence[Side] = sized.sides
-    overlaps = [_overlap(sized, side) for side in sides]
+    overlaps = [sized.overlap(side) for side in sides]
     if tile is None:
         tile = _affordable_core(sized, math.prod(s.padded(n) for s, n in zip(sides, size)), max(overlaps))
     wanted = [even_tile(s, n, tile, o) if tile else s.padded(n) for s, n, o in zip(sides, size, overlaps)]
     found = _model_near(sized, wanted)
     if found is None:
-        (model, sides), shape = sized.at_own_size(), sized.own_size
-        # The overlap gives way, or the tiles would hardly advance.
-        overlaps = [max(min(_overlap(sized, side), length // 3), side.margin) for side, length in zip(sides, shape)]
+        (model, sides, overlaps), shape = sized.at_own_size(), sized.own_size
     else:
         model, shape = found
     cuts = [spans(*each) for each in zip(sides, size, shape, overlaps)]
     is_exact = all(len(cut) == 1 or overlap >= side.overlap for cut, overlap, side in zip(cuts, overlaps, sides))
     return Plan(Runner(model, engine), sides, shape, cuts, found is None, is_exact)
-
-
-def _overlap(sized: SizedModel, side: Side) -> int:
-    return max(side.overlap, side.rounded_up(_GLOBAL_OVERLAP) if sized.is_global else 0)
 
 
 def _affordable_core(sized: SizedModel, pixels: int, overlap: int) -> int:

@@ -11,17 +11,21 @@ from nnferry.blockers import blocked
 from nnferry.errors import ArgumentError, Error
 from nnferry.executor.folding import FoldingBuilder
 from nnferry.images.geometry import Reach, Trace, trace
+from nnferry.images.mirrors import joined_borders_as_pad
 from nnferry.images.ports import PicturePort, picture_axes, picture_output
 from nnferry.images.stretching import stretch
 from nnferry.images.tiling import Side, Size
 from nnferry.ir import Graph, Model, TensorType, ops
 from nnferry.ir.copying import copy_graph
+from nnferry.passes.engine import rewrite
 from nnferry.passes.legalize import Gap
 from nnferry.passes.rules import Journal
 from nnferry.pipeline import canonicalize
 
 # Where sizes are free, the graph is studied at this one, which every usual stride and scale divides.
 _PROBE = 384
+# The least overlap of tiles where a result depends on the whole picture.
+_GLOBAL_OVERLAP = 32
 _COMPANION_RATIOS = tuple(map(Fraction, ("1", "2", "3", "4", "8", "1/2", "1/3", "1/4", "1/8")))
 
 
@@ -50,6 +54,7 @@ class SizedModel:
         self._canonical = canonicalize(model, Journal())
         _check_known(self._canonical)
         graph, sizes = self._first_static_graph(ports)
+        rewrite(graph, [joined_borders_as_pad])
         traced = {index: trace(graph, graph.inputs[index], port.axes) for index, port in ports.items()}
         order = list(ports)
         if smallest_first:
@@ -152,8 +157,14 @@ class SizedModel:
             return None
         return self._model if size == self.subject.size else replace(self._canonical, graph=graph)
 
-    def at_own_size(self) -> tuple[Model, Sequence[Side]]:
-        return self._model, self._own_sides
+    def at_own_size(self) -> tuple[Model, Sequence[Side], list[int]]:
+        """The model as it is, with its sides and the overlaps of tiles of its size."""
+        # The overlap gives way, or the tiles would hardly advance.
+        pairs = zip(self._own_sides, self.own_size)
+        return self._model, self._own_sides, [max(min(self.overlap(side), n // 3), side.margin) for side, n in pairs]
+
+    def overlap(self, side: Side) -> int:
+        return max(side.overlap, side.rounded_up(_GLOBAL_OVERLAP) if self.is_global else 0)
 
     def size_of(self, index: int) -> Size:
         """The size at which a picture that is not aligned is fed."""

@@ -128,6 +128,31 @@ def test_a_crop_at_the_far_edge_does_not_shift_the_picture(own_width, pad, tile,
     assert np.abs(pixels(converted, picture, tile=tile)[0] - pixels(model, picture)[0])[4:-4, 4:-4].max() <= 1
 
 
+@pytest.mark.parametrize("mode", [ops.PadMode.REFLECT, ops.PadMode.SYMMETRIC])
+@pytest.mark.parametrize("pad", [1, 3, 9])
+def test_mirror_padding_that_tflite_has_as_slices_takes_any_size(mode, pad, tmp_path):
+    def build(b, x):
+        return conv(b, b.pad(conv(b, x), [0, 0, pad, pad], [0, 0, pad, pad], mode), dilation=pad, pad=0)
+
+    nnferry.save(model_of(build, tensor(1, 3, 24, 24)), tmp_path / "m.tflite")
+    converted, picture = nnferry.load(tmp_path / "m.tflite"), photo(44, 28)
+    assert any(isinstance(node.op, ops.Concat) for node in converted.graph.nodes())
+    (expected,) = run_as(model_of(build, tensor(1, 3, 28, 44)), "onnx", [as_tensor(picture)])
+    got, result = pixels(converted, picture)
+    assert (result.tiles, result.warnings) == (1, [])
+    assert np.abs(got - as_pixels(expected)).max() <= 1
+
+
+def test_a_border_of_other_rows_is_not_taken_for_a_mirror():
+    def build(b, x):
+        rows = b.concat([b.slice(x, [2], [5], [6]), x, b.slice(x, [2], [22], [23])], 2)
+        return conv(b, b.pad(rows, [0, 0, 0, 1], [0, 0, 0, 1]), pad=0)
+
+    picture = photo(44, 24)
+    (expected,) = run_as(model_of(build, tensor(1, 3, 24, 44)), "onnx", [as_tensor(picture)])
+    assert np.abs(pixels(model_of(build, tensor(1, 3, 24, 24)), picture)[0] - as_pixels(expected)).max() <= 1
+
+
 @pytest.mark.parametrize(("width", "height"), [(70, 53), (9, 5)])
 def test_a_graph_that_takes_one_size_only_is_tiled(width, height):
     def fixed(b, x):

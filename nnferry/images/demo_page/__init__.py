@@ -18,8 +18,6 @@ from nnferry.ir import Model, Port, Value
 from nnferry.presets import PRESETS, PictureOptions
 
 _HINT = "--demo is for models that turn one picture into another"
-# The least overlap of tiles where a result depends on the whole picture.
-_GLOBAL_OVERLAP = 32
 
 
 def write_demo(source: Model, written: Model, module: Path, options: PictureOptions | None = None) -> Path:
@@ -41,11 +39,12 @@ def write_demo(source: Model, written: Model, module: Path, options: PictureOpti
     presets = {name: asdict(preset) for name, preset in PRESETS.items() if _suits(name, sized.subject)}
     if first != PRESETS.get(options.preset or ""):
         presets = {"default" if options == PictureOptions() else "as converted": asdict(first), **presets}
+    _, sides, overlaps = sized.at_own_size()
     description = {
         "module": file_url(module),
         "feeds": [_layout(n, port) for n, port in inputs.items()],
         "output": _layout(index, output),
-        "sides": [_side(*each, sized.is_global) for each in zip(sized.at_own_size()[1], sized.own_size)],
+        "sides": list(map(_side, sides, overlaps)),
         "isGlobal": sized.is_global,
         "presets": list(presets.items()),
         "preset": next(name for name, preset in presets.items() if preset == asdict(first)),
@@ -88,13 +87,11 @@ def _layout(index: int, port: PicturePort) -> dict[str, object]:
     }
 
 
-def _side(side: Side, tile: int, is_global: bool) -> dict[str, object]:
-    wanted = max(side.overlap, side.rounded_up(_GLOBAL_OVERLAP) * is_global)
+def _side(side: Side, overlap: int) -> dict[str, object]:
     return {
         "scale": [side.scale.numerator, side.scale.denominator],
         "stride": side.stride,
         "trim": side.trim,
         "margin": side.margin,
-        # The overlap gives way, or the tiles would hardly advance.
-        "overlap": max(min(wanted, tile // 3), side.margin),
+        "overlap": overlap,
     }
