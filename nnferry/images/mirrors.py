@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnferry.ir import Builder, Node, Value, ops
+from nnferry.passes.quantization.parameters import parameters_of
 from nnferry.passes.rules import rule
 
 # The Concat itself, then a Concat or Reverse that makes one border, then a Slice.
@@ -32,6 +33,7 @@ def joined_borders_as_pad(node: Node, b: Builder) -> Value | None:
 
 def _rows(value: Value, x: Value, axis: int, depth: int = _MAX_DEPTH) -> list[int] | None:
     """The positions along `axis` of x that `value` is a copy of, if it is one."""
+    value = _before_rounding(value, x)
     if value is x:
         return list(range(x.type.static_shape[axis]))
     if value.node is None or not depth:
@@ -47,3 +49,12 @@ def _rows(value: Value, x: Value, axis: int, depth: int = _MAX_DEPTH) -> list[in
         return rows and rows[::-1]
     starts, stops = (bound.type.integers for bound in operands[1:])
     return rows[starts[0] : stops[0] : op.steps[0]] if rows and starts and stops else None
+
+
+def _before_rounding(value: Value, x: Value) -> Value:
+    """Rounding a copy to the steps that x lies on changes nothing."""
+    steps = parameters_of(x.node, ops.Dequantize)
+    if value is x or value.node is None or steps is None or parameters_of(value.node, ops.Dequantize) != steps:
+        return value
+    quantizer = value.node.inputs[0].node
+    return quantizer.inputs[0] if quantizer and parameters_of(quantizer, ops.Quantize) == steps else value

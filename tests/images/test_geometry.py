@@ -130,9 +130,15 @@ def test_a_crop_at_the_far_edge_does_not_shift_the_picture(own_width, pad, tile,
 
 @pytest.mark.parametrize("mode", [ops.PadMode.REFLECT, ops.PadMode.SYMMETRIC])
 @pytest.mark.parametrize("pad", [1, 3, 9])
-def test_mirror_padding_that_tflite_has_as_slices_takes_any_size(mode, pad, tmp_path):
+@pytest.mark.parametrize("is_quantized", [False, True])
+def test_mirror_padding_that_tflite_has_as_slices_takes_any_size(mode, pad, is_quantized, tmp_path):
+    def rounded(b, x):
+        steps = b.constant(np.float32(1 / 255)), b.constant(np.int8(-128))
+        return b.emit(ops.Dequantize(), b.emit(ops.Quantize(), x, *steps), *steps) if is_quantized else x
+
     def build(b, x):
-        return conv(b, b.pad(conv(b, x), [0, 0, pad, pad], [0, 0, pad, pad], mode), dilation=pad, pad=0)
+        padded = b.pad(rounded(b, x), [0, 0, pad, pad], [0, 0, pad, pad], mode)
+        return conv(b, rounded(b, padded), dilation=pad, pad=0)
 
     nnferry.save(model_of(build, tensor(1, 3, 24, 24)), tmp_path / "m.tflite")
     converted, picture = nnferry.load(tmp_path / "m.tflite"), photo(44, 28)
