@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from nnferry.ir import Dim, Model, Node, Port, Value, ops
+from nnferry.storage import check_model
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Inspection:
 
 def inspect(model: Model) -> Inspection:
     """Describe a loaded model."""
+    check_model(model)
     graph, nodes = model.graph, list(model.graph.walk())
     names = [source.qualified_op for source in model.sources] or [node.op.name for node in nodes]
     work = [_multiply_adds(node) for node in nodes]

@@ -7,7 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeAlias
 
+from nnferry.errors import ArgumentError
+
 PathLike: TypeAlias = str | os.PathLike[str]
+IO_LAYOUTS = ("keep", "nhwc", "nchw")
+IO_TYPES = ("float32", "int8", "uint8")
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,11 @@ class ImportOptions:
     signature: str | None = None  # which of a TFLite model's signatures
     weights: PathLike | None = None  # an OpenVINO .bin that is not beside its .xml
 
+    def __post_init__(self) -> None:
+        for name in ("inputs", "outputs"):
+            if isinstance(names := getattr(self, name), str):  # one name, and not a sequence of letters
+                object.__setattr__(self, name, (names,))
+
 
 @dataclass(frozen=True)
 class ExportOptions:
@@ -32,6 +41,12 @@ class ExportOptions:
     io_layout: Literal["keep", "nhwc", "nchw"] = "keep"
     io_type: Literal["float32", "int8", "uint8"] | None = None
     dequantize: bool = False
+
+    def __post_init__(self) -> None:
+        if self.io_layout not in IO_LAYOUTS:
+            raise ArgumentError(f"there is no io_layout {self.io_layout!r}", f"choose one of {', '.join(IO_LAYOUTS)}")
+        if self.io_type not in (None, *IO_TYPES):
+            raise ArgumentError(f"there is no io_type {self.io_type!r}", f"choose one of {', '.join(IO_TYPES)}")
 
 
 def take_options(kind: type[Any], options: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nnferry.destination import staged
+from nnferry.errors import ArgumentError
 from nnferry.importers import read_model
 from nnferry.ir import Model
 from nnferry.options import ExportOptions, ImportOptions, PathLike
@@ -19,5 +20,12 @@ def load(path: PathLike, **options: Any) -> Model:
 
 def save(model: Model, path: PathLike, **options: Any) -> None:
     """Write a model, unverified, in the format that the suffix names. `options` are those of ExportOptions."""
+    check_model(model)
     with staged(Path(path), model.files) as stage:
         write_model(model, stage, ExportOptions(**options))
+
+
+def check_model(model: object) -> None:
+    """Refuse the usual slip of giving a path where `load`'s result belongs."""
+    if not isinstance(model, Model):
+        raise ArgumentError(f"a model is needed, not {type(model).__name__}", "read the file with nnferry.load")

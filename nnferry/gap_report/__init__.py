@@ -30,6 +30,7 @@ from nnferry.options import ExportOptions, PathLike
 from nnferry.passes.legalize import Target
 from nnferry.passes.rules import Journal
 from nnferry.pipeline import canonicalize
+from nnferry.storage import check_model
 from nnferry.targets.back_end import BackEnd
 from nnferry.targets.catalog import find_back_end
 
@@ -37,6 +38,7 @@ from nnferry.targets.catalog import find_back_end
 @collector_paused()
 def gaps(model: Model, target: PathLike) -> TargetReport:
     """Judge each operator of a loaded model for a back end, given by its name or by a target file."""
+    check_model(model)
     return _Analysis(model).report(find_back_end(target))
 
 

@@ -14,7 +14,7 @@ from nnferry.images.runner import PictureResult, PictureRunner
 from nnferry.ir import Model
 from nnferry.options import PathLike
 from nnferry.presets import PictureOptions
-from nnferry.running import check_model
+from nnferry.storage import check_model
 
 __all__ = ["PictureResult", "PictureRunner", "run_picture"]
 

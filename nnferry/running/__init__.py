@@ -14,6 +14,7 @@ from nnferry.errors import ArgumentError
 from nnferry.ir import Array, Model, Port, ops
 from nnferry.ir.copying import copy_model
 from nnferry.running.inputs import checked_inputs, find_port
+from nnferry.storage import check_model
 
 ENGINES = ("numpy", "onnxruntime", "litert", "openvino")
 # A specialized model has inputs of up to this many elements as constants.
@@ -84,11 +85,6 @@ def run(model: Model, inputs: Mapping[str, ArrayLike], engine: str = "numpy") ->
     """Run a model from `nnferry.load` once, and return its outputs by name, in its order."""
     check_model(model)
     return Runner(model, engine, runs_once=True).run(inputs)
-
-
-def check_model(model: object) -> None:
-    if not isinstance(model, Model):
-        raise ArgumentError(f"a model is needed, not {type(model).__name__}", "read the file with nnferry.load")
 
 
 def check_engine(engine: str) -> None:

@@ -95,3 +95,7 @@ class VerificationError(Error):
     def __init__(self, message: str, hint: str | None, comparison: Comparison) -> None:
         super().__init__(message, hint)
         self.comparison = comparison
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A pool of processes pickles what a worker raises."""
+        return type(self), (self.message, self.hint, self.comparison)
