@@ -13,6 +13,7 @@ from nnferry.options import ExportOptions
 from nnferry.passes.legalize import Gap, Target
 from nnferry.targets.back_end import BackEnd
 from nnferry.targets.catalog import find_back_end
+from nnferry.targets.conditions import Condition
 
 _USUAL_OPSET = 17
 _STATE_OPERATORS = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE")
@@ -62,9 +63,12 @@ def options_for(back_end: BackEnd, options: ExportOptions) -> ExportOptions:
     if back_end.reads != "onnx" or back_end.is_format or options.opset is not None:
         return options
     rows = (row for key, rows in back_end.rows.items() if "::" not in key for row in rows[-1:])
-    conditions = [c for row in rows for c in row.conditions if c.fact == "opset" and c.relation in ("=", "<=")]
-    newest = [max(choice[1] for choice in c.choices if not isinstance(choice, str)) for c in conditions]
-    return replace(options, opset=back_end.opset or int(min([_USUAL_OPSET, *newest])))
+    conditions = [c for row in rows for c in row.conditions if c.fact == "opset" and c.relation in ("=", "<=", "<")]
+    return replace(options, opset=back_end.opset or min([_USUAL_OPSET, *map(_newest_opset, conditions)]))
+
+
+def _newest_opset(condition: Condition) -> int:
+    return max((opset for opset in range(1, _USUAL_OPSET + 1) if condition.holds(opset)), default=_USUAL_OPSET)
 
 
 def opset_of(back_end: BackEnd, model: Model, options: ExportOptions) -> int:

@@ -70,6 +70,8 @@ def _stride_over_filter(source: Source) -> Answer:
 
 
 def _shrinks(source: Source) -> Answer:
+    if not source.inputs or not source.outputs:
+        return []
     x, y = source.inputs[0], source.outputs[0]
     if x is None or y is None or not (x.type.is_static and y.type.is_static and y.type.is_known):
         return None

@@ -8,6 +8,8 @@ import pytest
 
 import nnferry
 from nnferry.ir import Source, SourceTensor
+from nnferry.narrowing import options_for
+from nnferry.options import ExportOptions
 from nnferry.targets.catalog import SHIPPED, file_of, find_back_end, find_back_ends
 from nnferry.targets.reading import read_target
 from tests.support.graphs import tensor
@@ -116,6 +118,18 @@ def test_verdicts(level, op, x, settings, verdict, tmp_path):
     node = Source("n", op, "", 13, settings, (SourceTensor("x", x),), (SourceTensor("y", x),))
     found = find_back_end(f"{tmp_path / 'npu.tsv'}{level}").verdict(f"onnx:{op}", node)
     assert (found.status, found.reason) == verdict
+
+
+@pytest.mark.parametrize(("limit", "opset"), [("= 6-12", 12), ("<= 12", 12), ("< 12", 11), ("<= 21", 17), (">= 6", 17)])
+def test_the_opset_to_write_is_within_the_rows_limits(limit, opset, tmp_path):
+    back_end = read(tmp_path, f"nnferry-target\t1\nreads\tonnx\noperators\nRelu\topset {limit}\n")
+    assert options_for(back_end, ExportOptions()).opset == opset
+
+
+def test_a_condition_on_operands_holds_for_a_node_with_none(tmp_path):
+    back_end = read(tmp_path, "nnferry-target\t1\nreads\tonnx\noperators\n*\tshrinks = no\nConstant\n")
+    node = Source("n", "Constant", "", 13, {}, (), (SourceTensor("y", tensor(2)),))
+    assert back_end.verdict("onnx:Constant", node).status == "native"
 
 
 def test_shipped_files_pass_the_checks_of_a_users_file():
