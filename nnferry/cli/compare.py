@@ -7,20 +7,7 @@ from typing import Any
 import click
 
 import nnferry
-from nnferry.cli.shared import Command, import_options
-
-
-def comparison_options(command: Command) -> Command:
-    inputs = click.option(
-        "--verify-with",
-        multiple=True,
-        metavar="[NAME=]FILE",
-        help="Compare on this .npy, .npz or picture. Inputs that are left out are made up.",
-    )
-    tolerance = click.option(
-        "--tolerance", type=click.FloatRange(min=0), help="The error to allow.  [default: by the model's precision]"
-    )
-    return inputs(tolerance(command))
+from nnferry.cli.shared import comparison_options, import_options, json_option
 
 
 @click.command("compare")
@@ -28,7 +15,7 @@ def comparison_options(command: Command) -> Command:
 @click.argument("second", metavar="B")
 @click.option("--layers", is_flag=True, help="Also compare every inner tensor that can be paired.")
 @comparison_options
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @import_options
 def command(first: str, second: str, as_json: bool, **options: Any) -> None:
     """Run two models of any formats on the same inputs, and exit 0 if they agree.

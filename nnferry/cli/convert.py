@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import nnferry
-from nnferry.cli.compare import comparison_options
 from nnferry.cli.failure import as_error, report_failure
 from nnferry.cli.picture_options import output_range_option, picture_options
-from nnferry.cli.shared import import_options, tell
+from nnferry.cli.shared import comparison_options, export_options, import_options, json_option, make_folder, tell
 from nnferry.errors import ArgumentError, Error
 from nnferry.report.text import printable
 
@@ -24,13 +23,8 @@ if TYPE_CHECKING:
 @click.argument("paths", nargs=-1, required=True, metavar="SRC DST | SRC... --to FORMAT")
 @click.option("--to", type=click.Choice(["onnx", "tflite", "openvino", "webnn"]), help="Convert every SRC to this.")
 @click.option("--out-dir", metavar="DIR", help="Where --to writes.  [default: the working folder]")
-@click.option("--target", metavar="NAME|FILE", help="Fit a back end that takes less than the format.")
-@click.option("--opset", type=int, help="The ONNX opset to write.")
+@export_options
 @click.option("--fp16", is_flag=True, help="Store weights as float16.")
-@click.option(
-    "--io-layout", type=click.Choice(["keep", "nhwc", "nchw"]), default="keep", help="Move the ports' channel axes."
-)
-@click.option("--io-type", type=click.Choice(["float32", "int8", "uint8"]), help="Set a quantized model's port type.")
 @click.option("--dequantize", is_flag=True, help="Make a quantized model a float one.")
 @import_options
 @click.option(
@@ -42,7 +36,7 @@ if TYPE_CHECKING:
 @picture_options
 @output_range_option
 @click.option("--browser", metavar="PROGRAM", help="For WebNN: verify in this browser.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def command(
     paths: tuple[str, ...],
     to: str | None,
@@ -91,17 +85,14 @@ def _convert_all(sources: list[Path], format: str, folder: Path, as_json: bool, 
     from nnferry.report.conversion import failure_record, render_batch, render_json
     from nnferry.runtimes.isolated import reusing_children
 
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ArgumentError(f"cannot make the folder {folder}: {error.strerror}") from error
+    make_folder(folder)
     destinations = _destinations(list(dict.fromkeys(sources)), folder, SUFFIXES[format])
     outcomes: list[tuple[Path, Conversion | Error]] = []
     with reusing_children():
         for number, (source, destination) in enumerate(destinations.items(), 1):
             click.echo(printable(f"[{number}/{len(destinations)}] {source} -> {destination}"), err=True)
             try:
-                _check_spares(destination, [other for other in sources if other != source])
+                _check_is_no_source(destination, [other for other in sources if other != source])
                 result = nnferry.convert(source, destination, **options)
             except Exception as error:
                 report_failure(error)
@@ -127,6 +118,6 @@ def _destinations(sources: list[Path], folder: Path, suffix: str) -> dict[Path, 
     return {source: folder / (stem + suffix) for stem, source in stems.items()}
 
 
-def _check_spares(destination: Path, others: list[Path]) -> None:
+def _check_is_no_source(destination: Path, others: list[Path]) -> None:
     if destination.exists() and any(os.path.exists(other) and destination.samefile(other) for other in others):
         raise ArgumentError(f"cannot write {destination}: it is one of the sources", "choose another --out-dir")

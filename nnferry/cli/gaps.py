@@ -39,7 +39,7 @@ def command(models: tuple[str, ...], targets: tuple[str, ...], format: str, stri
     Each operator is native, rewritten (as `convert` would), missing or unknown.
 
     \b
-    Example:
+    Examples:
       nnferry gaps model.onnx --target ort-webgl --target nnapi:29
       nnferry gaps *.tflite --format html > gaps.html
     """
@@ -63,7 +63,7 @@ def command(models: tuple[str, ...], targets: tuple[str, ...], format: str, stri
         _print(reports, format)
     has_gaps = any(target.status in ("missing", "unknown") for report in reports for target in report.targets)
     if len(reports) < len(paths) or (strict and has_gaps):
-        raise SystemExit(1)
+        raise click.exceptions.Exit(1)
 
 
 def _print(reports: list[ModelReport], format: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import nnferry
-from nnferry.cli.shared import import_options, tell
+from nnferry.cli.shared import import_options, json_option, tell
 from nnferry.report.inspection import render_inspection
 from nnferry.report.text import printable_lines
 
@@ -17,7 +17,7 @@ from nnferry.report.text import printable_lines
 @click.command("inspect")
 @click.argument("path", metavar="MODEL")
 @click.option("--graph", "shows_graph", is_flag=True, help="Also print the IR, one node a line.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @import_options
 def command(path: str, shows_graph: bool, as_json: bool, **options: Any) -> None:
     """Show a model's inputs, outputs, operators and cost.

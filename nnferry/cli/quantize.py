@@ -10,7 +10,7 @@ import click
 
 import nnferry
 from nnferry.cli.picture_options import picture_options
-from nnferry.cli.shared import import_options, tell
+from nnferry.cli.shared import export_options, import_options, json_option, tell
 
 
 @click.command("quantize")
@@ -27,15 +27,10 @@ from nnferry.cli.shared import import_options, tell
 @click.option("--weights-only", is_flag=True, help="Leave the activations in float; needs no samples.")
 @click.option("--keep-float", multiple=True, metavar="NAME", help="Spare this node, or those that match a pattern.")
 @picture_options
-@click.option("--target", metavar="NAME|FILE", help="Fit a back end that takes less than the format.")
-@click.option("--opset", type=int, help="The ONNX opset to write.")
-@click.option(
-    "--io-layout", type=click.Choice(["keep", "nhwc", "nchw"]), default="keep", help="Move the ports' channel axes."
-)
-@click.option("--io-type", type=click.Choice(["float32", "int8", "uint8"]), help="Set the ports' type.")
+@export_options
 @import_options
 @click.option("--no-verify", is_flag=True, help="Do not run the written file.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def command(src: str, dst: str, no_verify: bool, as_json: bool, **options: Any) -> None:
     """Quantize a float model to int8, and report what that costs.
 

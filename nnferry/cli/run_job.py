@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nnferry.cli.shared import tell
+from nnferry.cli.shared import make_folder, tell
 from nnferry.destination import check_destination
 from nnferry.errors import ArgumentError, Error
 from nnferry.ir import Model
@@ -103,10 +103,7 @@ class Job:
             raise ArgumentError(f"{folder} is a folder, so the output must be one too, and not {output}")
         if output.exists() and output.samefile(folder):
             raise ArgumentError(f"the pictures in {folder} would be overwritten", "name another folder with -o")
-        try:
-            output.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise ArgumentError(f"cannot make the folder {output}: {error.strerror}") from error
+        make_folder(output)
         failures = 0
         for done, path in enumerate(paths):
             try:

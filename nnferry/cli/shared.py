@@ -1,12 +1,15 @@
-"""Options and messages that several subcommands have."""
+"""Options and helpers that several subcommands have."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from nnferry.errors import ArgumentError
+from nnferry.options import IO_LAYOUTS, IO_TYPES
 from nnferry.report.text import printable
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -35,30 +38,56 @@ def _names(ctx: click.Context, parameter: click.Parameter, items: tuple[str, ...
     return [name for item in items for name in item.split(",") if name]
 
 
-def import_options(command: Command) -> Command:
-    """Adds an option for each field of ImportOptions, under the field's name."""
-    many: dict[str, Any] = {"multiple": True}
-    options = [
-        click.option(
-            "--shape",
-            "shapes",
-            callback=_shapes,
-            metavar="INPUT=1,3,H,W",
-            help="Set an input's shape.",
-            **many,
-        ),
-        click.option("--dim", "dims", callback=_dims, metavar="NAME=SIZE", help="Fix a free dimension.", **many),
-        click.option("--inputs", callback=_names, metavar="A,B", help="Start from these inner tensors.", **many),
-        click.option("--outputs", callback=_names, metavar="A,B", help="End at these inner tensors.", **many),
-        click.option("--signature", metavar="NAME", help="Take this signature of a TFLite model."),
-        click.option("--weights", metavar="FILE", help="An OpenVINO .bin that is not beside its .xml."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """One decorator for several options, which --help lists in this order."""
+
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+# One for each field of ImportOptions, under the field's name.
+import_options = together(
+    click.option(
+        "--shape", "shapes", multiple=True, callback=_shapes, metavar="INPUT=1,3,H,W", help="Set an input's shape."
+    ),
+    click.option("--dim", "dims", multiple=True, callback=_dims, metavar="NAME=SIZE", help="Fix a free dimension."),
+    click.option("--inputs", multiple=True, callback=_names, metavar="A,B", help="Start from these inner tensors."),
+    click.option("--outputs", multiple=True, callback=_names, metavar="A,B", help="End at these inner tensors."),
+    click.option("--signature", metavar="NAME", help="Take this signature of a TFLite model."),
+    click.option("--weights", metavar="FILE", help="An OpenVINO .bin that is not beside its .xml."),
+)
+export_options = together(
+    click.option("--target", metavar="NAME|FILE", help="Fit a back end that takes less than the format."),
+    click.option("--opset", type=int, help="The ONNX opset to write."),
+    click.option("--io-layout", type=click.Choice(IO_LAYOUTS), default="keep", help="Move the ports' channel axes."),
+    click.option("--io-type", type=click.Choice(IO_TYPES), help="Set a quantized model's port type."),
+)
+comparison_options = together(
+    click.option(
+        "--verify-with",
+        multiple=True,
+        metavar="[NAME=]FILE",
+        help="Compare on this .npy, .npz or picture. Inputs that are left out are made up.",
+    ),
+    click.option(
+        "--tolerance", type=click.FloatRange(min=0), help="The error to allow.  [default: by the model's precision]"
+    ),
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def tell(label: str, messages: Iterable[str]) -> None:
     """Print notes or warnings, which go to stderr."""
     for message in messages:
         click.echo(f"{label}: {printable(message)}", err=True)
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ArgumentError(f"cannot make the folder {folder}: {error.strerror}") from error

@@ -11,7 +11,7 @@ def command(name: str | None) -> None:
     """List the back ends that --target knows, or print the file of one.
 
     \b
-    Example:
+    Examples:
       nnferry targets
       nnferry targets xnnpack > my-npu.tsv
     """
