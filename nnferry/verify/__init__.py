@@ -41,8 +41,10 @@ def compare(
     if model.signature in [each.signature for each in other.other_signatures]:
         other_reading = ImportOptions(signature=model.signature)
         other = read_model(Path(second), other_reading)
-    settings = Settings(read_given(model, verify_with), tolerance, True, _has_half(model) != _has_half(other))
-    return _compare(side_of(model, reading), side_of(other, other_reading), settings, True, layers)
+    is_rounded = _has_half(model) != _has_half(other)
+    settings = Settings(read_given(model, verify_with), tolerance, is_foreign=True, has_rounded_weights=is_rounded)
+    sides = side_of(model, reading), side_of(other, other_reading)
+    return _compare(*sides, settings, may_stand_in=True, with_layers=layers)
 
 
 class Verifier:

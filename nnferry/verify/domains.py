@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nnferry.ir import Dim, Node, Value, ops
-from nnferry.verify.flow import encoding_at
+from nnferry.verify.encodings import encoding_at
 
 _MAX_VISITS = 400
 _MAX_COUNT = 4  # for an input that sets a size

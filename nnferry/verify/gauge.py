@@ -19,9 +19,8 @@ COARSE_TOLERANCE = 0.1
 _MIN_SCALE = 1e-3
 _MIN_STEPS = 32
 _HUGE = 1e30  # OpenVINO gives the largest float for some infinities
-# The model's own noise may raise a tolerance to this many times itself, but not above the ceiling.
-_NOISE_MARGIN = 3
-_PLAIN_RESPONSE = 0.05
+_NOISE_MARGIN = 3  # an error of this many times the model's own noise is allowed, up to the ceiling
+_PLAIN_RESPONSE = 0.05  # a tensor that inputs move by this much plainly follows them
 
 
 @dataclass(frozen=True)

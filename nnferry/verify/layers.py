@@ -12,7 +12,8 @@ import numpy as np
 from nnferry.ir import Array, Model, Source, ops
 from nnferry.runtimes.harness import Sketch, is_spoilt
 from nnferry.verify.bridge import stem
-from nnferry.verify.flow import Encoding, inner_encodings, is_blinding, real_values
+from nnferry.verify.encodings import Encoding, inner_encodings, real_values
+from nnferry.verify.flow import is_blinding
 from nnferry.verify.gauge import Gauge
 from nnferry.verify.pair import Pair
 from nnferry.verify.results import Divergence, TensorError

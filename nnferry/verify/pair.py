@@ -10,7 +10,8 @@ from nnferry.errors import Error
 from nnferry.ir import Array, Value
 from nnferry.verify import gauge as gauges
 from nnferry.verify.bridge import Bridge
-from nnferry.verify.flow import Flow, output_encoding
+from nnferry.verify.encodings import output_encoding
+from nnferry.verify.flow import Flow
 from nnferry.verify.gauge import Gauge
 from nnferry.verify.given import Given
 from nnferry.verify.sampling import Sampler

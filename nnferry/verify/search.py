@@ -219,7 +219,8 @@ class Search:
         ]
         names = [port.name for port in pair.first.driven.inputs]
         sizes = [dict(zip(names, map(list, shapes))) for shapes in dict.fromkeys(p.recipe.shapes for p in probes)]
-        return Comparison("verified", (pair.first.title, pair.second.title), None, None, len(probes), sizes, outputs)
+        engines = pair.first.title, pair.second.title
+        return Comparison("verified", engines, runs=len(probes), sizes=sizes, outputs=outputs)
 
     def _output_names(self, positions: list[int]) -> list[str]:
         model = self._pair.first.model

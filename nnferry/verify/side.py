@@ -18,7 +18,8 @@ from nnferry.runtimes.base import Runtime, RuntimeOptions
 from nnferry.runtimes.harness import Harness, Sketch, Wiring
 from nnferry.runtimes.isolated import Isolated
 from nnferry.verify import interpreter
-from nnferry.verify.flow import inner_encodings, real_values
+from nnferry.verify.encodings import inner_encodings, real_values
+from nnferry.verify.examiner import Examiner
 
 
 class Side:
@@ -95,7 +96,7 @@ class Side:
         """See `Examiner.unstable`."""
         if "examiner" not in self._children:
             arguments = (self.path, self._loader(), wiring_of(self.model))
-            self._children["examiner"] = self._host(interpreter.TITLE, interpreter.Examiner, *arguments)
+            self._children["examiner"] = self._host(interpreter.TITLE, Examiner, *arguments)
         masks: list[Array] | None = self._children["examiner"].call("unstable", self.entering(inputs), tolerance)
         return masks
 
