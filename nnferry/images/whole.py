@@ -1,4 +1,4 @@
-"""Pictures as whole input tensors, for results that are arrays."""
+"""Pictures as whole input tensors, for results that are arrays, and the notes on what was assumed of any picture."""
 
 from __future__ import annotations
 

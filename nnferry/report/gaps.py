@@ -16,6 +16,8 @@ from nnferry.gap_report.results import (
 )
 
 SUMMARY_HEADINGS = ("Target", "Verdict", "Multiply-adds", "Partitions", "Would have to add")
+RANKING_TITLE = "Missing operators, by the models that they block"
+RANKING_HEADINGS = ("Target", "Operator", "Blocks", "Models")
 FIGURES_LEGEND = "Where two figures stand, the first is for the model as it is written, the second with our rewrites."
 _SHOWN_NODES = 3
 
@@ -78,7 +80,3 @@ def ranking(models: Sequence[ModelReport]) -> list[tuple[str, str, str, str]]:
     """Target, operator, how many models it blocks, and which. One model needs no ranking."""
     blockers = ranked_blockers(models) if len(models) > 1 else []
     return [(b.target, b.op, f"{len(b.models)} of {len(models)}", ", ".join(b.models)) for b in blockers]
-
-
-RANKING_TITLE = "Missing operators, by the models that they block"
-RANKING_HEADINGS = ("Target", "Operator", "Blocks", "Models")

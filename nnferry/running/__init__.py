@@ -37,7 +37,7 @@ class Runner:
         check_engine(engine)
         self.model = model
         self._engine, self._threads, self._runs_once = engine, threads, runs_once
-        self._has_gaps = any(isinstance(node.op, ops.Opaque) for node in model.graph.walk())
+        self._has_opaque = any(isinstance(node.op, ops.Opaque) for node in model.graph.walk())
         self._prepared: Engine | None = None
         self._prepared_for: list[tuple[object, ...]] = []
 
@@ -56,7 +56,7 @@ class Runner:
 
     def _engine_for(self, arrays: list[Array]) -> Engine:
         model = self.model
-        if not self._has_gaps or model.specialize is None:
+        if not self._has_opaque or model.specialize is None:
             self._prepared = self._prepared or self._prepare(model)
             return self._prepared
         # A rank or an axis may depend on the inputs' sizes, or on the values of the small ones.

@@ -10,12 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
+from nnferry.exporters import SUFFIXES
 from nnferry.ir import Array, Model, Port
 from nnferry.options import ExportOptions
 from nnferry.runtimes import ENGINES, EngineError, Runtime, RuntimePort, open_runtime
 from nnferry.saving import write_model
-
-_SUFFIXES = {"onnx": ".onnx", "tflite": ".tflite", "openvino": ".xml"}
 
 
 class RuntimeEngine:
@@ -29,7 +28,7 @@ class RuntimeEngine:
                 return
         # The runtime maps the file, so the folder lasts as long as this object.
         self._folder = tempfile.TemporaryDirectory(prefix="nnferry-", ignore_cleanup_errors=True)
-        path = Path(self._folder.name, "converted" + _SUFFIXES[format])
+        path = Path(self._folder.name, "converted" + SUFFIXES[format])
         write_model(replace(model, other_signatures=[]), path, ExportOptions())
         self._bind(model, open_runtime(engine, path, threads=threads))
 

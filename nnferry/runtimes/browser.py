@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnferry.errors import ArgumentError
-from nnferry.runtimes.base import Array, EngineError, EngineUnavailable, Runtime, RuntimeOptions, RuntimePort
+from nnferry.runtimes.base import Array, EngineError, Runtime, RuntimeOptions, RuntimePort
 from nnferry.runtimes.browser_session import BrowserSession, Message
 
 # Distributions build Chromium without WebNN, so its makers' builds come first.
@@ -26,7 +26,7 @@ def find_browser(given: str | None) -> Path | None:
 
 
 class Adapter(Runtime):
-    """Starts a browser of its own, unless it is lent a `session`. The module holds its state."""
+    """Starts `options.browser`, unless it is lent a `session`. The module holds its state."""
 
     title = "WebNN"
     milliseconds: float  # what the last run took in the page
@@ -34,10 +34,8 @@ class Adapter(Runtime):
     def __init__(self, path: Path, options: RuntimeOptions, session: BrowserSession | None = None) -> None:
         self._owns_session = session is None
         if session is None:
-            program = options.browser or find_browser(None)
-            if program is None:
-                raise EngineUnavailable("no browser was found", "name one that has WebNN with --browser")
-            session = BrowserSession(program)
+            assert options.browser is not None
+            session = BrowserSession(options.browser)
         self._session = session
         try:
             super().__init__(path, options)
