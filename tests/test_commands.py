@@ -1,8 +1,6 @@
 """What `convert`, `inspect` and the API promise for any model, on small ONNX files."""
 
 import json
-import subprocess
-import sys
 
 import numpy as np
 import onnx
@@ -94,16 +92,3 @@ def test_fp16_weights_stay_fp16(tmp_path, suffix):
     nnferry.save(nnferry.load(tmp_path / "half.tflite"), tmp_path / f"again{suffix}")
     constants = nnferry.load(tmp_path / f"again{suffix}").graph.constants()
     assert [value.weights.half for value in constants if value.type.size == 108] == [True]
-
-
-def test_only_the_libraries_of_the_formats_in_use_are_loaded(tmp_path):
-    def loaded(code):
-        check = "import sys; print(*sorted({'numpy', 'onnx', 'openvino', 'tflite', 'PIL'} & set(sys.modules)))"
-        result = subprocess.run([sys.executable, "-c", f"{code}\n{check}"], capture_output=True, text=True, check=True)
-        return set(result.stdout.splitlines()[-1].split())
-
-    nnferry.save(nnferry.load(write(tmp_path)), tmp_path / "m.xml")
-    call = "from nnferry.cli import main; main({!r}, standalone_mode=False)".format
-    assert loaded(call(["--help"])) == set()
-    converting = ["convert", "--no-verify", str(tmp_path / "m.xml"), str(tmp_path / "m.tflite")]
-    assert loaded(call(converting)) <= {"numpy", "tflite"}

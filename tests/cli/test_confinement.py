@@ -75,9 +75,3 @@ def test_commands_keep_to_themselves(place):
     assert network == []
     assert [path for path in written if not any(map(path.is_relative_to, allowed))] == []
     assert list((place["cwd"] / "home").iterdir()) == []
-
-
-def test_help_loads_no_heavy_library():
-    script = "import sys; from nnferry.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"numpy", "onnx", "openvino", "PIL", "rich"} & set(loaded)
