@@ -14,6 +14,7 @@ from nnferry.errors import ArgumentError
 from nnferry.ir import Array, Model, Port, ops
 from nnferry.ir.copying import copy_model
 from nnferry.running.inputs import checked_inputs, find_port
+from nnferry.storage import check_model
 
 ENGINES = ("numpy", "onnxruntime", "litert", "openvino")
 # A specialized model has inputs of up to this many elements as constants.
@@ -36,7 +37,7 @@ class Runner:
         check_engine(engine)
         self.model = model
         self._engine, self._threads, self._runs_once = engine, threads, runs_once
-        self._has_gaps = any(isinstance(node.op, ops.Opaque) for node in model.graph.walk())
+        self._has_opaque = any(isinstance(node.op, ops.Opaque) for node in model.graph.walk())
         self._prepared: Engine | None = None
         self._prepared_for: list[tuple[object, ...]] = []
 
@@ -55,7 +56,7 @@ class Runner:
 
     def _engine_for(self, arrays: list[Array]) -> Engine:
         model = self.model
-        if not self._has_gaps or model.specialize is None:
+        if not self._has_opaque or model.specialize is None:
             self._prepared = self._prepared or self._prepare(model)
             return self._prepared
         # A rank or an axis may depend on the inputs' sizes, or on the values of the small ones.
@@ -84,11 +85,6 @@ def run(model: Model, inputs: Mapping[str, ArrayLike], engine: str = "numpy") ->
     """Run a model from `nnferry.load` once, and return its outputs by name, in its order."""
     check_model(model)
     return Runner(model, engine, runs_once=True).run(inputs)
-
-
-def check_model(model: object) -> None:
-    if not isinstance(model, Model):
-        raise ArgumentError(f"a model is needed, not {type(model).__name__}", "read the file with nnferry.load")
 
 
 def check_engine(engine: str) -> None:

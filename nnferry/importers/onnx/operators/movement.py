@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.importers import composites
 from nnferry.importers.onnx.call import Call, as_size, converts, elements
 from nnferry.ir import Builder, Dim, Layout, Value, ops
 from nnferry.ir.dims import is_nonnegative
@@ -44,24 +43,13 @@ def concat(call: Call) -> Value:
 def split(call: Call) -> list[Value]:
     b, x, axis, count = call.b, call.x, call.axis(0), len(call.step.outputs)
     if call.optional(1) and call.input(1).type.size != 0:
-        return split_into(b, x, axis, elements(b, call.sizes(1)))
+        return composites.split_into(b, x, axis, elements(b, call.sizes(1)))
     if sizes := call.attribute("split", None):
-        return split_into(b, x, axis, sizes)
+        return composites.split_into(b, x, axis, sizes)
     length = b.dim(x, axis)
     each = b.emit(ops.FloorDiv(), b.add(length, count - 1) if call.version >= 18 else length, count)
     last = b.sub(length, b.mul(each, count - 1)) if call.version >= 18 else each
-    return split_into(b, x, axis, [each] * (count - 1) + [last])
-
-
-def split_into(b: Builder, x: Value, axis: int, sizes: Sequence[int | Value]) -> list[Value]:
-    if (known := b.vector(sizes).type.integers) is not None:
-        return b.split(x, axis, known)
-    parts, start = [], as_size(b, 0)
-    for size in sizes:
-        stop = b.add(start, size)
-        parts.append(b.slice(x, [axis], [start], [stop]))
-        start = stop
-    return parts
+    return composites.split_into(b, x, axis, [each] * (count - 1) + [last])
 
 
 @converts("Slice", "DynamicSlice")
@@ -74,28 +62,26 @@ def strided_slice(call: Call) -> Value:
     count = bounds[0].type.static_shape[0]
     axes = [normalize_axis(axis, x.rank) for axis in call.setting("axes", 3) or range(count)]
     steps = [max(-ops.END, min(step, ops.END)) for step in call.setting("steps", 4) or [1] * count]
-    starts, stops = (elements(b, bound) for bound in bounds)
-    if not len(axes) == len(steps) == len(starts) == len(stops):
+    given_starts, given_stops = (elements(b, bound) for bound in bounds)
+    if not len(axes) == len(steps) == len(given_starts) == len(given_stops):
         raise InvalidModelError("the starts, ends, axes and steps differ in length")
-    for n, (axis, step) in enumerate(zip(axes, steps)):
-        start, stop, size = starts[n], stops[n], x.shape[axis]
-        if step < 0 and isinstance(start, int) and isinstance(size, int) and start < -size:
-            start = 0  # Python's slice would be empty
-        if step < 0 and stop in _LARGEST_INTEGERS:
-            stop = -ops.END  # runtimes take it for an open bound
-        starts[n], stops[n] = _clamped(start, size), _clamped(stop, size)
-    return b.slice(x, axes, _unless_changed(bounds[0], starts), _unless_changed(bounds[1], stops), steps)
+    starts, stops = [], []
+    for axis, start, stop, step in zip(axes, given_starts, given_stops, steps):
+        if step < 0:
+            start = composites.backward_start(b, x, axis, start)
+            stop = -ops.END if stop in _LARGEST_INTEGERS else stop  # runtimes take it for an open bound
+        starts.append(_clamped(start, x.shape[axis]))
+        stops.append(_clamped(stop, x.shape[axis]))
+    # A vector that needs no change is kept whole, and not put together again from its elements.
+    return b.slice(
+        x, axes, bounds[0] if starts == given_starts else starts, bounds[1] if stops == given_stops else stops, steps
+    )
 
 
 def _clamped(bound: int | Value, size: Dim) -> int | Value:
     if isinstance(bound, Value) or abs(bound) < _OPEN_BOUND or (isinstance(size, int) and abs(bound) <= size):
         return bound
     return ops.END if bound > 0 else -ops.END
-
-
-def _unless_changed(vector: Value, items: list[int | Value]) -> Value | list[int | Value]:
-    known = vector.type.contents or ()
-    return items if any(isinstance(new, int) and new != old for old, new in zip(known, items)) else vector
 
 
 @converts("Pad")
@@ -147,11 +133,8 @@ def blocks(call: Call) -> Value:
 
 @converts("ReverseSequence")
 def reverse_sequence(call: Call) -> Value:
-    b, x = call.b, call.x
     time, batch = call.integer("time_axis", 0), call.integer("batch_axis", 1)
-    steps, lengths = b.along(b.arange(b.dim(x, time)), time, x.rank), b.along(call.input(1), batch, x.rank)
-    picks = b.where(b.emit(ops.Less(), steps, lengths), b.sub(b.sub(lengths, 1), steps), steps)
-    return b.emit(ops.GatherElements(time), x, b.expand(picks, b.shape(x)))
+    return composites.reversed_sequences(call.b, call.x, call.input(1), time, batch)
 
 
 @converts("Crop")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from nnferry.errors import UnsupportedError
 from nnferry.formats.openvino import COMBINATIONS
+from nnferry.importers import composites
 from nnferry.importers.openvino.site import Site, indices, modern, number, scalar
 from nnferry.ir import Builder, DType, Value, ops
 from nnferry.ir.types import normalize_axis
@@ -16,16 +16,8 @@ def _merged(b: Builder, x: Value, count: int) -> Value:
 
 @modern("Gather")
 def gather(at: Site, x: Value, picks: Value, axis_operand: Value) -> Value:
-    b, picks, axis = at.b, indices(at.b, picks), normalize_axis(number(axis_operand), x.rank)
-    batch_axes = at.integer("batch_dims", 0)
-    batch_axes += picks.rank if batch_axes < 0 else 0
-    if not batch_axes:
-        return b.gather(x, picks, axis, wraps=at.opset >= 8)
-    op = ops.GatherND(batch_axes, wraps=at.opset >= 8)
-    picked = b.emit(op, b.move_axis(x, axis, batch_axes), b.unsqueeze(picks, [-1]))
-    between = range(picks.rank, picks.rank + axis - batch_axes)
-    order = [*range(batch_axes), *between, *range(batch_axes, picks.rank), *range(between.stop, picked.rank)]
-    return b.transpose(picked, order)
+    axis, batch_axes = normalize_axis(number(axis_operand), x.rank), at.integer("batch_dims", 0)
+    return composites.gather_in_batches(at.b, x, indices(at.b, picks), axis, batch_axes, wraps=at.opset >= 8)
 
 
 @modern("GatherElements")
@@ -83,20 +75,13 @@ def scatter_elements(at: Site, x: Value, places: Value, updates: Value, axis_ope
     return b.emit(ops.Div() if x.dtype.is_float else ops.FloorDiv(), result, counts)
 
 
-def one_hot_of(b: Builder, picks: Value, depth: Value, on: Value, off: Value, axis: int) -> Value:
-    axis = normalize_axis(axis, picks.rank + 1)
-    positions = b.along(b.cast(b.arange(depth), picks.dtype), axis, picks.rank + 1)
-    return b.where(b.emit(ops.Equal(), b.unsqueeze(picks, [axis]), positions), on, off)
-
-
 @modern("OneHot")
 def one_hot(at: Site, picks: Value, depth: Value, on: Value, off: Value) -> Value:
     b, picks = at.b, indices(at.b, picks)
     if at.word("negative_indices_mode", "ignore_negative") == "normalize":
         picks = b.where(b.emit(ops.Less(), picks, 0), b.add(picks, scalar(b, depth, picks.dtype)), picks)
-    return one_hot_of(
-        b, picks, scalar(b, depth, DType.INT64), b.reshape(on, []), b.reshape(off, []), at.integer("axis")
-    )
+    is_hot = composites.is_hot(b, picks, scalar(b, depth, DType.INT64), at.integer("axis"))
+    return b.where(is_hot, b.reshape(on, []), b.reshape(off, []))
 
 
 @modern("TopK")
@@ -197,48 +182,3 @@ def embedding_segments(at: Site, table: Value, picks: Value, owners: Value, coun
     default, weights = (*optional, None, None)[:2]
     rows = _looked_up(at.b, table, picks, weights)
     return _summed_bags(at, table, rows, owners, scalar(at.b, count, DType.INT64), default)
-
-
-def _decoded(b: Builder, scores: Value, valid: Value, blank: Value, *, merges: bool) -> list[Value]:
-    """From scores as [batch, time, classes]: the labels moved to the front, with -1 after them, and their counts."""
-    labels = b.cast(b.squeeze(b.emit(ops.ArgReduce(2), scores), [2]), DType.INT32)
-    kept = b.emit(ops.And(), valid, b.emit(ops.NotEqual(), labels, blank))
-    time = b.dim(labels, 1)
-    if merges:
-        previous = b.slice(b.pad(labels, [0, 1], [0, 0], fill=-1), [1], [0], [time])
-        kept = b.emit(ops.And(), kept, b.emit(ops.NotEqual(), labels, previous))
-    # Floats hold these small numbers exactly, and every target sums them.
-    ones = b.cast(kept, DType.FLOAT32)
-    places = b.mul(b.emit(ops.Accumulate(1), ones), ones)
-    slots = b.reshape(b.add(b.cast(b.arange(time), DType.FLOAT32), 1), [1, -1, 1])
-    hits = b.cast(b.emit(ops.Equal(), b.unsqueeze(places, [1]), slots), DType.FLOAT32)
-    raised = b.unsqueeze(b.add(b.cast(labels, DType.FLOAT32), 1), [1])
-    packed = b.sub(b.reduce(ops.Reduction.SUM, b.mul(hits, raised), [2], keep=False), 1)
-    return [packed, b.reduce(ops.Reduction.SUM, ones, [1], keep=False)]
-
-
-@modern("CTCGreedyDecoder")
-def ctc_greedy_decoder(at: Site, scores: Value, mask: Value) -> Value:
-    b = at.b
-    if mask.rank != 2 or scores.rank != 3:
-        raise UnsupportedError(f"a mask of {mask.type} for scores of {scores.type}")
-    # A sequence ends at its first zero. The Inference Engine did not look at the first step.
-    zeros = b.cast(b.emit(ops.Equal(), b.transpose(mask, [1, 0]), 0), DType.FLOAT32)
-    if at.context.is_legacy:
-        zeros = b.pad(b.slice(zeros, [1], [1], [ops.END]), [0, 1], [0, 0])
-    valid = b.emit(ops.Equal(), b.emit(ops.Accumulate(1), zeros), 0)
-    blank = b.cast(b.sub(b.dim(scores, 2), 1), DType.INT32)
-    labels, _ = _decoded(b, b.transpose(scores, [1, 0, 2]), valid, blank, merges=at.flag("ctc_merge_repeated", True))
-    return b.unsqueeze(b.cast(labels, scores.dtype), [2, 3])
-
-
-@modern("CTCGreedyDecoderSeqLen")
-def ctc_greedy_decoder_lengths(at: Site, scores: Value, lengths: Value, blank: Value | None = None) -> list[Value]:
-    b = at.b
-    valid = b.emit(ops.Less(), b.cast(b.arange(b.dim(scores, 1)), lengths.dtype), b.unsqueeze(lengths, [1]))
-    blank = scalar(b, blank or b.sub(b.dim(scores, 2), 1), DType.INT32)
-    labels, counts = _decoded(b, scores, valid, blank, merges=at.flag("merge_repeated", True))
-    return [
-        b.cast(labels, at.dtype("classes_index_type", "i32")),
-        b.cast(counts, at.dtype("sequence_length_type", "i32")),
-    ]
