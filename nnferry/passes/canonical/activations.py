@@ -62,7 +62,9 @@ def _hard_sigmoid(x: Value, value: Value) -> bool:
 
 _RAMP = _of(ops.Clip(0, 6), _plus(_x, 3))
 _CUBE = _any(_of(ops.Pow(), _x, _number(3)), _times(_x, _times(_x, _x)))
-_CUBIC = _times(_of(ops.Add(), _x, _times(_CUBE, _number(0.044715))), _number(math.sqrt(2 / math.pi)))
+_CUBE_FACTOR = _number(0.044715)
+_SCALED_CUBE = _any(_times(_CUBE, _CUBE_FACTOR), _times(_x, _times(_x, _times(_x, _CUBE_FACTOR))))
+_CUBIC = _times(_of(ops.Add(), _x, _SCALED_CUBE), _number(math.sqrt(2 / math.pi)))
 _ACTIVATIONS: list[tuple[Op, _Pattern]] = [
     (ops.Swish(), _times(_x, _of(ops.Sigmoid(), _x))),
     (ops.HardSwish(), _any(_times(_x, _hard_sigmoid), _gated(_RAMP, 6))),

@@ -54,6 +54,14 @@ def tanh_gelu(b, x):
     return b.mul(b.mul(0.5, x), b.add(1, b.emit(ops.Tanh(), inner)))
 
 
+def jax_gelu(factor):
+    def build(b, x):
+        inner = b.mul(math.sqrt(2 / math.pi), b.add(x, b.mul(x, b.mul(x, b.mul(factor, x)))))
+        return b.mul(x, b.mul(0.5, b.add(1, b.emit(ops.Tanh(), inner))))
+
+    return build
+
+
 def hard_swish(top):
     return lambda b, x: b.div(b.mul(x, b.emit(ops.Clip(0, top), b.add(x, 3))), 6)
 
@@ -64,6 +72,8 @@ def hard_swish(top):
         (gelu(math.sqrt(2)), "Gelu", True),
         (gelu(1.414), "Gelu", False),
         (tanh_gelu, "Gelu", True),
+        (jax_gelu(0.044715), "Gelu", True),
+        (jax_gelu(0.0447), "Gelu", False),
         (hard_swish(6), "HardSwish", True),
         (hard_swish(5), "HardSwish", False),
         (lambda b, x: b.mul(b.emit(ops.HardSigmoid(1 / 6, 0.5), x), x), "HardSwish", True),
