@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from nnferry.executor.folding import MAX_WIDENED
-from nnferry.ir import Builder, DType, Node, Value, ops
+from nnferry.ir import Builder, DType, Node, Shape, Value, ops
+from nnferry.ir.dims import product
 from nnferry.ir.queries import is_filled_with, is_half, is_weight
-from nnferry.passes.affine import by_channel, constant_step
+from nnferry.passes.affine import Step, by_channel, constant_step
 from nnferry.passes.rules import rule
 
 
@@ -36,24 +37,42 @@ def product_with_weights_to_linear(node: Node, b: Builder) -> Value | None:
 
 @rule(ops.Add, ops.Sub, ops.Mul, ops.Div, says="scale or shift folded into the layer before it")
 def fold_into_producer(node: Node, b: Builder) -> Value | None:
+    """Also across a Reshape that leaves the channels an axis of their own."""
     step = constant_step(node)
-    layer = step.x.node if step and step.x.sole_user else None
-    if step is None or layer is None or not isinstance(layer.op, ops.Filtering | ops.Linear):
+    if step is None or not step.x.sole_user:
         return None
+    reshaped = step.x.made_by(ops.Reshape)
+    y = reshaped[1][0] if reshaped else step.x
+    layer = y.node
+    if layer is None or not y.sole_user or not isinstance(layer.op, ops.Filtering | ops.Linear):
+        return None
+    axis = _same_axis(y.shape, _channel_axis(layer), step.x.shape) if reshaped else _channel_axis(layer)
+    vector = None if axis is None else by_channel(b, step, axis)
+    folded = vector and _with_step(b, layer, step, vector)
+    return b.reshape(folded, reshaped[1][1]) if folded and reshaped else folded
+
+
+def _same_axis(before: Shape, axis: int, after: Shape) -> int | None:
+    """Where an axis stands after a Reshape, if that neither splits it nor merges it."""
+    outer = product(before[:axis])
+    return next((n for n, size in enumerate(after) if size == before[axis] and product(after[:n]) == outer), None)
+
+
+def _with_step(b: Builder, layer: Node, step: Step, vector: Value) -> Value | None:
+    """The layer with the step in its weights and bias. `vector` holds the step's constant for each channel."""
     x, weights, *bias = layer.inputs
-    vector = by_channel(b, step, _channel_axis(layer))
-    if vector is None or not all(value.is_constant for value in bias):
+    if not all(value.is_constant for value in bias):
         return None
     if not step.scales:
-        if not bias and isinstance(node.op, ops.Add):
+        if not bias and isinstance(step.op, ops.Add):
             return b.emit(layer.op, x, weights, vector)
         if not vector.is_constant or x.dtype is DType.FLOAT16:
             return None
-        shifted = b.emit(node.op, bias[0] if bias else 0, vector)
+        shifted = b.emit(step.op, bias[0] if bias else 0, vector)
         return b.emit(layer.op, x, weights, shifted) if shifted.is_constant else None
     if not _can_rescale(weights) or not vector.is_constant:
         return None
-    scaled = [b.emit(node.op, value, b.along(vector, 0, value.rank)) for value in (weights, *bias)]
+    scaled = [b.emit(step.op, value, b.along(vector, 0, value.rank)) for value in (weights, *bias)]
     return b.emit(layer.op, x, *scaled) if all(value.is_constant for value in scaled) else None
 
 

@@ -39,6 +39,29 @@ def test_result_with_another_user_stays():
     assert canonical_ops(build, IMAGE) == {"Conv": 1, "Mul": 1}
 
 
+@pytest.mark.parametrize(
+    ("sizes", "shape", "is_folded"),
+    [
+        ([-1, 4, 16], (4, 1), True),
+        ([-1, 1, 4, 2, 8], (4, 1, 1), True),
+        ([-1, 16, 4], (4,), False),
+        ([-1, 4, 4, 2, 2], (4, 1, 1), False),
+        ([-1, 2, 32], (2, 1), False),
+    ],
+)
+def test_batch_norm_folds_across_a_reshape_that_keeps_the_channels(sizes, shape, is_folded):
+    counts = canonical_ops(lambda b, x: batch_norm(b, b.reshape(conv(b, x, 4), sizes), shape), tensor("n", 4, 4, 4))
+    assert (counts == {"Conv": 1, "Reshape": 1}) is is_folded
+
+
+def test_reshaped_result_with_another_user_stays():
+    def build(b, x):
+        y = conv(b, x, 4)
+        return y, b.add(b.reshape(y, [1, 4, 16]), 2)
+
+    assert canonical_ops(build, IMAGE) == {"Conv": 1, "Reshape": 1, "Add": 1}
+
+
 def test_half_weights_take_a_bias_but_no_scale():
     def build(b, x):
         filters = b.constant(Weights.of(noise(4, 4, 1, 1, dtype="float16")).widened())
