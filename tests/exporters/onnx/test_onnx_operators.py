@@ -176,6 +176,24 @@ def test_runs_right_at_every_opset_that_takes_it(name, tmp_path):
             np.testing.assert_allclose(got, wanted, 1e-4, 1e-5, err_msg=f"opset {opset}", strict=True)
 
 
+@pytest.mark.parametrize("opset", [12, 18])
+@pytest.mark.parametrize(
+    ("length", "sizes", "is_shared", "steps"),
+    [(3, [2, 4], False, 1), (3, [4, 2], False, 2), (3, [2, 4], True, 2), ("n", [2, 4], False, 2)],
+)
+def test_a_reduction_drops_its_own_axes(length, sizes, is_shared, steps, opset, tmp_path):
+    def build(b, x):
+        mean = b.reduce(ops.Reduction.MEAN, x, [1])
+        return [b.reshape(mean, sizes), *[mean] * is_shared]
+
+    model = model_of(build, tensor(2, length, 4))
+    path, inputs = saved(model, "onnx", tmp_path, opset=opset), sample_inputs(model)
+    onnx.checker.check_model(path, full_check=True)
+    assert len(onnx.load(path).graph.node) == steps
+    for got, wanted in zip(run_file(path, inputs), nnferry.run(model, inputs).values(), strict=True):
+        np.testing.assert_allclose(got, wanted, 1e-5, 1e-6, strict=True)
+
+
 def test_the_cases_reach_most_of_the_table():
     used = {type(node.op) for case in CASES.values() for node in model_of(*case).graph.walk()}
     assert len(used & {entry.kind for entry in TABLE}) >= 50

@@ -20,12 +20,29 @@ def _shape(w: Emitter, node: Node, x: Tensor) -> Tensor:
 
 @TABLE.add(ops.Reshape, "Reshape")
 def _reshape(w: Emitter, node: Node, x: Tensor, shape: Tensor) -> Tensor:
+    if (squeezed := _by_dropping_reduced_axes(w, node, x)) is not None:
+        return squeezed
     sizes = shape.type.contents or (None,) * node.output.rank
     if (fixed := _constant_sizes(x.type.shape, sizes)) is not None:
         return w.emit("Reshape", x, w.constant(fixed))
     if 0 in sizes:
         w.need(14, "a new size of 0")
     return w.emit("Reshape", x, shape, allowzero=1 if w.opset >= 14 else None)
+
+
+def _by_dropping_reduced_axes(w: Emitter, node: Node, x: Tensor) -> Tensor | None:
+    """If a Reshape only drops the axes that the step before it reduced, make that step drop them."""
+    reduced, step = node.inputs[0].made_by(ops.Reduce), w.steps[-1] if w.steps else None
+    if not (reduced and step and step.op.startswith("Reduce") and x in step.outputs and node.inputs[0].sole_user):
+        return None
+    op, (operand,) = reduced
+    kept = tuple(size for axis, size in enumerate(operand.shape) if axis not in op.axes)
+    # Without `keepdims`, older releases of ONNX Runtime refuse an operand that turns out empty.
+    if node.output.shape != kept or not operand.type.is_static:
+        return None
+    result = Tensor(node.output.type)
+    step.outputs, step.attributes["keepdims"] = [result], 0
+    return result
 
 
 def _constant_sizes(before: Sequence[Dim], after: Sequence[Dim | None]) -> list[int] | None:
