@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from nnferry.discovery import modules_in
-from nnferry.exporters.openvino import lowerings, operators
+from nnferry.exporters.openvino import faults, lowerings, operators, tuning
 from nnferry.exporters.openvino.files import fits_xml, write_files
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor, shape_text, type_name
 from nnferry.ir import DType, Model, Node, State, ops
@@ -25,11 +25,11 @@ modules_in(operators)
 
 
 def target(model: Model, options: ExportOptions) -> Target:
-    return Target("OpenVINO IR", _refusal, rules_in(lowerings), fuse=partial(tidy_qdq, refusal=_refusal))
+    return Target("OpenVINO IR", _refusal, rules_in(lowerings), rules_in(tuning), partial(tidy_qdq, refusal=_refusal))
 
 
 def _refusal(node: Node) -> str | None:
-    if lowerings.needs_float64(node):
+    if faults.needs_float64(node):
         return "log(1 + x) of a float64 input, which OpenVINO rounds to float32 first"
     return TABLE.refusal(node)
 
@@ -43,8 +43,8 @@ def write(model: Model, path: Path, options: ExportOptions) -> list[str]:
     inputs += [_read(net, state, variable) for state, variable in zip(model.states, variables)]
     outputs = net.inline(graph, inputs)
     for x, value, port in zip(outputs, graph.outputs, model.outputs):
-        if lowerings.shares_memory_with_a_transposition(value):
-            x = net.binary(ops.Or() if value.dtype is DType.BOOL else ops.Max(), x, x)
+        if faults.shares_memory_with_a_transposition(value):
+            x = operators.fenced(net, x)
         result = net.result(x)
         result.name, result.result_names = f"{port.name}/sink", (port.name, *port.aliases)
         if x.layer.type != "Parameter":
@@ -87,6 +87,4 @@ def _is_rounded(node: Node) -> bool:
     if not isinstance(node.op, ops.Div | ops.FloorDiv | ops.Mod | ops.Rem | ops.Reduce):
         return False
     x = node.inputs[0]
-    return (
-        x.dtype.is_integer and x.type.contents is None and not x.made_by(ops.Cast) and not lowerings.is_exact_sum(node)
-    )
+    return x.dtype.is_integer and x.type.contents is None and not x.made_by(ops.Cast) and not faults.is_exact_sum(node)

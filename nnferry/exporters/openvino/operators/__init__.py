@@ -1,11 +1,12 @@
-"""The entries of the table, one file a family, and the conditions that they share."""
+"""The entries of the table, one file a family, and what they share."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
-from nnferry.ir import DType, Layout, Node
+from nnferry.exporters.openvino.net import Net, Tensor
+from nnferry.ir import DType, Layout, Node, ops
 from nnferry.targets.table import Condition, dtypes, layout
 
 FLOATS = (DType.FLOAT16, DType.FLOAT32, DType.FLOAT64)
@@ -26,3 +27,8 @@ def unpacked(node: Node) -> str | None:
 
 
 numbers = unless("type bool", lambda op, node: node.inputs[0].dtype is DType.BOOL)
+
+
+def fenced(net: Net, x: Tensor) -> Tensor:
+    """x, through a layer that the plug-in neither drops nor fuses, as it has two computed operands."""
+    return net.binary(ops.Or() if x.type.dtype is DType.BOOL else ops.Max(), x, x)

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from nnferry.exporters.openvino.lowerings import infinite_extreme, is_float64_input, misplaces_slopes
+from nnferry.exporters.openvino.faults import infinite_extreme, is_float64_input, misplaces_slopes
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
 from nnferry.exporters.openvino.operators import floats, numbers, unless, unpacked, wide_numbers
 from nnferry.formats.openvino import BINARY, UNARY

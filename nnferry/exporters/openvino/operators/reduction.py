@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from nnferry.exporters.openvino.lowerings import is_exact_sum, misplaces_factors
+from nnferry.exporters.openvino.faults import is_exact_sum, misplaces_factors
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
-from nnferry.exporters.openvino.operators import channels_first, floats, unless, wide_numbers
+from nnferry.exporters.openvino.operators import channels_first, fenced, floats, unless, wide_numbers
 from nnferry.formats.openvino import LOGICAL_REDUCTIONS, REDUCTIONS
 from nnferry.ir import DType, Node, TensorType, Value, ops
 from nnferry.ir.queries import is_filled_with
@@ -29,8 +29,7 @@ from nnferry.targets.table import dtypes
 )
 def reduce(net: Net, node: Node, x: Tensor) -> Tensor:
     y = _reduced(net, node, x)
-    # A layer with two computed operands is not fused, and so neither are those after it.
-    return net.add("Maximum", 1, [y, y], y.type) if node.output.type.is_float and misplaces_factors(node) else y
+    return fenced(net, y) if node.output.type.is_float and misplaces_factors(node) else y
 
 
 def _reduced(net: Net, node: Node, x: Tensor) -> Tensor:

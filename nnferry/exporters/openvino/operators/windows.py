@@ -6,9 +6,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from nnferry.exporters.openvino.lowerings import decides_positions
+from nnferry.exporters.openvino.faults import decides_positions
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
-from nnferry.exporters.openvino.operators import channels_first, floats, unless
+from nnferry.exporters.openvino.operators import channels_first, fenced, floats, unless
 from nnferry.formats.openvino import GRID_INTERPOLATIONS
 from nnferry.ir import DType, Node, ops
 from nnferry.targets.table import spatial_rank
@@ -67,7 +67,7 @@ def _with_bias_first(net: Net, node: Node, x: Tensor) -> tuple[Tensor, Tensor]:
 def convolution(net: Net, node: Node, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
     op, name = node.op_as(ops.Conv), "Convolution"
     if _would_absorb_factors(x, op.window):
-        x = net.binary(ops.Max(), x, x)
+        x = fenced(net, x)
     if decides_positions(node):
         (x, filters), bias = _with_bias_first(net, node, x), None
     if op.groups > 1:
@@ -91,12 +91,10 @@ def _extends_too_far(op: ops.ConvTranspose, node: Node) -> bool:
 def transposed_convolution(net: Net, node: Node, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
     op, name, rank = node.op_as(ops.ConvTranspose), "ConvolutionBackpropData", x.type.rank
     if node.inputs[0].made_by(ops.Pad):
-        x = net.add("Maximum", 1, [x, x], x.type)  # or the plug-in folds the Pad in, as if the stride were 1
+        x = fenced(net, x)  # or the plug-in folds the Pad in, as if the stride were 1
     if op.groups > 1:
-        name, filters = (
-            f"Group{name}",
-            net.transpose(_in_groups(net, filters, op.groups), [0, 2, 1, *range(3, rank + 1)]),
-        )
+        name = f"Group{name}"
+        filters = net.transpose(_in_groups(net, filters, op.groups), [0, 2, 1, *range(3, rank + 1)])
     else:
         filters = net.transpose(filters, [1, 0, *range(2, rank)])
     ends = [after for _, after in op.window.pads]
@@ -104,9 +102,8 @@ def transposed_convolution(net: Net, node: Node, x: Tensor, filters: Tensor, bia
         "pads_end": [max(n, 0) for n in ends],
         "output_padding": [max(-n, 0) for n in ends],
     }
-    return _biased(
-        net, net.add(name, 1, [x, filters], node.output.type, dilations=op.window.dilations, **geometry), bias
-    )
+    y = net.add(name, 1, [x, filters], node.output.type, dilations=op.window.dilations, **geometry)
+    return _biased(net, y, bias)
 
 
 def _rounds_otherwise(op: ops.Pool, node: Node) -> bool:
