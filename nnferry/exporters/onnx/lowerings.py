@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from nnferry.exporters.onnx.operators.windows import InputMajorConvTranspose
 from nnferry.ir import Builder, Layout, Node, Value, ops
+from nnferry.passes.lowering.normalization import layer_norm_of_trailing_axes
 from nnferry.passes.rules import rule
 
 
@@ -43,13 +44,6 @@ def linear_as_mat_mul(node: Node, b: Builder) -> Value | None:
 
 
 @rule(ops.LayerNorm, order=-10)
-def layer_norm_with_whole_parameters(node: Node, b: Builder) -> Value | None:
-    """Give the scale and bias the shape of the normalized axes, or apply them afterwards."""
-    op, (x, scale, bias) = node.op_as(ops.LayerNorm), node.inputs
-    count = len(op.axes)
-    if not count or op.axes[0] != x.rank - count:
-        return None
-    shape = x.type.with_shape(x.shape[-count:]).static_shape
-    if any(size != 1 for parameter in (scale, bias) for size in parameter.shape[:-count]):
-        return b.add(b.mul(b.emit(op, x, b.full(shape, 1, x.dtype), b.full(shape, 0, x.dtype)), scale), bias)
-    return b.emit(op, x, *(b.expand(b.squeeze(p, range(max(p.rank - count, 0))), shape) for p in (scale, bias)))
+def layer_norm_with_whole_parameters(node: Node, b: Builder) -> list[Value] | None:
+    """Ahead of the changes of type, which the operator does not need."""
+    return layer_norm_of_trailing_axes(node, b)

@@ -41,17 +41,21 @@ def raise_space_to_depth(node: Node, b: Builder) -> Value | None:
     return _raised(node, b, ops.SpaceToDepth)
 
 
+def whole_scales(node: Node) -> tuple[float, ...] | None:
+    """A Resize's scales, if each axis grows by a whole number."""
+    op, scales = node.op_as(ops.Resize), []
+    for axis in op.axes:
+        before, after = node.inputs[0].shape[axis], node.output.shape[axis]
+        scale = after // before if before != 0 else 0
+        if not isinstance(scale, int) or scale < 1 or scale * before != after:
+            return None
+        scales.append(float(scale))
+    return tuple(scales) if op.scales in (None, tuple(scales)) else None
+
+
 @rule(ops.Resize)
 def resize_by_scale(node: Node, b: Builder) -> Value | None:
     """Sizes that are whole multiples of the input's are scales."""
-    op, x = node.op_as(ops.Resize), node.inputs[0]
-    if len(node.inputs) == 1 or op.crop is not None:
-        return None
-    ratios = []
-    for axis in op.axes:
-        before, after = x.shape[axis], node.output.shape[axis]
-        ratio = after // before if before != 0 else 0
-        if not isinstance(ratio, int) or ratio < 1 or ratio * before != after:
-            return None
-        ratios.append(float(ratio))
-    return b.emit(replace(op, scales=tuple(ratios)), x) if op.scales in (None, tuple(ratios)) else None
+    op, (x, *sizes) = node.op_as(ops.Resize), node.inputs
+    scales = whole_scales(node) if sizes and op.crop is None else None
+    return None if scales is None else b.emit(replace(op, scales=scales), x)

@@ -6,6 +6,7 @@ import math
 
 from nnferry.ir import Builder, Node, Value, ops
 from nnferry.ir.queries import uniform_value
+from nnferry.passes.canonical.identities import uniform_slope_to_leaky_relu
 from nnferry.passes.lowering.support import LAST_RESORT, SLOWER, clipped, extremes
 from nnferry.passes.rules import rule
 
@@ -45,11 +46,8 @@ def leaky_relu_as_prelu(node: Node, b: Builder) -> Value:
 
 
 @rule(ops.PRelu, says="PRelu with one slope as LeakyRelu")
-def prelu_as_leaky_relu(node: Node, b: Builder) -> Value | None:
-    x, slope = node.inputs
-    alpha = uniform_value(slope)
-    fits = alpha is not None and x.dtype.is_float and x.type == node.output.type
-    return b.emit(ops.LeakyRelu(alpha), x) if fits and alpha is not None else None
+def prelu_as_leaky_relu(node: Node, b: Builder) -> list[Value] | None:
+    return uniform_slope_to_leaky_relu(node, b)
 
 
 @rule(ops.PRelu, says="PRelu as max(x, 0) + slope min(x, 0)", order=SLOWER)

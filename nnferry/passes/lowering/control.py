@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from nnferry.ir import Builder, Node, Value, ops
 from nnferry.ir.copying import inline
+from nnferry.passes.lowering.indexing import INDEXING
 from nnferry.passes.lowering.support import SLOWER
 from nnferry.passes.rules import rule
 
 _MAX_UNROLLED_NODES = 50_000
 _MAX_UNROLLED_ROUNDS = 1024
-_INDEXING = (ops.Gather, ops.GatherElements, ops.GatherND, ops.ScatterElements, ops.ScatterND)
 _DIVIDING = (ops.Div, ops.FloorDiv, ops.Mod, ops.Rem)
 
 
@@ -30,7 +30,7 @@ def unrolled_loop(node: Node, b: Builder) -> list[Value] | None:
 
 def _may_fail(node: Node) -> bool:
     """Whether the condition may be what keeps a node from a fault, or from never ending."""
-    if isinstance(node.op, _INDEXING):
+    if isinstance(node.op, INDEXING):
         return not node.inputs[1].is_constant
     if isinstance(node.op, _DIVIDING) and node.output.dtype.is_integer:
         return not node.inputs[1].is_constant

@@ -28,20 +28,15 @@ from nnferry.passes.lowering.support import (
 )
 from nnferry.passes.rules import rule
 
-Indexing = ops.Gather | ops.GatherElements | ops.GatherND | ops.ScatterElements | ops.ScatterND
-_INDEXING = (ops.Gather, ops.GatherElements, ops.GatherND, ops.ScatterElements, ops.ScatterND)
+INDEXING = (ops.Gather, ops.GatherElements, ops.GatherND, ops.ScatterElements, ops.ScatterND)
 # A scatter by comparisons holds every position against every update.
 _MAX_COMPARISONS = 2**26
 
 
-def _indexing(node: Node) -> Indexing:
-    assert isinstance(node.op, _INDEXING)
-    return node.op
-
-
-@rule(*_INDEXING, says="negative indices counted from the start", order=-2)
+@rule(*INDEXING, says="negative indices counted from the start", order=-2)
 def unwrapped_indices(node: Node, b: Builder) -> Value | None:
-    op, (x, indices, *updates) = _indexing(node), node.inputs
+    op, (x, indices, *updates) = node.op, node.inputs
+    assert isinstance(op, INDEXING)
     if not op.wraps:
         return None
     if isinstance(op, ops.GatherND | ops.ScatterND):
@@ -54,7 +49,7 @@ def unwrapped_indices(node: Node, b: Builder) -> Value | None:
     return b.emit_all(replace(op, wraps=False), x, inside, *updates)[0]
 
 
-@rule(*_INDEXING, order=-3, is_final=True)
+@rule(*INDEXING, order=-3, is_final=True)
 def other_index_type(node: Node, b: Builder) -> Value:
     """Indices are within bounds, so int32 holds them."""
     x, indices, *updates = node.inputs

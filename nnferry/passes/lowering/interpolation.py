@@ -70,7 +70,7 @@ def inside(b: Builder, index: Value, size: Size) -> Value:
     return b.minimum(b.maximum(index, 0), b.sub(scalar(b, size, index.dtype), 1))
 
 
-def is_inside(b: Builder, index: Value, size: Size) -> Value:
+def _is_inside(b: Builder, index: Value, size: Size) -> Value:
     return b.cast(b.emit(ops.Equal(), index, inside(b, index, size)), DType.FLOAT32)
 
 
@@ -85,7 +85,7 @@ def computed_taps(b: Builder, op: ops.Resize, which: int, size: Size, length: Si
     for offset in range(1 - reach, reach + 1):
         indices.append(b.add(first, offset))
         weight = filter_weights(b, b.div(b.sub(fraction, offset), stretch), op.interpolation, op.cubic_coefficient)
-        weights.append(b.mul(weight, is_inside(b, indices[-1], size)) if op.excludes_outside else weight)
+        weights.append(b.mul(weight, _is_inside(b, indices[-1], size)) if op.excludes_outside else weight)
     if op.excludes_outside or stretch != 1:
         whole = total(b, weights)
         weights = [b.div(weight, whole) for weight in weights]
@@ -101,7 +101,7 @@ def antialiasing_matrix(b: Builder, op: ops.Resize, which: int, size: Size, leng
     distances = b.sub(b.unsqueeze(_positions(b, op, which, size, length), [1]), b.cast(reached, real))
     weights = filter_weights(b, b.div(distances, stretch), op.interpolation, op.cubic_coefficient)
     if op.excludes_outside:
-        weights = b.mul(weights, is_inside(b, reached, size))
+        weights = b.mul(weights, _is_inside(b, reached, size))
     weights = b.div(weights, b.reduce(ops.Reduction.SUM, weights, [1]))
     # Positions past an end read the element at that end.
     lands_on = b.emit(ops.Equal(), b.unsqueeze(inside(b, reached, size), [1]), b.arange(size))

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from nnferry.ir import Builder, DType, Node, Value, ops
+from nnferry.ir.builder import sizes_for_reshape
+from nnferry.passes.canonical.identities import drop_empty_parts
 from nnferry.passes.lowering.support import (
     LAST_RESORT,
     SLOWER,
@@ -21,6 +24,7 @@ from nnferry.passes.lowering.support import (
     sizes_of,
     times,
 )
+from nnferry.passes.permuting import only_moves_unit_axes
 from nnferry.passes.rules import rule
 
 # The most parts that a lowering joins in one Concat.
@@ -32,27 +36,28 @@ _FEWEST_OPERANDS = 4  # what every back end's Concat takes
 def unit_axes_as_reshape(node: Node, b: Builder) -> Value:
     op, (x,) = node.op, node.inputs
     assert isinstance(op, ops.Squeeze | ops.Unsqueeze)
-    sizes = sizes_of(b, x)
+    return reshaped(b, x, with_unit_axes_changed(op, sizes_of(b, x)))
+
+
+def with_unit_axes_changed(op: ops.Squeeze | ops.Unsqueeze, sizes: Sequence[Size]) -> list[Size]:
     if isinstance(op, ops.Squeeze):
-        return reshaped(b, x, [size for axis, size in enumerate(sizes) if axis not in op.axes])
-    for axis in sorted(op.axes):
-        sizes.insert(axis, 1)
-    return reshaped(b, x, sizes)
+        return [size for axis, size in enumerate(sizes) if axis not in op.axes]
+    old = iter(sizes)
+    return [1 if axis in op.axes else next(old) for axis in range(len(sizes) + len(op.axes))]
 
 
 @rule(ops.Reshape)
 def reshape_to_known_sizes(node: Node, b: Builder) -> Value | None:
     """A constant shape in place of a computed one, where at most one size is free."""
     x, shape = node.inputs
-    sizes = [size if isinstance(size, int) else -1 for size in node.output.shape]
-    return None if shape.is_constant or sizes.count(-1) > (0 not in sizes) else b.reshape(x, sizes)
+    sizes = sizes_for_reshape(node.output.shape)
+    return None if shape.is_constant or sizes is None else b.reshape(x, sizes)
 
 
 @rule(ops.Transpose)
 def transpose_of_unit_axes(node: Node, b: Builder) -> Value | None:
     perm, (x,) = node.op_as(ops.Transpose).perm, node.inputs
-    moved = [axis for axis in perm if x.shape[axis] != 1]
-    return reshaped(b, x, [size_of(b, x, axis) for axis in perm]) if moved == sorted(moved) else None
+    return reshaped(b, x, [size_of(b, x, axis) for axis in perm]) if only_moves_unit_axes(x.shape, perm) else None
 
 
 @rule(ops.Split, says="Split as slices")
@@ -63,10 +68,9 @@ def split_as_slices(node: Node, b: Builder) -> list[Value]:
 
 
 @rule(ops.Concat)
-def concat_without_empty_parts(node: Node, b: Builder) -> Value | None:
-    axis = node.op_as(ops.Concat).axis
-    parts = [part for part in node.inputs if part.shape[axis] != 0] or node.inputs[:1]
-    return b.concat(parts, axis) if len(parts) < max(len(node.inputs), 2) else None
+def concat_without_empty_parts(node: Node, b: Builder) -> list[Value] | None:
+    """Other lowerings may make them anew."""
+    return drop_empty_parts(node, b)
 
 
 @rule(ops.Concat, order=LAST_RESORT)

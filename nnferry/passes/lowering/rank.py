@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from nnferry.ir import Builder, Node, Op, Value, ops
 from nnferry.ir.op import AlongAxis
-from nnferry.passes.lowering.movement import expansion
+from nnferry.passes.lowering.movement import expansion, with_unit_axes_changed
 from nnferry.passes.lowering.support import (
     GENERIC,
     LAST_RESORT,
@@ -39,8 +39,12 @@ class _Merger:
     def sizes(self, x: Value) -> list[Size]:
         return list(self.done[x][1]) if x in self.done else sizes_of(self.b, x)
 
+    def holder(self, x: Value) -> Value:
+        """A tensor with the elements of x in their order: its low-rank form, if it has one."""
+        return self.done[x][0] if x in self.done else x
+
     def view(self, x: Value, sizes: Sequence[Size]) -> Value:
-        return reshaped(self.b, self.done[x][0] if x in self.done else x, sizes)
+        return reshaped(self.b, self.holder(x), sizes)
 
     def merged(self, node: Node) -> list[Shaped] | None:
         op = node.op
@@ -62,18 +66,15 @@ class _Merger:
     def _reshape(self, node: Node) -> Shaped:
         b, op, x = self.b, node.op, node.inputs[0]
         sizes = self.sizes(x)
-        if isinstance(op, ops.Squeeze):
-            sizes = [size for axis, size in enumerate(sizes) if axis not in op.axes]
-        elif isinstance(op, ops.Unsqueeze):
-            for axis in sorted(op.axes):
-                sizes.insert(axis, 1)
+        if isinstance(op, ops.Squeeze | ops.Unsqueeze):
+            sizes = with_unit_axes_changed(op, sizes)
         else:
             count = times(b, sizes)
             asked = zip(node.output.shape, elements_of(b, node.inputs[1]))
             sizes = [known if isinstance(known, int) else size for known, size in asked]
             if not node.output.type.is_static:
                 sizes = _without_wildcard(b, sizes, count)
-        return self.done[x][0] if x in self.done else x, sizes
+        return self.holder(x), sizes
 
     def _elementwise(self, node: Node) -> Shaped:
         b, rank = self.b, node.output.rank
@@ -134,10 +135,11 @@ class _Merger:
     def _transpose(self, x: Value, op: ops.Transpose) -> Shaped:
         b, sizes = self.b, self.sizes(x)
         wanted = [axis for axis in op.perm if sizes[axis] != 1]
-        order, y = sorted(wanted), self.done[x][0] if x in self.done else x
+        order, y = sorted(wanted), self.holder(x)
         while order != wanted:
             # Runs of axes that are already neighbours as they must end up.
-            runs = _runs(order, lambda axis, order=order: wanted.index(axis) - order.index(axis))  # type: ignore[misc]
+            shifts = {axis: wanted.index(axis) - place for place, axis in enumerate(order)}
+            runs = _runs(order, shifts.__getitem__)
             perm = sorted(range(len(runs)), key=lambda n: wanted.index(runs[n][0]))
             if len(runs) > _LOW_RANK:
                 place = next(n for n, run in enumerate(perm) if run != n)
@@ -189,7 +191,7 @@ class _Merger:
     def _axis_by_axis(self, node: Node, steps: dict[int, Callable[[Value], Value]]) -> Shaped:
         b, x = self.b, node.inputs[0]
         sizes: list[Size] = [*[1] * (node.output.rank - x.rank), *self.sizes(x)]
-        y = self.done[x][0] if x in self.done else x
+        y = self.holder(x)
         for axis, step in steps.items():
             y = step(reshaped(b, y, around(b, sizes, axis)))
             sizes[axis] = size_of(b, y, 1)

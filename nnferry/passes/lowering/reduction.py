@@ -42,7 +42,7 @@ def _count(b: Builder, x: Value, axes: tuple[int, ...]) -> Size:
 
 
 @rule(ops.Reduce, order=-1)
-def reduction_of_nothing(node: Node, b: Builder) -> Value | None:
+def reduction_of_one_or_none(node: Node, b: Builder) -> Value | None:
     op, (x,) = node.op_as(ops.Reduce), node.inputs
     count = _count(b, x, op.axes)
     if count == 1:

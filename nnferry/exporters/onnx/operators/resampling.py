@@ -10,6 +10,7 @@ import numpy as np
 from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor, Unfit
 from nnferry.ir import DType, Layout, Node, ops
 from nnferry.ir.ops import Coordinates, Interpolation, NearestRounding
+from nnferry.passes.canonical.blocks import whole_scales
 from nnferry.targets.table import layout
 
 # The axes that ONNX Runtime interpolates together, by rank.
@@ -30,19 +31,6 @@ def _has_kernel(node: Node) -> str | None:
     return f"{op.interpolation.value} interpolation of axes {list(op.axes)} at rank {x.rank}"
 
 
-def _whole_factors(node: Node) -> tuple[float, ...] | None:
-    """The scales, if each axis grows by a whole number."""
-    op = node.op_as(ops.Resize)
-    factors = []
-    for axis in op.axes:
-        before, after = node.inputs[0].shape[axis], node.output.shape[axis]
-        factor = after // before if before != 0 else 0
-        if not isinstance(factor, int) or factor < 1 or before * factor != after:
-            return None
-        factors.append(float(factor))
-    return tuple(factors) if op.scales in (None, tuple(factors)) else None
-
-
 def _simplest(node: Node) -> ops.Resize:
     """The same resampling in the words that have ONNX Runtime's fastest kernel and the oldest opset."""
     op = node.op_as(ops.Resize)
@@ -51,7 +39,7 @@ def _simplest(node: Node) -> ops.Resize:
         if not (is_nearest and op.rounding is NearestRounding.FLOOR):
             raise Unfit("tf_half_pixel_for_nn coordinates")
         op = replace(op, coordinates=Coordinates.HALF_PIXEL, rounding=NearestRounding.ROUND_PREFER_CEIL)
-    factors = _whole_factors(node)
+    factors = whole_scales(node)
     if factors is None or op.crop is not None:
         return op
     rounds = op.rounding in (NearestRounding.ROUND_PREFER_FLOOR, NearestRounding.ROUND_PREFER_CEIL)

@@ -14,6 +14,7 @@ from nnferry.exporters.tflite.subgraph import Tensor
 from nnferry.exporters.tflite.table import DELEGABLE_RANK, F32, FLOAT, I16, I32, I64, TABLE, Call, has
 from nnferry.formats.tflite import TYPE_CODES
 from nnferry.ir import Dim, DType, Layout, Node, ops
+from nnferry.passes.lowering.windows import windowed
 from nnferry.targets.table import layout, max_rank, spatial_rank
 
 _SAME, _VALID = 0, 1
@@ -22,16 +23,14 @@ _UNGROUPED = has("groups", groups=1)
 
 
 def _window(node: Node) -> ops.Window:
-    assert isinstance(node.op, ops.Filtering | ops.Pool)
-    return node.op.window
+    return windowed(node).window
 
 
 def _sizes(node: Node) -> tuple[Dim, ...]:
-    assert isinstance(node.op, ops.Filtering | ops.Pool)
-    return node.op.layout.split(node.inputs[0].shape)[2]
+    return windowed(node).layout.split(node.inputs[0].shape)[2]
 
 
-def built_in_padding(node: Node) -> int | None:
+def _built_in_padding(node: Node) -> int | None:
     """VALID or SAME, if one of them gives the node's windows."""
     return _padding_code(_window(node), _sizes(node))
 
@@ -53,7 +52,7 @@ def _padding_code(window: ops.Window, sizes: tuple[Dim, ...]) -> int | None:
 
 
 def _known_padding(node: Node) -> str | None:
-    is_known = built_in_padding(node) is not None or _window(node).floored(_sizes(node)) is not None
+    is_known = _built_in_padding(node) is not None or _window(node).floored(_sizes(node)) is not None
     return None if is_known else "padding that depends on a free size"
 
 
@@ -74,7 +73,7 @@ def _padded(call: Call, fill: float | None = None) -> Tensor:
 
 
 def _operand_and_padding(call: Call, fill: float | None = None) -> tuple[Tensor, int]:
-    padding = built_in_padding(call.node)
+    padding = _built_in_padding(call.node)
     return (_padded(call, fill), _VALID) if padding is None else (call.inputs[0], padding)
 
 
@@ -214,7 +213,7 @@ def _counts_zeros(node: Node) -> bool:
 
 def _averages_alike(node: Node) -> str | None:
     if not _counts_zeros(node):
-        return "padding that is left out of the mean" if built_in_padding(node) is None else None
+        return "padding that is left out of the mean" if _built_in_padding(node) is None else None
     window, sizes = _window(node), _sizes(node)
     floored = window.floored(sizes)
     is_whole = floored is not None and floored.pads == window.explicit_pads(sizes)

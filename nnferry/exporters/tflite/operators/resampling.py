@@ -26,7 +26,7 @@ _MAX_COMPARED = 2**22
 _HALF_PIXEL = (Coordinates.HALF_PIXEL, Coordinates.HALF_PIXEL_SYMMETRIC, Coordinates.PYTORCH_HALF_PIXEL)
 
 
-def resized_axes(node: Node) -> list[int]:
+def _resized_axes(node: Node) -> list[int]:
     """The axes along which the result is not simply the operand."""
     op, before, after = node.op_as(ops.Resize), node.inputs[0].shape, node.output.shape
     scales = op.scales or (1,) * len(op.axes)
@@ -53,7 +53,7 @@ def _follows_sizes(node: Node, axis: int) -> bool:
     return after * ratio.denominator == scaled
 
 
-def whole_factor(node: Node, axis: int) -> int | None:
+def _whole_factor(node: Node, axis: int) -> int | None:
     """How many times larger the axis gets, if that is a whole number."""
     before, after = node.inputs[0].shape[axis], node.output.shape[axis]
     if len(node.inputs) == 1 and (scale := _scale(node, axis)) is not None and float(scale).is_integer():
@@ -63,27 +63,27 @@ def whole_factor(node: Node, axis: int) -> int | None:
     return factor if is_whole and isinstance(factor, int) else None
 
 
-def repeats_pixels(node: Node, axis: int) -> bool:
+def _repeats_pixels(node: Node, axis: int) -> bool:
     """Whether a nearest resize gives each element a whole number of times."""
     op = node.op_as(ops.Resize)
     if op.coordinates in _HALF_PIXEL:
         is_even = op.rounding in (NearestRounding.ROUND_PREFER_FLOOR, NearestRounding.ROUND_PREFER_CEIL)
     elif op.coordinates is Coordinates.ASYMMETRIC and op.rounding is NearestRounding.ROUND_PREFER_FLOOR:
-        is_even = whole_factor(node, axis) == 2
+        is_even = _whole_factor(node, axis) == 2
     else:
         starts_at_origin = op.coordinates in (Coordinates.ASYMMETRIC, Coordinates.TF_HALF_PIXEL_FOR_NN)
         is_even = starts_at_origin and op.rounding is NearestRounding.FLOOR
-    return is_even and whole_factor(node, axis) is not None
+    return is_even and _whole_factor(node, axis) is not None
 
 
 def repetitions(node: Node) -> tuple[int, int] | None:
     """How often a nearest resize repeats each row and column, if that is all it does."""
     if not isinstance(node.op, ops.Resize) or node.op.interpolation is not ops.Interpolation.NEAREST:
         return None
-    axes = resized_axes(node)
-    if not all(repeats_pixels(node, axis) for axis in axes):
+    axes = _resized_axes(node)
+    if not all(_repeats_pixels(node, axis) for axis in axes):
         return None
-    rows, columns = (whole_factor(node, axis) or 1 if axis in axes else 1 for axis in (1, 2))
+    rows, columns = (_whole_factor(node, axis) or 1 if axis in axes else 1 for axis in (1, 2))
     return rows, columns
 
 
@@ -93,7 +93,7 @@ def _has_pixel_centres(node: Node, axis: int) -> bool:
     if coordinates is Coordinates.PYTORCH_HALF_PIXEL:
         if isinstance(size, int):
             return size > 1 or node.inputs[0].shape[axis] == 1
-        return (_scale(node, axis) or 0) >= 1 or whole_factor(node, axis) is not None
+        return (_scale(node, axis) or 0) >= 1 or _whole_factor(node, axis) is not None
     return coordinates in _HALF_PIXEL
 
 
@@ -120,9 +120,9 @@ def _placements(node: Node, axis: int) -> set[_Placement]:
     if op.interpolation is ops.Interpolation.LINEAR:
         modes = {Coordinates.ASYMMETRIC: {_Placement.ORIGIN}, Coordinates.ALIGN_CORNERS: {_Placement.CORNERS}}
         return {_Placement.CENTRES} if _has_pixel_centres(node, axis) else modes.get(op.coordinates, set())
-    if repeats_pixels(node, axis):
+    if _repeats_pixels(node, axis):
         # From the origin, only a power of two is safe from rounding.
-        is_exact = (whole_factor(node, axis) or 0).bit_count() == 1
+        is_exact = (_whole_factor(node, axis) or 0).bit_count() == 1
         return {_Placement.CENTRES, _Placement.ORIGIN} if is_exact else {_Placement.CENTRES}
     if op.rounding is NearestRounding.FLOOR:
         modes = {Coordinates.ASYMMETRIC: {_Placement.ORIGIN}, Coordinates.TF_HALF_PIXEL_FOR_NN: {_Placement.CENTRES}}
@@ -136,7 +136,7 @@ def _placements(node: Node, axis: int) -> set[_Placement]:
 
 
 def _placement(node: Node) -> _Placement | None:
-    fitting = [_placements(node, axis) for axis in resized_axes(node)]
+    fitting = [_placements(node, axis) for axis in _resized_axes(node)]
     return next((mode for mode in _Placement if all(mode in modes for modes in fitting)), None)
 
 
@@ -148,7 +148,7 @@ def _has_placement(node: Node) -> str | None:
 
 
 def _height_and_width(node: Node) -> str | None:
-    return None if set(resized_axes(node)) <= {1, 2} else "not channels last"
+    return None if set(_resized_axes(node)) <= {1, 2} else "not channels last"
 
 
 def _ratio(node: Node, axis: int) -> Fraction:
