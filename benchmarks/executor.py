@@ -49,20 +49,21 @@ def main():
     args = parser.parse_args()
     clock = time.process_time if args.cpu_time else time.perf_counter
 
-    print("| Model | Runtime | Runtime, ms | Executor, ms | Ratio | Two threads, ms | Gain |")
-    print("| --- | --- | --- | --- | --- | --- | --- |")
-    ratios, gains = [], []
+    print("| Model | Runtime | Runtime, ms | Executor, ms | Ratio | Two threads, ms | Gain | Runtime's gain |")
+    print("| --- | --- | --- | --- | --- | --- | --- | --- |")
+    ratios, gains, their_gains = [], [], []
     for path in args.models:
         model = nnferry.load(path)
         engine = ENGINE_OF[model.format]
-        runners = [Runner(model, engine, threads=1), Runner(model, threads=1), Runner(model, threads=2)]
-        theirs, one, two = best_times(runners, sample_inputs(model, args.size), args.seconds, clock)
+        runners = [Runner(model, name, threads=count) for name in ("numpy", engine) for count in (1, 2)]
+        one, two, theirs, their_two = best_times(runners, sample_inputs(model, args.size), args.seconds, clock)
         ratios.append(one / theirs)
         gains.append(one / two)
+        their_gains.append(theirs / their_two)
         figures = f"{theirs * 1e3:.1f} | {one * 1e3:.1f} | {ratios[-1]:.2f} | {two * 1e3:.1f} | {gains[-1]:.2f}"
-        print(f"| {path.name} | {engine} | {figures} |", flush=True)
-    ratio, gain = statistics.geometric_mean(ratios), statistics.geometric_mean(gains)
-    print(f"| geometric mean | | | | {ratio:.2f} | | {gain:.2f} |")
+        print(f"| {path.name} | {engine} | {figures} | {their_gains[-1]:.2f} |", flush=True)
+    ratio, gain, their_gain = map(statistics.geometric_mean, (ratios, gains, their_gains))
+    print(f"| geometric mean | | | | {ratio:.2f} | | {gain:.2f} | {their_gain:.2f} |")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,3 +18,14 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def collector_skipped() -> Iterator[None]:
+    """For the last work of a process: freeing its graphs one object at a time would take a fifth as long again."""
+    with collector_paused():
+        yield
+        # This makes every object an old one, which the next collections pass over.
+        gc.freeze()
+        gc.unfreeze()
+    atexit.register(gc.freeze)

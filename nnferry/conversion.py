@@ -89,7 +89,7 @@ def convert(
         destination=destination,
         files=files,
         operators_before=len(model.sources),
-        operators_after=sum(1 for _ in written.model.graph.walk()),
+        operators_after=written.operators,
         size_before=size_before,
         size_after=size_after,
         rewrites=written.journal.counts(),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nnferry.blockers import blocked
@@ -20,6 +20,7 @@ class Written:
     journal: Journal
     notices: list[str]
     warnings: list[str]  # what a delegate will leave to the CPU
+    operators: int = 0  # in the file
 
 
 @collector_paused()
@@ -36,8 +37,8 @@ def write_model(model: Model, path: Path, options: ExportOptions) -> Written:
     if model.format != format:
         main.notices.extend(f"{format} cannot carry the source's {what}" for what in model.attachments)
         main.model.attachments = {}
-    main.notices.extend(exporter_for(format).write(main.model, path, options))
-    return main
+    receipt = exporter_for(format).write(main.model, path, options)
+    return replace(main, notices=[*main.notices, *receipt.notices], operators=receipt.operators)
 
 
 def _fitted(model: Model, format: str, options: ExportOptions) -> tuple[Written, ExportOptions]:

@@ -9,8 +9,6 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from PIL import Image
-
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -19,7 +17,6 @@ def failure_of(page: Path) -> str | None:
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(ROOT / "models", Path(folder, "models"))
-        Image.open(next((ROOT / "models").glob("photo.*"))).save(Path(folder, "photo.png"))
         for language, code in BLOCK.findall(page.read_text()):
             command = ["sh", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
             result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)

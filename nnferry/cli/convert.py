@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ import nnferry
 from nnferry.cli.failure import as_error, report_failure
 from nnferry.cli.picture_options import output_range_option, picture_options
 from nnferry.cli.shared import comparison_options, export_options, import_options, json_option, make_folder, tell
+from nnferry.collector import collector_skipped
 from nnferry.errors import ArgumentError, Error
 from nnferry.report.text import printable
 
@@ -70,7 +72,9 @@ def _convert_one(source: Path, destination: Path, as_json: bool, options: dict[s
     from nnferry.report.conversion import failure_record, render_conversion, render_json
 
     try:
-        result = nnferry.convert(source, destination, **options)
+        # Verification builds and drops many graphs, so it needs the collector.
+        with nullcontext() if options["verify"] else collector_skipped():
+            result = nnferry.convert(source, destination, **options)
     except Error as error:
         if as_json:
             click.echo(render_json(failure_record(source, error)))

@@ -15,7 +15,8 @@ from nnferry.ir import Array
 # Positions along the leading axes, and then a range of the next one.
 Band: TypeAlias = tuple[int | slice, ...]
 
-_BAND_ELEMENTS = 2**16
+# Smaller bands keep threads waiting for the interpreter lock, and larger ones fall out of the cache.
+_BAND_ELEMENTS = 2**17
 # NumPy's inner loop is slow on runs that are shorter than this.
 _SHORT_RUN = 512
 

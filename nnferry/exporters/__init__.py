@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, cast
 
@@ -14,12 +15,18 @@ from nnferry.passes.legalize import Target
 SUFFIXES = {"onnx": ".onnx", "tflite": ".tflite", "openvino": ".xml", "webnn": ".mjs"}
 
 
+@dataclass(frozen=True)
+class Receipt:
+    operators: int  # as the format counts them: a fused activation is none, and a bias may be one
+    notices: list[str]
+
+
 class Exporter(Protocol):
     def target(self, model: Model, options: ExportOptions) -> Target:
         """What the format accepts. Raises an Error if the model's interface cannot be written at all."""
 
-    def write(self, model: Model, path: Path, options: ExportOptions) -> list[str]:
-        """Write a model that fits the target to `path` and files beside it. Returns notices for the user."""
+    def write(self, model: Model, path: Path, options: ExportOptions) -> Receipt:
+        """Write a model that fits the target to `path` and files beside it."""
 
 
 def exporter_for(format: str) -> Exporter:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from nnferry.ir.queries import is_weight
 from nnferry.narrowing.rehearsal import as_onnx, as_tflite, openvino_name
 from nnferry.passes.layout import settle_layout
 from nnferry.passes.legalize import Target, legalize
-from nnferry.passes.rules import Journal
+from nnferry.passes.rules import Journal, Refusal
 from nnferry.targets.back_end import BackEnd, Verdict
 from nnferry.targets.facts import described
 
@@ -135,7 +135,7 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return Verdict("native", tuple(dict.fromkeys(name for verdict in every for name in verdict.names)))
 
 
-def _fit_the_rest(graph: Graph, journal: Journal, base: Target, refusal: Callable[[Node], str | None]) -> None:
+def _fit_the_rest(graph: Graph, journal: Journal, base: Target, refusal: Refusal) -> None:
     """What the back end will not take must still fit the format."""
     if all(base.refusal(node) is None for node in graph.walk()):
         return

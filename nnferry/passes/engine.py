@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from nnferry.executor.folding import FoldingBuilder
 from nnferry.ir import Graph, Node, Source, Value
 from nnferry.ir.graph import remove_unused, replace_uses
-from nnferry.passes.rules import Journal, Rule, RuleIndex
+from nnferry.passes.rules import Journal, Refusal, Rule, RuleIndex
 
 # A node that stands for more source nodes than this keeps only the first ones, so that long chains stay linear.
 _MAX_SOURCES = 32
@@ -18,13 +18,13 @@ def rewrite(
     graph: Graph,
     rules: Iterable[Rule],
     journal: Journal | None = None,
-    refusal: Callable[[Node], str | None] | None = None,
+    refusal: Refusal | None = None,
 ) -> None:
     """Rewrite `graph` and its regions in place. With `refusal`, keep only rewrites whose nodes it all accepts."""
     _rewrite(graph, RuleIndex(rules), journal or Journal(), refusal)
 
 
-def _rewrite(graph: Graph, rules: RuleIndex, journal: Journal, refusal: Callable[[Node], str | None] | None) -> None:
+def _rewrite(graph: Graph, rules: RuleIndex, journal: Journal, refusal: Refusal | None) -> None:
     pending = deque(graph.nodes())
     queued = set(pending)
     b = FoldingBuilder()

@@ -13,9 +13,9 @@ from nnferry.passes import layout_cleanup
 from nnferry.passes.canonical import reshapes
 from nnferry.passes.common import merge_common
 from nnferry.passes.engine import rewrite
-from nnferry.passes.layout_regions import Refusal, Region, RegionFinder, permute_region
+from nnferry.passes.layout_regions import Region, RegionFinder, permute_region
 from nnferry.passes.permuting import only_moves_unit_axes
-from nnferry.passes.rules import Journal, rules_in
+from nnferry.passes.rules import Journal, Refusal, rules_in
 
 _MAX_ROUNDS = 12
 _FREE_SIZE = 32  # what a free dimension counts for

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -13,8 +13,7 @@ from nnferry.ir.op import Follows, Permuted
 from nnferry.ir.queries import is_weight, situation_of
 from nnferry.ir.types import inverse, permute
 from nnferry.passes.permuting import across_reshape, permuted_operand
-
-Refusal: TypeAlias = Callable[[Node], str | None]
+from nnferry.passes.rules import Refusal
 
 
 @dataclass(frozen=True)

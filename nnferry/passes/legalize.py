@@ -16,7 +16,7 @@ from nnferry.ir.graph import remove_unused
 from nnferry.ir.queries import situation_of
 from nnferry.passes import lowering
 from nnferry.passes.engine import merged_sources, replace
-from nnferry.passes.rules import Journal, Rule, RuleIndex, rules_in
+from nnferry.passes.rules import Journal, Refusal, Rule, RuleIndex, rules_in
 
 _MAX_DEPTH = 12
 # How many lowerings one node may try in all, besides those that work: the search is exponential at worst.
@@ -29,7 +29,7 @@ class Target:
     """A back end, as the passes see it."""
 
     name: str
-    refusal: Callable[[Node], str | None]  # why it does not take a node as it is, or None
+    refusal: Refusal
     lowerings: tuple[Rule, ...] = ()  # its own, tried before shared ones of the same order
     tuning: tuple[Rule, ...] = ()  # run last, for speed; kept only where it accepts the result
     fuse: Callable[[Graph, Journal], None] | None = None  # forms its integer kernels, once the layout is settled

@@ -14,6 +14,8 @@ from nnferry.ir import Builder, Node, Op, Source, Value
 
 # Returns None to leave the node alone; whatever it built until then is discarded.
 RuleFunction: TypeAlias = Callable[[Node, Builder], Value | Sequence[Value] | None]
+# Why a target does not take a node as it is, or None.
+Refusal: TypeAlias = Callable[[Node], str | None]
 
 
 @dataclass(frozen=True)

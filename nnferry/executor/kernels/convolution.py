@@ -15,7 +15,7 @@ from nnferry.executor.registry import kernel
 from nnferry.executor.windows import floored, output_sizes
 from nnferry.ir import Array, ops
 
-_BAND_ELEMENTS = 2**18
+_BAND_ELEMENTS = 2**19
 # BLAS packs the filters anew for every product, which a band of fewer positions does not repay.
 _MIN_BAND_POSITIONS = 512
 

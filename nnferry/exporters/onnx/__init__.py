@@ -7,6 +7,7 @@ from pathlib import Path
 import onnx
 
 from nnferry.errors import ArgumentError, UnsupportedError
+from nnferry.exporters import Receipt
 from nnferry.exporters.onnx import dynamic_quantization, lowerings, operators, tuning
 from nnferry.exporters.onnx.files import write_files
 from nnferry.exporters.onnx.kernels import OLDEST_OPSET
@@ -65,7 +66,7 @@ def _fixed_opset(model: Model, options: ExportOptions) -> int | None:
     return options.opset or (min(max(*versions, OLDEST_OPSET), NEWEST_OPSET) if versions else None)
 
 
-def write(model: Model, path: Path, options: ExportOptions) -> list[str]:
+def write(model: Model, path: Path, options: ExportOptions) -> Receipt:
     notices: list[str] = []
     w, body = _emitted(model, _fixed_opset(model, options), notices)
     graph = onnx.GraphProto(name=model.name or "model")
@@ -85,7 +86,7 @@ def write(model: Model, path: Path, options: ExportOptions) -> list[str]:
         notices.append(f"the weights are too large for one ONNX file, and are in {data.name}: keep it beside the model")
     if w.opset > NEWEST_OPSET:
         notices.append(f"ONNX Runtime may not load opset {w.opset} yet")
-    return notices
+    return Receipt(encoder.node_count, notices)
 
 
 def _emitted(model: Model, asked: int | None, notices: list[str]) -> tuple[Emitter, Body]:

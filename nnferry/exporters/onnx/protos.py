@@ -52,6 +52,7 @@ class GraphEncoder:
     def __init__(self, graph: GraphProto) -> None:
         self.initializers: list[Initializer] = []
         self.domains: dict[str, int] = {}  # those of the source's own nodes, with their versions
+        self.node_count = 0
         self._main = graph
         self._tensor_names, self._node_names = Names(), Names()
         self._names: dict[Tensor, str] = {}
@@ -94,6 +95,7 @@ class GraphEncoder:
             stored = self._tensor_names.claim(f"{name}_fp16") if weights.half else name
             self.initializers.append(Initializer(stored, weights))
             if weights.half:
+                self.node_count += 1
                 cast = self._main.node.add(op_type="Cast", input=[stored], output=[name])
                 self._attribute(cast, "to", DType.FLOAT32)
         return self._shared[key]
@@ -113,6 +115,7 @@ class GraphEncoder:
                 dim.dim_param = size.name
 
     def _node(self, graph: GraphProto, step: Step) -> None:
+        self.node_count += 1
         node = graph.node.add(
             op_type=step.op,
             name=self._node_names.claim(step.label or step.op),

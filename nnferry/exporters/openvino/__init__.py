@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from nnferry.discovery import modules_in
+from nnferry.exporters import Receipt
 from nnferry.exporters.openvino import faults, lowerings, operators, tuning
 from nnferry.exporters.openvino.files import fits_xml, write_files
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor, shape_text, type_name
@@ -34,7 +35,7 @@ def _refusal(node: Node) -> str | None:
     return TABLE.refusal(node)
 
 
-def write(model: Model, path: Path, options: ExportOptions) -> list[str]:
+def write(model: Model, path: Path, options: ExportOptions) -> Receipt:
     net, graph = Net(), model.graph
     inputs = [net.parameter(value.type) for value in graph.inputs[: len(model.inputs)]]
     for x, port in zip(inputs, model.inputs):
@@ -51,8 +52,7 @@ def write(model: Model, path: Path, options: ExportOptions) -> list[str]:
             x.names = list(dict.fromkeys([*x.names, *result.result_names]))
     for x, variable in zip(outputs[len(model.outputs) :], variables):
         net.add("Assign", 6, [x], x.type, variable_id=variable)
-    write_files(net, model.name, model.properties, path)
-    return _notices(model, net)
+    return Receipt(write_files(net, model.name, model.properties, path), _notices(model, net))
 
 
 def _variable_ids(states: list[State]) -> list[str]:

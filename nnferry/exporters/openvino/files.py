@@ -61,6 +61,7 @@ class _Names:
 
 class _Writer:
     def __init__(self, weights: BinaryIO) -> None:
+        self.operators = 0
         self._weights = weights
         self._end = 0
         self._places: dict[object, tuple[int, int]] = {}
@@ -84,6 +85,7 @@ class _Writer:
         yield f"{indent}</edges>\n"
 
     def _layer(self, layer: Layer, id: int, indent: str) -> Iterator[str]:
+        self.operators += layer.type not in ("Const", "Parameter", "Result")
         heading = {"name": self._layer_names.take(layer.name), "type": layer.type, "version": layer.version}
         if layer.result_names:
             heading["output_names"] = join_names(layer.result_names)
@@ -191,7 +193,8 @@ def _rt_info(tree: _Properties, indent: str) -> Iterator[str]:
             yield f"{indent}</info>\n"
 
 
-def write_files(net: Net, name: str, properties: Mapping[str, str], path: Path) -> None:
+def write_files(net: Net, name: str, properties: Mapping[str, str], path: Path) -> int:
+    """Returns the number of layers that compute something."""
     with path.with_suffix(".bin").open("wb") as weights, path.open("w", encoding="utf-8", newline="\n") as text:
         writer = _Writer(weights)
         writer.reserve(net)
@@ -201,3 +204,4 @@ def write_files(net: Net, name: str, properties: Mapping[str, str], path: Path) 
         # OpenVINO takes an empty file for a missing one, even where the only constant is empty too.
         if not weights.tell():
             weights.write(bytes(8))
+    return writer.operators

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nnferry.discovery import modules_in
 from nnferry.errors import UnsupportedError
+from nnferry.exporters import Receipt
 from nnferry.exporters.tflite import lowerings, operators, tuning
 from nnferry.exporters.tflite.file import write_file
 from nnferry.exporters.tflite.lowerings.empty import is_empty, is_known_beforehand
@@ -36,10 +37,10 @@ def target(model: Model, options: ExportOptions) -> Target:
     return Target("TFLite", _refusal, (*rules_in(lowerings), keeping_source_lstms(model)), rules_in(tuning), _fuse)
 
 
-def write(model: Model, path: Path, options: ExportOptions) -> list[str]:
+def write(model: Model, path: Path, options: ExportOptions) -> Receipt:
     program = translate(model)
     write_file(program, model, path)
-    return program.notices
+    return Receipt(sum(len(subgraph.needed_operators()) for subgraph in program.subgraphs), program.notices)
 
 
 def _refusal(node: Node) -> str | None:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from nnferry.errors import ArgumentError, UnsupportedError
+from nnferry.exporters import Receipt
 from nnferry.exporters.webnn import elementwise, layers, movement, tuning  # noqa: F401  (some fill the table)
 from nnferry.exporters.webnn.calls import STORABLE, TABLE, data_type, held_in, tensor_problem
 from nnferry.exporters.webnn.script import Script, file_url, literal
@@ -57,7 +58,7 @@ def _check_fixed_sizes(model: Model) -> None:
     raise ArgumentError(message, f"add {' '.join(flags)}, with a size for each N")
 
 
-def write(model: Model, path: Path, options: ExportOptions) -> list[str]:
+def write(model: Model, path: Path, options: ExportOptions) -> Receipt:
     graph, weights_path = model.graph, path.with_suffix(".bin")
     inputs, outputs = _described(model.inputs, graph.inputs), _described(model.outputs, graph.outputs)
     with weights_path.open("wb") as weights:
@@ -88,7 +89,8 @@ def write(model: Model, path: Path, options: ExportOptions) -> list[str]:
         for port, x in ports
         if held_in(x.dtype) is not x.dtype
     ]
-    return notices + (["webnn cannot carry the source's properties"] if model.properties else [])
+    notices += ["webnn cannot carry the source's properties"] if model.properties else []
+    return Receipt(script.operators, notices)
 
 
 def _described(ports: Sequence[Port], values: Sequence[Value]) -> list[dict[str, object]]:

@@ -46,6 +46,7 @@ class Script:
 
     def __init__(self, weights: BinaryIO) -> None:
         self.lines: list[str] = []
+        self.operators = 0
         self._weights = weights
         self._names: dict[Value | Shaped, str] = {}
         self._counts: Counter[str] = Counter()
@@ -96,6 +97,7 @@ class Script:
 
     def _code(self, item: object) -> str:
         if isinstance(item, Call):
+            self.operators += 1
             arguments = [*item.arguments, *([item.options] if item.options else [])]
             return f"builder.{item.method}({', '.join(map(self._code, arguments))})"
         if isinstance(item, Value):

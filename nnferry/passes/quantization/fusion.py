@@ -29,8 +29,8 @@ from nnferry.passes.quantization.parameters import (
     stored,
     written_as,
 )
-from nnferry.passes.quantization.propagation import Refusal, measure_integers, propagate
-from nnferry.passes.rules import Journal, rule, rules_in
+from nnferry.passes.quantization.propagation import measure_integers, propagate
+from nnferry.passes.rules import Journal, Refusal, rule, rules_in
 
 # TFLite's operators that can take float activations with integer weights, and quantize the former as they run.
 _HYBRID = frozenset({"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL"})

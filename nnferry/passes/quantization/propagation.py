@@ -28,8 +28,7 @@ from nnferry.passes.quantization.parameters import (
     written_as,
 )
 from nnferry.passes.quantization.selection import selected_operands
-
-Refusal = Callable[[Node], str | None]
+from nnferry.passes.rules import Refusal
 
 
 def propagate(graph: Graph, refusal: Refusal, absorbs: Callable[[Node, Op], bool]) -> None:

@@ -14,8 +14,8 @@ from nnferry.passes.quantization import absorption, requantization
 from nnferry.passes.quantization.fusion import graphs_in
 from nnferry.passes.quantization.layers import integer_bias, stored_weights
 from nnferry.passes.quantization.parameters import dequantize, read_as, stored, written_as
-from nnferry.passes.quantization.propagation import Refusal, propagate
-from nnferry.passes.rules import Journal, rules_in
+from nnferry.passes.quantization.propagation import propagate
+from nnferry.passes.rules import Journal, Refusal, rules_in
 
 
 def tidy_qdq(graph: Graph, journal: Journal, refusal: Refusal = lambda node: None) -> None:
