@@ -210,6 +210,14 @@ class Layout(enum.Enum):
         return self.value
 
 
+def fixed(sizes: Iterable[Dim]) -> tuple[int, ...]:
+    """Sizes that must be known, whatever a tensor's other ones are."""
+    known = tuple(sizes)
+    if Free in map(type, known):
+        raise UnsupportedError(f"free dimensions in [{','.join(map(str, known))}]")
+    return cast("tuple[int, ...]", known)
+
+
 def inverse(perm: Perm) -> Perm:
     return tuple(map(perm.index, range(len(perm))))
 

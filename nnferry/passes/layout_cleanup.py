@@ -7,7 +7,7 @@ from dataclasses import replace
 from nnferry.ir import Builder, Node, Value, ops
 from nnferry.ir.builder import sizes_for_reshape
 from nnferry.ir.queries import is_weight
-from nnferry.ir.types import inverse, permute
+from nnferry.ir.types import fixed, inverse, permute
 from nnferry.passes.permuting import between_transposes, only_moves_unit_axes
 from nnferry.passes.rules import rule
 
@@ -47,7 +47,7 @@ def transpose_into_weights(node: Node, b: Builder) -> Value | None:
     if kept is None or perm[:kept] != tuple(range(kept)) or not all(isinstance(n, int) for n in moved.shape[kept:]):
         return None
     outputs, inputs = weights.type.static_shape
-    columns = b.reshape(weights, [outputs, *moved.type.with_shape(moved.shape[kept:]).static_shape])
+    columns = b.reshape(weights, [outputs, *fixed(moved.shape[kept:])])
     back = (0, *(axis - kept + 1 for axis in inverse(perm)[kept:]))
     reordered = b.reshape(b.transpose(columns, back), [outputs, inputs])
     return b.emit(node.op, b.reshape(x, sizes), reordered, *bias) if is_weight(reordered) else None

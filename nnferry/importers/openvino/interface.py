@@ -13,6 +13,7 @@ from nnferry.importers.openvino.document import Layer
 from nnferry.importers.openvino.site import Context, by_channel
 from nnferry.importers.openvino.weights import computed_in, element_type
 from nnferry.ir import Dim, DType, Port, Value, free
+from nnferry.ir.types import fixed
 
 
 def port_named(layer_name: str, names: Sequence[str], shared: Context) -> Port:
@@ -78,7 +79,7 @@ def _without_mean(x: Value, steps: Element, shared: Context) -> Value:
         raise InvalidModelError(f"its <pre-process> has {len(means)} means for {x.type}")
     if not means[0].has("offset"):
         return b.sub(x, by_channel(b, b.constant([mean.real("value") for mean in means], x.dtype), x))
-    plane, precision = x.type.with_shape(x.shape[2:]).static_shape, steps.get("mean-precision", "FP32")
+    plane, precision = fixed(x.shape[2:]), steps.get("mean-precision", "FP32")
     planes = [shared.weights.tensor(precision, plane, mean.integer("offset"), mean.integer("size")) for mean in means]
     return b.sub(x, b.constant(np.stack([weights.array() for weights in planes]), x.dtype))
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from nnferry.ir import Builder, Layout, Node, Value, ops
 from nnferry.ir.queries import is_filled_with
+from nnferry.ir.types import fixed
 from nnferry.passes.lowering.support import (
     SLOWER,
     around,
@@ -119,7 +120,7 @@ def layer_norm_of_trailing_axes(node: Node, b: Builder) -> Value | None:
     """With a scale and bias of exactly those axes' shape, and any others applied afterwards."""
     op, (x, scale, bias) = node.op_as(ops.LayerNorm), node.inputs
     first = x.rank - len(op.axes)
-    shape = x.type.with_shape(x.shape[first:]).static_shape
+    shape = fixed(x.shape[first:])
     if op.axes != tuple(range(first, x.rank)) or scale.shape == bias.shape == shape:
         return None
     if all(math.prod(p.type.static_shape[: -len(shape)]) == 1 for p in (scale, bias)):

@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from nnferry.ir import Builder, DType, Layout, Node, Value, ops
 from nnferry.ir.op import Spatial
+from nnferry.ir.types import fixed
 from nnferry.passes.rules import RuleFunction
 
 # Orders, for `rule`. Among exact forms, the one that runs fastest is tried first.
@@ -28,7 +29,7 @@ def size_of(b: Builder, x: Value, axis: int) -> Size:
 
 def fixed_size(x: Value, axis: int) -> int:
     """Raises UnsupportedError for a free size, which makes the legalizer try another lowering."""
-    return x.type.with_shape([x.shape[axis]]).static_shape[0]
+    return fixed([x.shape[axis]])[0]
 
 
 def sizes_of(b: Builder, x: Value) -> list[Size]:

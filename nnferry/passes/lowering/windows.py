@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnferry.ir import Array, Builder, Layout, Node, Value, ops
+from nnferry.ir.types import fixed
 from nnferry.passes.lowering.support import Size, extremes, size_of
 from nnferry.passes.rules import rule
 
@@ -143,8 +144,8 @@ def uncounted_padding(node: Node, b: Builder) -> Value | None:
 
 def _inverse_coverage(op: ops.AveragePool, x: Value) -> Array:
     """For each window, its area over the part of it that lies in the input."""
-    spatial = x.type.with_shape(op.layout.split(x.shape)[2]).static_shape
-    window, counts = op.window, x.type.with_shape(op.window.output_sizes(spatial)).static_shape
+    spatial = fixed(op.layout.split(x.shape)[2])
+    window, counts = op.window, fixed(op.window.output_sizes(spatial))
     factors = np.ones(())
     for n, (before, _) in enumerate(window.explicit_pads(spatial) or ()):
         starts = np.arange(counts[n])[:, None] * window.strides[n] - before

@@ -10,6 +10,7 @@ from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts, size_product
 from nnferry.importers.onnx.operators.elementwise import clipped
 from nnferry.ir import Builder, Layout, Value, ops
+from nnferry.ir.types import fixed
 
 NCHW = Layout.CHANNELS_FIRST
 _PADDINGS = {
@@ -37,7 +38,7 @@ def window_of(call: Call, kernel: Sequence[int]) -> ops.Window:
 
 
 def filter_window(call: Call, filters: Value) -> ops.Window:
-    kernel = call.attribute("kernel_shape", None) or filters.type.with_shape(filters.shape[2:]).static_shape
+    kernel = call.attribute("kernel_shape", None) or fixed(filters.shape[2:])
     return window_of(call, kernel)
 
 

@@ -11,6 +11,7 @@ from nnferry.errors import UnsupportedError
 from nnferry.importers.onnx.call import Call, converts
 from nnferry.importers.onnx.operators.convolution import NCHW, filter_window, window_of
 from nnferry.ir import Builder, DType, Value, ops
+from nnferry.ir.types import fixed
 
 MAX_TAPS = 2**11
 
@@ -23,7 +24,7 @@ def columns_to_image(call: Call) -> Value:
     window, taps = window_of(call, kernel), math.prod(kernel)
     if taps > MAX_TAPS:
         raise UnsupportedError(f"a block of more than {MAX_TAPS} elements")
-    counts = x.type.with_shape(window.output_sizes(sizes)).static_shape
+    counts = fixed(window.output_sizes(sizes))
     geometry = zip(counts, sizes, window.strides, window.extents, window.pads)
     pads = [(before, (count - 1) * step + reach - before - size) for count, size, step, reach, (before, _) in geometry]
     op = ops.ConvTranspose(NCHW, ops.Window.of(kernel, window.strides, window.dilations, pads))
@@ -36,7 +37,7 @@ def deformable_conv(call: Call) -> Value:
     """Each tap is sampled at its own offset; then a pointwise convolution weighs the taps."""
     b, (x, filters, offsets) = call.b, call.inputs(3)
     window, offset_groups = filter_window(call, filters), call.integer("offset_group", 1)
-    (channels, *sizes), (_, *counts) = (v.type.with_shape(v.shape[1:]).static_shape for v in (x, offsets))
+    (channels, *sizes), (_, *counts) = (fixed(v.shape[1:]) for v in (x, offsets))
     taps, places = math.prod(window.kernel), math.prod(counts)
     shifts = b.reshape(offsets, [-1, taps, window.rank, places])
     positions = [

@@ -9,7 +9,7 @@ import numpy as np
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts, elements
 from nnferry.ir import DType, Layout, Value, ops
-from nnferry.ir.types import normalize_axis
+from nnferry.ir.types import fixed, normalize_axis
 
 _INTERPOLATIONS = {kind.value: kind for kind in ops.Interpolation} | {
     "bilinear": ops.Interpolation.LINEAR,
@@ -87,7 +87,7 @@ def _scales_and_sizes(call: Call, axes: list[int]) -> tuple[list[float], list[in
     choose = call.choice("keep_aspect_ratio_policy", _POLICIES, "stretch")
     if choose is None or not sizes:
         return scales, sizes
-    before = call.x.type.with_shape(call.x.shape[axis] for axis in axes).static_shape
+    before = fixed(call.x.shape[axis] for axis in axes)
     scale = float(choose(call.constant(3, "sizes that keep the aspect ratio") / np.array(before)))
     return [scale] * len(axes), [int(scale * size + 0.5) for size in before]
 

@@ -10,6 +10,7 @@ from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.importers.onnx.operators.normalization import layer_normalized
 from nnferry.importers.onnx.operators.quantization import affine
 from nnferry.ir import Builder, DType, Value, ops
+from nnferry.ir.types import fixed
 
 
 def _refuse(call: Call, flags: tuple[str, ...], operands: dict[int, str]) -> None:
@@ -68,7 +69,7 @@ def _self_attention(
     call: Call, projected: Value, mask: Value | None, past: Value | None, bias: Value | None
 ) -> list[Value]:
     b, heads = call.b, call.integer("num_heads")
-    (width,) = projected.type.with_shape(projected.shape[2:]).static_shape
+    (width,) = fixed(projected.shape[2:])
     parts = b.split(projected, 2, call.attribute("qkv_hidden_sizes", None) or [width // 3] * 3)
     queries, keys, values = (_by_head(b, part, heads) for part in parts)
     if past:
@@ -175,7 +176,7 @@ def group_query_attention(call: Call) -> list[Value]:
     is_interleaved = call.flag("rotary_interleaved")
     if call.flag("do_rotary"):
         tables, positions = [call.input(7), call.input(8)], call.optional(9) or places
-        (half,) = tables[0].type.with_shape(tables[0].shape[1:]).static_shape
+        (half,) = fixed(tables[0].shape[1:])
         queries, pair[0] = (_rotated(b, x, positions, tables, half, is_interleaved) for x in (queries, pair[0]))
     places = b.reshape(places, [-1, 1, length, 1])
     cache = [_stored(b, call.optional(3 + n), new, places, total) for n, new in enumerate(pair)]

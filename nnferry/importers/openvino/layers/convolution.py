@@ -13,6 +13,7 @@ from nnferry.importers.openvino.compression import rearranged
 from nnferry.importers.openvino.site import Site, elements, modern
 from nnferry.ir import Builder, Dim, DType, Layout, Value, Weights, ops
 from nnferry.ir.op import require
+from nnferry.ir.types import fixed
 
 FIRST = Layout.CHANNELS_FIRST
 _MAX_PATCH_PIXELS = 1024
@@ -30,7 +31,7 @@ def window(at: Site, kernel: Sequence[int]) -> ops.Window:
 
 def _kernel(x: Value, filters: Value) -> tuple[int, ...]:
     require(filters.rank >= x.rank >= 3, f"the filter {filters.type} does not fit the input {x.type}")
-    return filters.type.with_shape(filters.shape[2 - x.rank :]).static_shape
+    return fixed(filters.shape[2 - x.rank :])
 
 
 def _convolved(at: Site, x: Value, filters: Value, groups: int) -> Value:
@@ -60,7 +61,7 @@ def group_convolution(at: Site, x: Value, filters: Value) -> Value:
 def deformed(at: Site, x: Value, offsets: Value, filters: Value, geometry: ops.Window, mask: Value | None) -> Value:
     """Sample the input at each tap's own position, and convolve the samples as channels."""
     b, (_, channels, *sizes) = at.b, x.type.with_size(0, 1).static_shape
-    rows, columns = x.type.with_shape(geometry.output_sizes(sizes)).static_shape
+    rows, columns = fixed(geometry.output_sizes(sizes))
     taps, sets = math.prod(geometry.kernel), at.integer("deformable_group", 1)
     require(offsets.shape[1:] == (sets * taps * 2, rows, columns), f"the offsets {offsets.type} do not fit")
     if taps * rows * columns > _MAX_SAMPLES:
@@ -161,9 +162,9 @@ def extract_image_patches(at: Site, x: Value) -> Value:
     b, auto_pad = at.b, at.word("auto_pad")
     padding = ops.Padding.EXPLICIT if auto_pad == "valid" else ops.Padding(auto_pad)
     geometry = ops.Window.of(at.integers("sizes"), at.integers("strides"), at.integers("rates"), None, padding)
-    sizes = x.type.with_shape(x.shape[2:]).static_shape
+    sizes = fixed(x.shape[2:])
     before, after = zip(*(geometry.explicit_pads(sizes) or ()))
-    counts = x.type.with_shape(geometry.output_sizes(sizes)).static_shape
+    counts = fixed(geometry.output_sizes(sizes))
     if math.prod(geometry.kernel) > _MAX_PATCH_PIXELS:
         raise UnsupportedError(f"patches of more than {_MAX_PATCH_PIXELS} pixels")
     x, taps = b.pad(x, [0, 0, *before], [0, 0, *after]), []

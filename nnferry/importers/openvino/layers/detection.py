@@ -9,7 +9,7 @@ from nnferry.importers import composites
 from nnferry.importers.openvino.site import Site, float32, modern, real, scalar
 from nnferry.ir import Builder, DType, Layout, Value, ops
 from nnferry.ir.op import require
-from nnferry.ir.types import normalize_axis
+from nnferry.ir.types import fixed, normalize_axis
 from nnferry.passes.lowering.detection import moved_priors, top
 
 
@@ -124,7 +124,7 @@ def region_yolo(at: Site, x: Value) -> Value:
 def reorg_yolo(at: Site, x: Value) -> Value:
     """Darknet reads the tensor as one with fewer channels and larger planes, and takes blocks from those."""
     b, stride = at.b, at.integers("stride")[0]
-    channels, height, width = x.type.with_shape(x.shape[1:]).static_shape
+    channels, height, width = fixed(x.shape[1:])
     planes = b.reshape(x, [b.dim(x, 0), channels // stride**2, height * stride, width * stride])
     blocks = b.emit(ops.SpaceToDepth(Layout.CHANNELS_FIRST, stride, ops.BlockOrder.DCR), planes)
     return b.reshape(blocks, [b.dim(x, 0), channels * stride**2, height // stride, width // stride])

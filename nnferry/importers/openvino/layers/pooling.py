@@ -11,7 +11,7 @@ from nnferry.importers.openvino.layers.convolution import FIRST, window
 from nnferry.importers.openvino.site import Site, modern, numbers
 from nnferry.ir import Builder, DType, Value, ops
 from nnferry.ir.op import require
-from nnferry.ir.types import normalize_axis
+from nnferry.ir.types import fixed, normalize_axis
 
 _MAX_ADAPTIVE_SIZE = 1024
 
@@ -61,7 +61,7 @@ def max_pool(at: Site, x: Value) -> list[Value]:
 def _adaptive(b: Builder, kind: ops.Reduction, x: Value, counts: Sequence[int]) -> Value:
     if set(counts) == {1}:
         return b.reduce(kind, x, range(2, x.rank))
-    sizes = x.type.with_shape(x.shape[2:]).static_shape
+    sizes = fixed(x.shape[2:])
     require(len(sizes) == len(counts) and min(counts) > 0, f"the sizes {list(counts)} do not fit {x.type}")
     if all(size % count == 0 for size, count in zip(sizes, counts)):
         kernel = [size // count for size, count in zip(sizes, counts)]

@@ -13,6 +13,7 @@ from nnferry.importers.openvino.legacy.blobs import blob, optional_blob, stored
 from nnferry.importers.openvino.site import Site, by_channel, legacy, numbers
 from nnferry.ir import Value, ops
 from nnferry.ir.op import require
+from nnferry.ir.types import fixed
 
 
 def _window(at: Site, x: Value) -> ops.Window:
@@ -36,7 +37,7 @@ def _window(at: Site, x: Value) -> ops.Window:
 
 def _channels(at: Site, x: Value) -> tuple[int, int, int]:
     """Groups, and the inputs and outputs of each."""
-    groups, (inputs,) = at.integer("group", 1), x.type.with_shape(x.shape[1:2]).static_shape
+    groups, (inputs,) = at.integer("group", 1), fixed(x.shape[1:2])
     return groups, inputs // groups, at.integer("output", at.layer.outputs[0].dims[1]) // groups
 
 
@@ -90,7 +91,7 @@ def deconvolution(at: Site, x: Value, *given: Value) -> Value:
     filters, *bias = _parameters(at, given, [groups, inputs, outputs, *window.kernel], groups * outputs)
     # What is cropped does not depend on the size, so the ports tell it for any.
     declared = Value(x.type.with_shape(at.layer.inputs[0].dims))
-    sizes = declared.type.with_shape(shared.uncropped_sizes(declared, window)).static_shape
+    sizes = fixed(shared.uncropped_sizes(declared, window))
     pads = []
     for full, size, stride, (before, after) in zip(sizes, at.layer.outputs[0].dims[2:], window.strides, window.pads):
         surplus = full - size
@@ -130,8 +131,8 @@ def _gives(window: ops.Window, sizes: Sequence[int], counts: Sequence[int]) -> b
 def fully_connected(at: Site, x: Value, *given: Value) -> Value:
     outputs = at.integer("out-size")
     if len(at.layer.outputs[0].dims) != 3 or x.rank != 3:
-        x = at.b.reshape(x, [at.b.dim(x, 0), math.prod(x.type.with_shape(x.shape[1:]).static_shape)])
-    (inputs,) = x.type.with_shape(x.shape[-1:]).static_shape
+        x = at.b.reshape(x, [at.b.dim(x, 0), math.prod(fixed(x.shape[1:]))])
+    (inputs,) = fixed(x.shape[-1:])
     return at.b.emit(ops.Linear(), x, *_parameters(at, given, [outputs, inputs], outputs))
 
 
@@ -145,9 +146,9 @@ def gemm(at: Site, x: Value, y: Value, addend: Value | None = None) -> Value:
 def _new_sizes(at: Site, x: Value, like: Value | None) -> Sequence[int]:
     """The factors in these files are rounded, so the port decides. For other shapes, it gives the factor."""
     before, after = at.layer.inputs[0].dims[2:], at.layer.outputs[0].dims[2:]
-    sizes = x.type.with_shape(x.shape[2:]).static_shape
+    sizes = fixed(x.shape[2:])
     if like is not None and like.rank == x.rank:
-        return like.type.with_shape(like.shape[2:]).static_shape
+        return fixed(like.shape[2:])
     if sizes == before or (at.integer("height", 0) and at.integer("width", 0)):
         return after
     if like is not None:

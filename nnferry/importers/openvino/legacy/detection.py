@@ -7,6 +7,7 @@ import numpy as np
 from nnferry.importers.openvino.layers import detection, priors
 from nnferry.importers.openvino.site import Site, legacy
 from nnferry.ir import Layout, Value, ops
+from nnferry.ir.types import fixed
 
 legacy("DetectionOutput")(detection.detection_output)
 legacy("NonMaxSuppression")(detection.non_max_suppression)
@@ -27,7 +28,7 @@ def prior_box(at: Site, features: Value, picture: Value) -> Value:
 @legacy("SpatialTransformer")
 def spatial_transformer(at: Site, x: Value, theta: Value) -> Value:
     """An affine map of each picture. Its first row gives the row to read, and its positions stop short of 1."""
-    b, (height, width) = at.b, x.type.with_shape(x.shape[2:]).static_shape
+    b, (height, width) = at.b, fixed(x.shape[2:])
     rows, columns = (b.sub(b.mul(b.cast(b.arange(size), x.dtype), 2 / size), 1) for size in (height, width))
     parts = [b.expand(part, [height, width]) for part in (b.unsqueeze(rows, [1]), columns, b.constant(1, x.dtype))]
     positions = b.emit(

@@ -9,12 +9,13 @@ from nnferry.importers.openvino.layers import recurrent
 from nnferry.importers.openvino.legacy.blobs import blob, optional_blob
 from nnferry.importers.openvino.site import Site, indices, legacy
 from nnferry.ir import DType, TensorType, Value, ops
+from nnferry.ir.types import fixed
 
 _DIRECTIONS = {ops.Direction.FORWARD: "forward", ops.Direction.REVERSE: "backward"}
 
 
 def _parameters(at: Site, op: ops.Recurrent, x: Value) -> Sequence[Value]:
-    hidden, (width,) = at.integer("hidden_size"), x.type.with_shape(x.shape[-1:]).static_shape
+    hidden, (width,) = at.integer("hidden_size"), fixed(x.shape[-1:])
     matrices = at.b.split(blob(at, "weights", [op.gates * hidden, width + hidden]), 1, [width, hidden])
     bias = optional_blob(at, "biases")
     return matrices if bias is None else [*matrices, bias]

@@ -9,6 +9,7 @@ from nnferry.importers.tflite.call import Call, converts
 from nnferry.ir import Builder, Dim, Layout, Value, ops
 from nnferry.ir.dims import ceil_div, free
 from nnferry.ir.op import check_rank, require
+from nnferry.ir.types import fixed
 
 _LAST = Layout.CHANNELS_LAST
 _L2_EPSILON = 1e-6
@@ -26,7 +27,7 @@ def window_of(call: Call, kernel: Sequence[int]) -> ops.Window:
 
 
 def _kernel(filters: Value) -> tuple[int, ...]:
-    return filters.type.with_shape(filters.shape[1:-1]).static_shape
+    return fixed(filters.shape[1:-1])
 
 
 def _convolved(call: Call, b: Builder, filters: Value) -> Value:
