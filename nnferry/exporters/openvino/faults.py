@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 
-from nnferry.ir import DType, Node, Value, ops
+from nnferry.ir import DType, Layout, Node, Value, ops
 from nnferry.ir.queries import is_filled_with
 from nnferry.ir.types import differ
 
@@ -66,6 +66,35 @@ def shares_memory_with_a_transposition(output: Value) -> bool:
         x = x.node.inputs[0]
         if x.node is not None and any(isinstance(user.op, ops.Transpose) for user in x.users):
             return True
+    return False
+
+
+def transposes_a_joined_tensor(node: Node) -> bool:
+    """The plug-in computes a Concat's operand inside its result, where the next layer may overwrite it.
+
+    A Transpose that it turns into a mere change of memory format then reads those new values.
+    """
+    x = node.inputs[0]
+    is_joined = x.node is not None and any(isinstance(user.op, ops.Concat) for user in x.users)
+    return is_joined and node.op_as(ops.Transpose).perm == Layout.CHANNELS_LAST.perm_to(Layout.CHANNELS_FIRST, x.rank)
+
+
+def needs_plain_weights(dequantizer: Node) -> bool:
+    """Whether a layer would refuse or misread these weights in their compressed form.
+
+    A recurrent sequence takes only plain constants. A Gather takes any scales for those of rows, or of their blocks.
+    """
+    op, weights = dequantizer.op_as(ops.Dequantize), dequantizer.output
+    is_by_row = op.axis == (weights.rank - 1 if op.block else 0)
+    pending = [weights]
+    for value in itertools.islice(pending, _MAX_FUSED):
+        for user in value.users:
+            if isinstance(user.op, ops.Recurrent):
+                return True
+            if isinstance(user.op, ops.Gather) and op.axis is not None and not (is_by_row and value is weights):
+                return True
+            if isinstance(user.op, ops.Concat) or (user.op.moves_data and not isinstance(user.op, ops.Gather)):
+                pending += user.outputs
     return False
 
 

@@ -314,3 +314,46 @@ def test_sums_that_decide_a_position_start_at_the_bias(tmp_path, is_searched):
 def test_a_remainder_by_infinity(op):
     model = model_of(lambda b, x, y: b.emit(op, x, y), tensor(5), tensor(5))
     check(model, np.float32([3, -3, 0, -1, 7]), np.float32([np.inf, np.inf, -np.inf, 4, -2]))
+
+
+@pytest.mark.parametrize("gathered_axis", [0, 1])
+@pytest.mark.parametrize(
+    ("shape", "axis", "block", "stays_compressed"),
+    [
+        ((8, 8), 0, None, True),
+        ((8, 8), 1, 4, True),
+        ((8, 8), 1, None, False),
+        ((8, 8), 0, 4, False),
+        ((8, 4, 8), 1, None, False),
+        ((8, 4, 8), 2, None, False),
+        ((8, 4, 8), 1, 4, False),
+    ],
+)
+def test_a_quantized_table_is_looked_up_with_its_own_scales(
+    shape, axis, block, stays_compressed, gathered_axis, tmp_path
+):
+    rng, picks = np.random.default_rng(0), np.array([3, 1, 0, 2, 3])
+    sizes = [n // block if index == axis else n for index, n in enumerate(shape)] if block else [shape[axis]]
+    integers, zero_points = (rng.integers(0, 7, each).astype(np.int8) for each in (shape, sizes))
+    scales = rng.random(sizes, np.float32) + 0.1
+
+    def build(b, indices):
+        table = b.emit(ops.Dequantize(axis, block), *map(b.constant, (integers, scales, zero_points)))
+        return b.gather(table, indices, gathered_axis)
+
+    model = model_of(build, tensor(5, dtype="int64"))
+    path = saved(model, "openvino", tmp_path)
+    assert ('destination_type="i32"' not in path.read_text()) is stays_compressed
+    assert_same(in_openvino(path, [picks]), run_as(model, "onnx", [picks]), 1e-5)
+
+
+@pytest.mark.parametrize("kind", [ops.Conv, ops.ConvTranspose])
+@pytest.mark.parametrize("shape", [(1, 1, 2, 5), (1, 3, 4, 16)])
+def test_a_tensor_that_is_joined_and_transposed_is_not_overwritten(kind, shape):
+    def build(b, x):
+        y = b.add(x, x)
+        layer = kind(Layout.CHANNELS_FIRST, ops.Window.of([1, 1], [1, 2]))
+        convolved = b.emit(layer, b.transpose(y, (0, 3, 1, 2)), b.constant(noise(1, shape[-1], 1, 1)))
+        return b.maximum(b.concat([y, x], 1), 0.5), convolved
+
+    check(model_of(build, tensor(*shape)), noise(*shape))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from nnferry.exporters.openvino.faults import transposes_a_joined_tensor
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor, type_name
-from nnferry.exporters.openvino.operators import channels_first, numbers, unless, unpacked, wide_numbers
+from nnferry.exporters.openvino.operators import channels_first, fenced, numbers, unless, unpacked, wide_numbers
 from nnferry.formats.openvino import BLOCK_ORDERS, COMBINATIONS
 from nnferry.ir import DType, Node, Op, ops
 from nnferry.ir.dims import is_nonnegative
@@ -35,7 +36,7 @@ def unit_axes(net: Net, node: Node, x: Tensor) -> Tensor:
 
 @TABLE.add(ops.Transpose, "Transpose", unpacked)
 def transpose(net: Net, node: Node, x: Tensor) -> Tensor:
-    return net.transpose(x, node.op_as(ops.Transpose).perm)
+    return net.transpose(fenced(net, x) if transposes_a_joined_tensor(node) else x, node.op_as(ops.Transpose).perm)
 
 
 @TABLE.add(ops.Concat, "Concat", unpacked)

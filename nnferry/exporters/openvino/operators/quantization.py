@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnferry.exporters.openvino.faults import needs_plain_weights
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
 from nnferry.exporters.openvino.operators import unless
 from nnferry.exporters.openvino.operators.elementwise import exact_quotient
-from nnferry.ir import Array, DType, Node, Value, ops
+from nnferry.ir import Array, DType, Node, ops
 from nnferry.targets.table import constant, dtypes
 
 # The plug-in for processors drops a FakeQuantize of 16 bits, with its saturation.
@@ -60,18 +61,6 @@ def quantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor)
     return net.convert(steps, node.output.dtype)
 
 
-def _feeds_recurrence(weights: Value, steps: int = 8) -> bool:
-    return any(
-        isinstance(user.op, ops.Recurrent)
-        or (
-            steps
-            and (user.op.moves_data or isinstance(user.op, ops.Concat))
-            and any(_feeds_recurrence(part, steps - 1) for part in user.outputs)
-        )
-        for user in weights.users
-    )
-
-
 def _has_ragged_blocks(op: ops.Dequantize, node: Node) -> bool:
     x = node.inputs[0].type
     return bool(op.block and op.axis is not None and (not x.is_static or x.static_shape[op.axis] % op.block))
@@ -93,8 +82,8 @@ def dequantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tenso
     if snapped and snapped.type == "FakeQuantize" and is_fixed:
         operands = [*snapped.inputs[:3], *(net.constant(bound, DType.FLOAT32) for bound in _range(node))]
         return net.add("FakeQuantize", 1, operands, node.output.type, **snapped.attributes)
-    if x.weights is not None and _feeds_recurrence(node.output):
-        # A sequence takes only plain constants. OpenVINO folds these layers into one unless they start from bytes.
+    if x.weights is not None and needs_plain_weights(node):
+        # OpenVINO folds these layers into one unless they start from bytes.
         x, zero_point = net.convert(x, DType.INT32), net.convert(zero_point, DType.INT32)
     if op.axis is None:
         return net.dequantized(x, zero_point, scale)
