@@ -92,3 +92,16 @@ def test_fp16_weights_stay_fp16(tmp_path, suffix):
     nnferry.save(nnferry.load(tmp_path / "half.tflite"), tmp_path / f"again{suffix}")
     constants = nnferry.load(tmp_path / f"again{suffix}").graph.constants()
     assert [value.weights.half for value in constants if value.type.size == 108] == [True]
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_the_summary_counts_the_operators_of_the_written_file(suffix, tmp_path):
+    destination = tmp_path / f"result{suffix}"
+    result = nnferry.convert(write(tmp_path), destination, verify=False, io_layout="nhwc")
+    assert result.operators_after == sum(nnferry.inspect(nnferry.load(destination)).operators.values())
+
+
+def test_a_zero_bias_that_tflite_needs_is_not_passed_on(tmp_path):
+    nnferry.convert(write(tmp_path), tmp_path / "between.tflite", verify=False)
+    nnferry.convert(tmp_path / "between.tflite", tmp_path / "result.xml", verify="strict")
+    assert "Add" not in nnferry.inspect(nnferry.load(tmp_path / "result.xml")).operators

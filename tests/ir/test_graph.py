@@ -77,3 +77,12 @@ def test_folding_neither_grows_a_tensor_nor_expands_compressed_weights():
         return b.mul(half, 0.3), quantized, b.full([MAX_GROWTH + 1], 1, DType.FLOAT32), b.full([9], 1, DType.FLOAT32)
 
     assert op_counts(model_of(build, tensor(1)).graph) == {"Mul": 1, "Dequantize": 1, "Expand": 1}
+
+
+def test_the_order_of_nodes_follows_edits():
+    graph = model_of(lambda b, x: b.emit(ops.Tanh(), b.emit(ops.Relu(), x)), tensor(2)).graph
+    relu, tanh = graph.nodes()
+    graph.nodes().clear()
+    assert graph.nodes() == [relu, tanh]
+    tanh.set_input(0, graph.inputs[0])
+    assert graph.nodes() == [tanh]

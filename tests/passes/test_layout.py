@@ -117,3 +117,25 @@ def test_random_mixtures_of_layouts_keep_their_values(seed):
         return values[-1], values[7]
 
     fitted_ops(only_layout(rng.choice([FIRST, LAST])), build, tensor(3, 3, 3, 3))
+
+
+def deep_network(b, x):
+    for seed in range(400):
+        x = b.add(x, b.emit(ops.Tanh(), conv(b, x, 2, seed=seed)))
+    return x
+
+
+def test_a_deep_network_changes_its_layout_without_transposes_between_layers(monkeypatch):
+    built, infer = [], ops.Transpose.infer
+    monkeypatch.setattr(ops.Transpose, "infer", lambda op, x: built.append(op) or infer(op, x))
+    fitted = fit(model_of(deep_network, tensor(1, 2, 3, 3)), NHWC).model
+    check(fitted.graph)
+    assert op_counts(fitted.graph)["Transpose"] == len(built) == 2
+
+
+def test_a_tensor_inside_a_switched_region_keeps_its_layout_as_an_output():
+    def build(b, x):
+        y = b.emit(ops.Relu(), conv(b, x, 4))
+        return conv(b, y, 2), y, b.reshape(y, [1, -1])
+
+    assert fitted_ops(NHWC, build, tensor(1, 3, 4, 5))["Transpose"] == 3
