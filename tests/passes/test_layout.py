@@ -129,8 +129,8 @@ def test_a_deep_network_changes_its_layout_without_transposes_between_layers(mon
     built, infer = [], ops.Transpose.infer
     monkeypatch.setattr(ops.Transpose, "infer", lambda op, x: built.append(op) or infer(op, x))
     fitted = fit(model_of(deep_network, tensor(1, 2, 3, 3)), NHWC).model
-    check(fitted.graph)
     assert op_counts(fitted.graph)["Transpose"] == len(built) == 2
+    check(fitted.graph)
 
 
 def test_a_tensor_inside_a_switched_region_keeps_its_layout_as_an_output():

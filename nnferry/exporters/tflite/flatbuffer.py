@@ -18,6 +18,7 @@ from nnferry.ir import Array
 
 # Kernels read weights in place, with vector loads.
 _DATA_ALIGNMENT = 16
+_WORD = struct.Struct("<I")
 _OFFSET = "offset"
 _FORMATS = {
     "Bool": "?",
@@ -89,10 +90,12 @@ def _layout(kind: str, names: tuple[str, ...]) -> _Layout:
         placed.append((name, positions[slot], is_offset))
         body += code
     vtable = struct.pack(f"<{len(positions) + 2}H", 4 + 2 * len(positions), struct.calcsize(body), *positions)
-    return _Layout(vtable, struct.Struct(body), tuple(placed), alignment)
+    return _Layout(vtable, struct.Struct(f"{body}{-struct.calcsize(body) % 4}x"), tuple(placed), alignment)
 
 
 class _Encoder:
+    """Whatever it appends is a multiple of 4 bytes long, so only wider things need aligning."""
+
     def __init__(self, identifier: bytes) -> None:
         self.head = bytearray(4) + identifier
         self.blobs: list[tuple[int, bool, Blob]] = []  # where each is referred to, and whether by an offset
@@ -100,43 +103,37 @@ class _Encoder:
 
     def link(self, position: int, child: Any) -> None:
         """Write `child`, and make the offset at `position` refer to it."""
-        struct.pack_into("<I", self.head, position, self._child(child) - position)
-
-    def _align(self, alignment: int, ahead: int = 0) -> int:
-        end = len(self.head)
-        if gap := -(end + ahead) % alignment:
-            self.head += bytes(gap)
-        return end + gap
-
-    def _child(self, child: Any) -> int:
+        head = self.head
+        start = len(head)
         if isinstance(child, Table):
-            return self._table(child)
-        if isinstance(child, str):
+            start = self._table(child)
+        elif isinstance(child, str):
             text = child.encode(errors="replace")
-            return self._vector(len(text), text + b"\0")
-        if isinstance(child, np.ndarray):
-            return self._vector(child.size, child.tobytes(), max(4, child.itemsize))
-        if child and isinstance(child[0], Table):
-            start = self._vector(len(child), bytes(4 * len(child)))
+            head += _WORD.pack(len(text)) + text + bytes(4 - len(text) % 4)
+        elif isinstance(child, np.ndarray):
+            head += bytes(-(start + 4) % child.itemsize)
+            start = len(head)
+            head += _WORD.pack(child.size) + child.tobytes() + bytes(-child.nbytes % 4)
+        elif child and isinstance(child[0], Table):
+            head += _WORD.pack(len(child)) + bytes(4 * len(child))
             for index, table in enumerate(child, 1):
                 self.link(start + 4 * index, table)
-            return start
-        return self._vector(len(child), struct.pack(f"<{len(child)}i", *child))
-
-    def _vector(self, length: int, elements: bytes, alignment: int = 4) -> int:
-        start = self._align(alignment, ahead=4)
-        self.head += struct.pack("<I", length) + elements
-        return start
+        else:
+            head += struct.pack(f"<I{len(child)}i", len(child), *child)
+        _WORD.pack_into(head, position, start - position)
 
     def _table(self, table: Table) -> int:
-        layout = _layout(table.kind, tuple(table.fields))
+        head, fields = self.head, table.fields
+        layout = _layout(table.kind, tuple(fields))
         if layout.vtable not in self._vtables:
-            self._vtables[layout.vtable] = self._align(2)
-            self.head += layout.vtable
-        start = self._align(layout.alignment)
+            self._vtables[layout.vtable] = len(head)
+            head += layout.vtable + bytes(len(layout.vtable) % 4)
+        if len(head) % layout.alignment:
+            head += bytes(4)
+        start = len(head)
         scalars, children = [], []
         for name, position, is_offset in layout.fields:
-            value = table.fields[name]
+            value = fields[name]
             if type(value) is Blob:
                 self.blobs.append((start + position, is_offset, value))
                 value = 0
@@ -144,7 +141,7 @@ class _Encoder:
                 children.append((start + position, value))
                 value = 0
             scalars.append(value)
-        self.head += layout.body.pack(start - self._vtables[layout.vtable], *scalars)
+        head += layout.body.pack(start - self._vtables[layout.vtable], *scalars)
         for position, child in children:
             self.link(position, child)
         return start
@@ -158,13 +155,13 @@ def write_flatbuffer(root: Table, identifier: bytes, file: BinaryIO) -> None:
     starts = list(_starts(len(encoder.head), (blob for _, _, blob in blobs)))
     for (position, is_offset, _), start in zip(blobs, starts):
         if is_offset:
-            struct.pack_into("<I", encoder.head, position, start - 4 - position)
+            _WORD.pack_into(encoder.head, position, start - 4 - position)
         else:
             struct.pack_into("<Q", encoder.head, position, start)
     file.write(encoder.head)
     end = len(encoder.head)
     for (_, is_offset, blob), start in zip(blobs, starts):
-        file.write(struct.pack("<I", blob.size if is_offset else 0).rjust(start - end, b"\0"))
+        file.write(_WORD.pack(blob.size if is_offset else 0).rjust(start - end, b"\0"))
         data = blob.load()
         written = file.write(data if isinstance(data, bytes) else data.reshape(-1).view(np.uint8).data)
         assert written == blob.size

@@ -36,7 +36,7 @@ def _all(*tests: Test) -> Test:
 
 
 def _kernel(activations: DType, weights: DType) -> Test:
-    return _all(_gives(activations), _of(weights, operand=1))
+    return lambda operator: operator.outputs[0].dtype is activations and _operand(operator, 1).dtype is weights
 
 
 def _option(*names: str) -> Test:
