@@ -8,11 +8,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from types import EllipsisType
 
-from nnferry.errors import InvalidModelError
+from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.ir import Builder, DType, Value, ops
 from nnferry.ir.dims import is_nonnegative
 from nnferry.ir.op import require
 from nnferry.ir.types import normalize_axis
+
+
+def as_sizes(b: Builder, operand: Value) -> Value:
+    """An operand that holds sizes or offsets, as an int64 vector of known length."""
+    if not operand.type.is_static:
+        raise UnsupportedError("a rank that is known only at run time")
+    return b.vector(b.reshape(operand, [-1]))
 
 
 def reshape_copying_zeros(b: Builder, x: Value, sizes: Sequence[int | Value]) -> Value:

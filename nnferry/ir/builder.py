@@ -99,6 +99,11 @@ class Builder:
     def dims(self, x: Value) -> list[Value]:
         return [self.dim(x, axis) for axis in range(x.rank)]
 
+    def elements(self, vector: Value) -> list[int | Value]:
+        """Each element of a short int64 vector: a number where it is known, else a scalar."""
+        known = vector.type.contents or (None,) * vector.type.static_shape[0]
+        return [item if isinstance(item, int) else self.gather(vector, n) for n, item in enumerate(known)]
+
     def vector(self, sizes: Sizes) -> Value:
         if isinstance(sizes, Value):
             return self.cast(sizes, DType.INT64)

@@ -11,6 +11,7 @@ from onnx import AttributeProto, GraphProto, helper
 
 from nnferry.discovery import modules_in
 from nnferry.errors import UnsupportedError
+from nnferry.importers.composites import as_sizes
 from nnferry.importers.onnx import operators
 from nnferry.importers.onnx.ordering import Step
 from nnferry.importers.onnx.scope import DamagedError, ForeignConstant, Item, Scope, TensorList
@@ -142,10 +143,7 @@ class Call:
 
     def sizes(self, index: int) -> Value:
         """An operand as an int64 vector of known length."""
-        value = self.input(index)
-        if not value.type.is_static:
-            raise UnsupportedError("a rank that is known only at run time")
-        return self.b.vector(self.b.reshape(value, [value.type.static_shape[0] if value.rank == 1 else -1]))
+        return as_sizes(self.b, self.input(index))
 
     def constant(self, index: int, what: str) -> Array:
         value = self.input(index)
@@ -177,12 +175,6 @@ def attribute_value(attribute: AttributeProto) -> Any:
     if attribute.type == AttributeProto.STRINGS:
         return [text.decode(errors="replace") for text in value]
     return value
-
-
-def elements(b: Builder, vector: Value) -> list[int | Value]:
-    """Each element of a short vector: a number where it is known, else a scalar."""
-    known = vector.type.contents or (None,) * vector.type.static_shape[0]
-    return [item if isinstance(item, int) else b.gather(vector, n) for n, item in enumerate(known)]
 
 
 def as_size(b: Builder, size: int | Value) -> Value:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.importers.composites import as_sizes
 from nnferry.importers.tflite.file import Operator
 from nnferry.importers.tflite.tensors import Tensor
 from nnferry.importers.tflite.variables import Handle
@@ -132,10 +133,7 @@ class Call:
 
     def sizes(self, index: int) -> Value:
         """An operand that holds sizes or offsets, as an int64 vector."""
-        value = self.raw(index)
-        if not value.type.is_static:
-            raise UnsupportedError("a rank that is known only at run time")
-        return self.scope.b.vector(self.scope.b.reshape(value, [value.type.static_shape[0] if value.rank == 1 else -1]))
+        return as_sizes(self.scope.b, self.raw(index))
 
     def scalar(self, index: int) -> Value:
         return self.scope.b.reshape(self.input(index), [])

@@ -16,7 +16,6 @@ from nnferry.passes.lowering.support import (
     SLOWER,
     Size,
     cut,
-    elements_of,
     positions,
     reshaped,
     scalar,
@@ -136,7 +135,7 @@ def stride_by_reshape(node: Node, b: Builder) -> Value | None:
 @rule(ops.Slice, says="Slice as a Gather", order=SLOWER - 1)
 def slice_as_gather(node: Node, b: Builder) -> Value:
     op, (x, starts, stops) = node.op_as(ops.Slice), node.inputs
-    for axis, start, stop, step in zip(op.axes, elements_of(b, starts), elements_of(b, stops), op.steps):
+    for axis, start, stop, step in zip(op.axes, b.elements(starts), b.elements(stops), op.steps):
         size = b.dim(x, axis)
         first, last = (_clamped(b, scalar(b, bound), size, step) for bound in (start, stop))
         # Not a Range down to -1: ONNX Runtime fuses that into a Slice, where -1 means the last element.
@@ -169,7 +168,7 @@ def tile_as_concat(node: Node, b: Builder) -> Value | None:
 @rule(ops.Tile, says="Tile as an Expand", order=SLOWER)
 def tile_as_expand(node: Node, b: Builder) -> Value:
     x, repeats = node.inputs
-    for axis, count in enumerate(elements_of(b, repeats)):
+    for axis, count in enumerate(b.elements(repeats)):
         if count != 1:
             sizes = sizes_of(b, x)
             outer, inner = times(b, sizes[:axis]), times(b, sizes[axis:])
@@ -183,7 +182,7 @@ def expansion(b: Builder, node: Node) -> tuple[list[Size], list[Size]]:
     x, shape = node.inputs
     rank = node.output.rank
     have: list[Size] = [*[1] * (rank - x.rank), *sizes_of(b, x)]
-    wanted: list[Size] = [*[1] * (rank - shape.type.static_shape[0]), *elements_of(b, shape)]
+    wanted: list[Size] = [*[1] * (rank - shape.type.static_shape[0]), *b.elements(shape)]
     counts: list[Size] = []
     for size, asked in zip(have, wanted):
         if isinstance(size, int):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnferry.ir import Builder, Node, Value, ops
-from nnferry.passes.lowering.support import SLOWER, Size, cut, elements_of, plus, scalar, size_of, sizes_of
+from nnferry.passes.lowering.support import SLOWER, Size, cut, plus, scalar, size_of, sizes_of
 from nnferry.passes.rules import rule
 
 # Up to this width a border is joined from single rows, which needs no negative step.
@@ -12,7 +12,7 @@ _MAX_ROWS = 4
 
 def _amounts(node: Node, b: Builder) -> list[tuple[int, Size, Size]]:
     """Each padded axis, with the amounts before and after it."""
-    sides = zip(elements_of(b, node.inputs[1]), elements_of(b, node.inputs[2]))
+    sides = zip(b.elements(node.inputs[1]), b.elements(node.inputs[2]))
     return [(axis, before, after) for axis, (before, after) in enumerate(sides) if (before, after) != (0, 0)]
 
 

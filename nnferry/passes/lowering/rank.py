@@ -14,7 +14,6 @@ from nnferry.passes.lowering.support import (
     LAST_RESORT,
     Size,
     around,
-    elements_of,
     reshaped,
     size_of,
     sizes_of,
@@ -70,7 +69,7 @@ class _Merger:
             sizes = with_unit_axes_changed(op, sizes)
         else:
             count = times(b, sizes)
-            asked = zip(node.output.shape, elements_of(b, node.inputs[1]))
+            asked = zip(node.output.shape, b.elements(node.inputs[1]))
             sizes = [known if isinstance(known, int) else size for known, size in asked]
             if not node.output.type.is_static:
                 sizes = _without_wildcard(b, sizes, count)
@@ -178,13 +177,13 @@ class _Merger:
         if isinstance(op, ops.Reverse):
             return dict.fromkeys(op.axes, step(ops.Reverse((1,))))
         if isinstance(op, ops.Slice):
-            bounds = zip(op.axes, op.steps, *(elements_of(b, side) for side in settings))
+            bounds = zip(op.axes, op.steps, *(b.elements(side) for side in settings))
             return {axis: step(ops.Slice((1,), (by,)), [start], [stop]) for axis, by, start, stop in bounds}
         if isinstance(op, ops.Pad):
-            sides = enumerate(zip(*(elements_of(b, side) for side in settings[:2])))
+            sides = enumerate(zip(*(b.elements(side) for side in settings[:2])))
             return {n: step(op, [0, a, 0], [0, z, 0], settings[2]) for n, (a, z) in sides if (a, z) != (0, 0)}
         if isinstance(op, ops.Tile | ops.Expand):
-            counts = elements_of(b, settings[0]) if isinstance(op, ops.Tile) else expansion(b, node)[1]
+            counts = b.elements(settings[0]) if isinstance(op, ops.Tile) else expansion(b, node)[1]
             return {axis: step(ops.Tile(), [1, count, 1]) for axis, count in enumerate(counts) if count != 1}
         return None
 

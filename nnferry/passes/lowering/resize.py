@@ -16,7 +16,6 @@ from nnferry.passes.lowering.support import (
     SLOWER,
     Size,
     around,
-    elements_of,
     reshaped,
     size_of,
     sizes_of,
@@ -35,7 +34,7 @@ _MAX_MATRIX = 2**22
 def _new_sizes(node: Node, b: Builder) -> list[Size]:
     op, (x, *given) = node.op_as(ops.Resize), node.inputs
     if given:
-        return elements_of(b, given[0])
+        return b.elements(given[0])
     sizes: list[Size] = []
     for axis, scale in zip(op.axes, op.scales or ()):
         known = node.output.shape[axis]

@@ -36,12 +36,6 @@ def sizes_of(b: Builder, x: Value) -> list[Size]:
     return [size_of(b, x, axis) for axis in range(x.rank)]
 
 
-def elements_of(b: Builder, vector: Value) -> list[Size]:
-    """The elements of an int64 vector of known length."""
-    known = vector.type.contents or (None,) * vector.type.static_shape[0]
-    return [item if isinstance(item, int) else b.gather(vector, n) for n, item in enumerate(known)]
-
-
 def times(b: Builder, sizes: Iterable[Size]) -> Size:
     factors = list(sizes)
     known = math.prod(size for size in factors if isinstance(size, int))

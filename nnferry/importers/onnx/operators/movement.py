@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers import composites
-from nnferry.importers.onnx.call import Call, as_size, converts, elements
+from nnferry.importers.onnx.call import Call, as_size, converts
 from nnferry.ir import Builder, Dim, Layout, Value, ops
 from nnferry.ir.dims import is_nonnegative
 from nnferry.ir.types import normalize_axis
@@ -43,7 +43,7 @@ def concat(call: Call) -> Value:
 def split(call: Call) -> list[Value]:
     b, x, axis, count = call.b, call.x, call.axis(0), len(call.step.outputs)
     if call.optional(1) and call.input(1).type.size != 0:
-        return composites.split_into(b, x, axis, elements(b, call.sizes(1)))
+        return composites.split_into(b, x, axis, b.elements(call.sizes(1)))
     if sizes := call.attribute("split", None):
         return composites.split_into(b, x, axis, sizes)
     length = b.dim(x, axis)
@@ -62,7 +62,7 @@ def strided_slice(call: Call) -> Value:
     count = bounds[0].type.static_shape[0]
     axes = [normalize_axis(axis, x.rank) for axis in call.setting("axes", 3) or range(count)]
     steps = [max(-ops.END, min(step, ops.END)) for step in call.setting("steps", 4) or [1] * count]
-    given_starts, given_stops = (elements(b, bound) for bound in bounds)
+    given_starts, given_stops = (b.elements(bound) for bound in bounds)
     if not len(axes) == len(steps) == len(given_starts) == len(given_stops):
         raise InvalidModelError("the starts, ends, axes and steps differ in length")
     starts, stops = [], []
@@ -88,7 +88,7 @@ def _clamped(bound: int | Value, size: Dim) -> int | Value:
 def pad(call: Call) -> Value:
     b, x = call.b, call.x
     mode = call.choice("mode", _PAD_MODES, "constant")
-    amounts = call.attribute("pads") if call.version < 11 else elements(b, call.sizes(1))
+    amounts = call.attribute("pads") if call.version < 11 else b.elements(call.sizes(1))
     has_fill = call.optional(2) and call.input(2).type.size != 0
     fill = call.scalar(2) if has_fill else call.number("value", 0)
     axes = [normalize_axis(axis, x.rank) for axis in call.setting("axes", 3) or range(x.rank)]

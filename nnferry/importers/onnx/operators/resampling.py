@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnferry.errors import InvalidModelError, UnsupportedError
-from nnferry.importers.onnx.call import MICROSOFT, Call, converts, elements
+from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.ir import DType, Layout, Value, ops
 from nnferry.ir.types import fixed, normalize_axis
 
@@ -80,7 +80,7 @@ def resize(call: Call) -> Value:
 
 def _scales_and_sizes(call: Call, axes: list[int]) -> tuple[list[float], list[int | Value]]:
     has_sizes = call.optional(3) and call.input(3).type.size != 0
-    sizes = elements(call.b, call.sizes(3)) if has_sizes else []
+    sizes = call.b.elements(call.sizes(3)) if has_sizes else []
     scales = [] if has_sizes else call.setting("scales", 2) or []
     if len(sizes or scales) != len(axes):
         raise InvalidModelError(f"there are {len(sizes or scales)} scales or sizes for {len(axes)} axes")

@@ -7,7 +7,7 @@ from onnx import GraphProto
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers import composites
 from nnferry.importers.onnx.branches import plain_tensors
-from nnferry.importers.onnx.call import Call, as_size, converts, elements
+from nnferry.importers.onnx.call import Call, as_size, converts
 from nnferry.importers.onnx.scope import Item, Nothing, TensorList
 from nnferry.ir import DType, Value
 
@@ -52,7 +52,7 @@ def erase(call: Call) -> TensorList:
 def split(call: Call) -> TensorList:
     b, x, axis, given = call.b, call.x, call.axis(0), call.optional(1)
     if given is not None and given.rank == 1:
-        return TensorList(tuple(composites.split_into(b, x, axis, elements(b, call.sizes(1)))))
+        return TensorList(tuple(composites.split_into(b, x, axis, b.elements(call.sizes(1)))))
     (each,), size = call.setting("split", 1) or [1], x.shape[axis]
     if not isinstance(size, int) or size > each * MAX_LENGTH:
         raise UnsupportedError(f"a sequence whose length is known only at run time, or is above {MAX_LENGTH}")

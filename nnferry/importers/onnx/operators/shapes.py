@@ -6,7 +6,7 @@ from onnx import SparseTensorProto, TensorProto
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers import composites
-from nnferry.importers.onnx.call import MICROSOFT, Call, as_size, converts, elements, size_product
+from nnferry.importers.onnx.call import MICROSOFT, Call, as_size, converts, size_product
 from nnferry.importers.onnx.scope import ForeignConstant, Item
 from nnferry.importers.onnx.tensors import element_type
 from nnferry.ir import Builder, DType, Value, ops
@@ -53,7 +53,7 @@ def reshape(call: Call) -> Value:
     known = sizes.type.contents or (None,) * sizes.type.static_shape[0]
     if call.flag("allowzero") or not any(size is None or size == 0 for size in known[: x.rank]):
         return b.reshape(x, sizes)
-    return composites.reshape_copying_zeros(b, x, elements(b, sizes))
+    return composites.reshape_copying_zeros(b, x, b.elements(sizes))
 
 
 def flattened(b: Builder, x: Value, axis: int) -> Value:
