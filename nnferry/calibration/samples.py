@@ -9,13 +9,9 @@ from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image
 
 from nnferry.errors import ArgumentError, context
 from nnferry.executor.scheduler import Observer, Schedule
-from nnferry.images.files import is_picture_file, read_picture
-from nnferry.images.ports import picture_input
-from nnferry.images.whole import picture_tensors
 from nnferry.ir import Array, Model
 from nnferry.options import PathLike
 from nnferry.presets import PictureOptions
@@ -28,10 +24,6 @@ from nnferry.verify.sizes import first_sizes
 _Sample: TypeAlias = Path | Mapping[str, ArrayLike]
 SampleSource: TypeAlias = PathLike | Sequence[PathLike | Mapping[str, ArrayLike]]
 Progress: TypeAlias = Callable[[str, int, int], object]
-
-# Where a model takes any size, a picture is cropped to at most this, and to a multiple that strides divide.
-MAX_SIDE = 1024
-SIDE_MULTIPLE = 32
 
 
 class Samples:
@@ -102,18 +94,11 @@ class Samples:
         return named
 
     def _from_picture(self, path: Path) -> Mapping[str, Array]:
-        picture: Path | Image.Image = path
-        if len(self.model.inputs) == 1 and picture_input(self.model, 0).size == (None, None):
-            picture = _cropped(read_picture(path).image())
-        tensors, notices = picture_tensors(self.model, [picture], {}, {}, self._pictures)
+        from nnferry.calibration.pictures import picture_sample
+
+        tensors, notices = picture_sample(self.model, path, self._pictures)
         self.notices += [notice for notice in notices if notice not in self.notices]
         return tensors
-
-
-def _cropped(image: Image.Image) -> Image.Image:
-    width, height = (min(side // SIDE_MULTIPLE * SIDE_MULTIPLE or side, MAX_SIDE) for side in image.size)
-    left, top = (image.width - width) // 2, (image.height - height) // 2
-    return image.crop((left, top, left + width, top + height))
 
 
 def _listed(source: SampleSource) -> list[_Sample]:
@@ -133,13 +118,19 @@ def _files(path: Path) -> list[Path]:
     found = sorted(
         file
         for file in path.rglob("*")
-        if (is_picture_file(file) or is_array_file(file))
+        if (is_array_file(file) or _is_picture(file))
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
         and not file.is_dir()
     )
     if not found:
         raise ArgumentError(f"the folder {path} has no samples", "put pictures, or .npy or .npz files, in it")
     return found
+
+
+def _is_picture(path: Path) -> bool:
+    from nnferry.images.files import is_picture_file
+
+    return is_picture_file(path)
 
 
 def _generated(model: Model) -> Mapping[str, Array]:

@@ -77,6 +77,7 @@ def test_one_format(suffix, engine, target, tmp_path):
         f"convert a.{suffix} b.{suffix}",
         f"convert a.{suffix} web.mjs --no-verify",
         f"compare a.{suffix} b.{suffix}",
+        f"quantize a.{suffix} b.{suffix} --calibrate x.npy",
         "targets",
     ]
     assert not loaded(tmp_path, all_but(suffix), commands)
@@ -85,7 +86,7 @@ def test_one_format(suffix, engine, target, tmp_path):
 @pytest.mark.parametrize(("first", "second"), [("onnx", "tflite"), ("tflite", "xml"), ("xml", "onnx")])
 def test_two_formats(first, second, tmp_path):
     commands = [f"convert a.{first} b.{second}", f"quantize a.{second} b.{first} --weights-only"]
-    assert not loaded(tmp_path, all_but(first, second, "picture"), commands)
+    assert not loaded(tmp_path, all_but(first, second), commands)
 
 
 def test_a_runtime_is_loaded_only_to_run_a_model(tmp_path):
