@@ -79,6 +79,12 @@ def transposes_a_joined_tensor(node: Node) -> bool:
     return is_joined and node.op_as(ops.Transpose).perm == Layout.CHANNELS_LAST.perm_to(Layout.CHANNELS_FIRST, x.rank)
 
 
+def misreads_its_only_channel(convolution: Node) -> bool:
+    """With AVX-512, the plug-in gets a convolution of one channel wrong if it has a stride but only one column."""
+    x, window = convolution.inputs[0], convolution.op_as(ops.Conv).window
+    return x.rank > 3 and x.shape[1] == 1 and window.strides[-1] > 1 and convolution.output.shape[-1] == 1
+
+
 def needs_plain_weights(dequantizer: Node) -> bool:
     """Whether a layer would refuse or misread these weights in their compressed form.
 

@@ -270,6 +270,25 @@ def test_factors_by_position_before_a_filter_of_their_size(form, rank):
     check(model_of(build, tensor(1, 4, *kernel)), noise(1, 4, *kernel))
 
 
+@pytest.mark.parametrize("stored", [True, False])
+@pytest.mark.parametrize(
+    ("sizes", "window"),
+    [
+        ([6, 5], replace(ops.Window.of([3, 3]), strides=(1, 4), pads=((2, 0), (0, 0)))),
+        ([7, 4], replace(ops.Window.of([3, 4]), strides=(1, 4), padding=ops.Padding.SAME_UPPER)),
+        ([5, 3, 2], replace(ops.Window.of([2, 2, 3]), strides=(1, 1, 2), pads=((1, 0), (1, 1), (1, 0)))),
+    ],
+)
+def test_a_strided_convolution_of_one_channel_into_one_column(sizes, window, stored):
+    x, filters = noise(2, 1, *sizes), noise(4, 1, *window.kernel, seed=1)
+
+    def build(b, x, given=None):
+        return b.emit(ops.Conv(Layout.CHANNELS_FIRST, window), x, b.constant(filters) if stored else given)
+
+    inputs = [x] if stored else [x, filters]
+    check(model_of(build, *(tensor(*part.shape) for part in inputs)), *inputs)
+
+
 def test_a_float64_input_overflows_float32(tmp_path):
     model = model_of(lambda b, x: b.cast(b.reshape(x, [2, 3]), DType.FLOAT32), tensor(6, dtype="float64"))
     x = np.float64([np.inf, -np.inf, -1e300, 3.4e38, np.nan, 0.1])

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from nnferry.exporters.openvino.faults import decides_positions
+from nnferry.exporters.openvino.faults import decides_positions, misreads_its_only_channel
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
 from nnferry.exporters.openvino.operators import channels_first, fenced, floats, unless
 from nnferry.formats.openvino import GRID_INTERPOLATIONS
@@ -52,15 +52,18 @@ def _would_absorb_factors(x: Tensor, window: ops.Window) -> bool:
     return x.layer.type in ("Multiply", "Divide")
 
 
+def _with_first_channel(net: Net, x: Tensor, fill: float) -> Tensor:
+    margins = [net.constant([0, n] + [0] * (x.type.rank - 2)) for n in (1, 0)]
+    wider = x.type.with_size(1, x.type.shape[1] + 1)
+    return net.add("Pad", 1, [x, *margins, net.constant(fill, x.type.dtype)], wider, pad_mode="constant")
+
+
 def _with_bias_first(net: Net, node: Node, x: Tensor) -> tuple[Tensor, Tensor]:
     """Data and filters whose sums start at the bias, as LiteRT's do: it is the first tap of a channel of ones."""
     filters, bias = (part.array() for part in node.inputs[1:])
-    first, rank = np.zeros_like(filters[:, :1]), x.type.rank
+    first = np.zeros_like(filters[:, :1])
     first.flat[:: first[0].size] = bias
-    margins = [net.constant([0, n] + [0] * (rank - 2)) for n in (1, 0)]
-    wider = x.type.with_size(1, filters.shape[1] + 1)
-    x = net.add("Pad", 1, [x, *margins, net.constant(1, x.type.dtype)], wider, pad_mode="constant")
-    return x, net.constant(np.concatenate([first, filters], 1), x.type.dtype)
+    return _with_first_channel(net, x, 1), net.constant(np.concatenate([first, filters], 1), x.type.dtype)
 
 
 @TABLE.add(ops.Conv, "Convolution", *_windowed, _fixed_filter, _floored, channels_first)
@@ -70,6 +73,8 @@ def convolution(net: Net, node: Node, x: Tensor, filters: Tensor, bias: Tensor |
         x = fenced(net, x)
     if decides_positions(node):
         (x, filters), bias = _with_bias_first(net, node, x), None
+    elif misreads_its_only_channel(node):
+        x, filters = (_with_first_channel(net, part, 0) for part in (x, filters))
     if op.groups > 1:
         name, filters = "GroupConvolution", _in_groups(net, filters, op.groups)
     y = net.add(name, 1, [x, filters], node.output.type, dilations=op.window.dilations, **_geometry(op.window))
