@@ -17,10 +17,10 @@ from pathlib import Path
 
 from peers import pairs_by_peer
 
-TURN_SECONDS, LEAST_TURNS = 0.02, 4
+TURN_SECONDS, LEAST_TURNS = 0.02, 9
 
 
-def best_times(entry, paths, seconds):
+def times_in_turns(entry, paths, seconds):
     import runtimes
     import samples
     import scoreboard
@@ -30,7 +30,7 @@ def best_times(entry, paths, seconds):
     turns, deadline = [], time.perf_counter() + seconds
     while len(turns) < LEAST_TURNS or time.perf_counter() < deadline:
         turns.append([runtimes.latency(runtime, values, TURN_SECONDS) for runtime, values in zip(loaded, inputs)])
-    return [min(times) for times in zip(*turns)]
+    return turns
 
 
 def main():
@@ -39,7 +39,7 @@ def main():
     parser.add_argument("rows", type=Path, nargs="+")
     parser.add_argument("--tools", type=Path, help="the scoreboard's folder; by default, tools beside the corpus")
     parser.add_argument("--flags", default="", help="more flags for nnferry convert")
-    parser.add_argument("--seconds", type=float, default=2, help="to spend on each pair of files")
+    parser.add_argument("--seconds", type=float, default=4, help="to spend on each pair of files")
     args = parser.parse_args()
     tools = args.tools or args.corpus.parent / "tools"
     sys.path.insert(0, str(tools))
@@ -57,8 +57,10 @@ def main():
                 paths = [Path(folder, name + scoreboard.SUFFIX[row["to"]]) for name in ("ours", "theirs")]
                 for command, path in zip((convert, [tools / "peer", peer]), paths):
                     subprocess.run([*command, entry.path, path], check=True, capture_output=True)
-                ours, theirs = scoreboard.isolated(best_times, entry, paths, args.seconds)
-            ratios.append(ours / theirs)
+                turns = scoreboard.isolated(times_in_turns, entry, paths, args.seconds)
+            # Not the ratio of the best times: one quiet moment on the machine would decide it.
+            ratios.append(statistics.median(ours / theirs for ours, theirs in turns))
+            ours, theirs = map(statistics.median, zip(*turns))
             print(f"| {peer} | {row['file']} | {ours * 1e3:.3f} | {theirs * 1e3:.3f} | {ratios[-1]:.2f} |", flush=True)
         print(f"| {peer} | geometric mean; worst | | | {statistics.geometric_mean(ratios):.2f}; {max(ratios):.2f} |")
 
