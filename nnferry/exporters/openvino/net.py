@@ -167,7 +167,13 @@ class Net:
         other = b if isinstance(b, Tensor) else self.constant(b, a.type.dtype)
         result = op.infer(a.type.without_contents(), other.type.without_contents())
         assert isinstance(result, TensorType)
-        return self.add(*BINARY[type(op)], [a, other], result, auto_broadcast="numpy")
+        return self.combine(type(op), a, other, result)
+
+    def combine(self, kind: type[Op], a: Tensor, b: Tensor, result: TensorType) -> Tensor:
+        # With AVX-512, the plug-in's Greater and GreaterEqual hold for NaN. Their mirror images do not.
+        if kind in (ops.Greater, ops.GreaterEqual) and a.type.is_float:
+            kind, a, b = ops.Less if kind is ops.Greater else ops.LessEqual, b, a
+        return self.add(*BINARY[kind], [a, b], result, auto_broadcast="numpy")
 
     def select(self, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
         result = a.type.with_shape(broadcast(condition.type.shape, a.type.shape, b.type.shape))

@@ -289,6 +289,20 @@ def test_a_strided_convolution_of_one_channel_into_one_column(sizes, window, sto
     check(model_of(build, *(tensor(*part.shape) for part in inputs)), *inputs)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_nan_is_neither_more_nor_less_than_a_number(dtype):
+    def build(b, x, y):
+        for kind in (ops.Greater, ops.GreaterEqual, ops.Less, ops.LessEqual):
+            yield b.emit(kind(), x, y)
+            yield b.emit(kind(), x, 1.0)
+        yield b.emit(ops.IsInf(), x)
+
+    y = np.array([np.nan, -np.inf, 0, 1, np.inf], dtype)
+    x = y[:, None].copy()
+    found = run_as(model_of(build, tensor(5, 1, dtype=dtype), tensor(5, dtype=dtype)), "openvino", [x, y])
+    assert_same(found, [x > y, x > 1, x >= y, x >= 1, x < y, x < 1, x <= y, x <= 1, np.isinf(x)], 0)
+
+
 def test_a_float64_input_overflows_float32(tmp_path):
     model = model_of(lambda b, x: b.cast(b.reshape(x, [2, 3]), DType.FLOAT32), tensor(6, dtype="float64"))
     x = np.float64([np.inf, -np.inf, -1e300, 3.4e38, np.nan, 0.1])

@@ -44,7 +44,7 @@ def _of_rank(net: Net, x: Tensor, rank: int) -> Tensor:
 
 def binary(net: Net, node: Node, a: Tensor, b: Tensor) -> Tensor:
     a, b = (_of_rank(net, x, node.output.rank) for x in (a, b))
-    return net.add(*BINARY[type(node.op)], [a, b], node.output.type, auto_broadcast="numpy")
+    return net.combine(type(node.op), a, b, node.output.type)
 
 
 for _table, _writer in ((UNARY, unary), (BINARY, binary)):
