@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import nnferry
-from nnferry.running import Runner
-from nnferry.runtimes import ENGINE_OF
+from nnferry.engines.registry import ENGINE_OF
+from nnferry.engines.runner import Runner
 
 DEMO_MODELS = sorted((Path(__file__).parent.parent / "models").glob("*.onnx"))
 

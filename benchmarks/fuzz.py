@@ -21,7 +21,7 @@ from pathlib import Path
 import nnferry
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-from tests.support.mutations import Mutator
+from tests.helpers.mutations import Mutator
 
 FORMATS = ("onnx", "tflite", "openvino")
 MEMORY = 2 << 30

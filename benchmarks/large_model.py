@@ -16,10 +16,10 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from nnferry.exporters import SUFFIXES, format_of
-from nnferry.runtimes import ENGINE_OF, open_runtime
+from nnferry.engines.registry import ENGINE_OF, open_runtime
+from nnferry.formats.registry import FORMATS, format_of
 
-FORMATS = ("onnx", "tflite", "openvino")
+READABLE = ("onnx", "tflite", "openvino")
 CHANNELS, SIDE = 1024, 2
 WIDTH = CHANNELS * SIDE * SIDE
 MEMORY_LIMIT = 1.3
@@ -117,15 +117,15 @@ def main():
     parser.add_argument("--gigabytes", type=float, default=3, help="the weights' size; four times as much disk is used")
     gigabytes, failures = parser.parse_args().gigabytes, 0
     with tempfile.TemporaryDirectory() as name:
-        sources = {format: Path(name, f"source{SUFFIXES[format]}") for format in FORMATS}
+        sources = {format: Path(name, f"source{FORMATS[format].suffix}") for format in FORMATS}
         x, expected, size = generate(sources["onnx"], gigabytes * 1e9)
         print(f"{size / 1e9:.2f} GB of weights")
         print(f"{'from':10}{'to':10}{'seconds':>8}{'memory / weights':>18}{'error':>10}")
-        for origin in FORMATS:
-            for format in (format for format in FORMATS if format != origin):
+        for origin in READABLE:
+            for format in (format for format in READABLE if format != origin):
                 with tempfile.TemporaryDirectory(dir=name) as scratch:
                     # ONNX comes first, and its results are the other sources.
-                    result = sources[format] if origin == "onnx" else Path(scratch, f"result{SUFFIXES[format]}")
+                    result = sources[format] if origin == "onnx" else Path(scratch, f"result{FORMATS[format].suffix}")
                     seconds, peak = convert(sources[origin], result)
                     error = np.abs(run_apart(result, x) - expected).max() / np.abs(expected).max()
                 failures += not (error <= TOLERANCE and peak <= MEMORY_LIMIT * size)

@@ -22,10 +22,10 @@ from onnxruntime.quantization import CalibrationDataReader, CalibrationMethod, Q
 from PIL import Image, ImageDraw
 
 import nnferry
+from nnferry.engines.registry import open_runtime
 from nnferry.images.files import pictures_in
 from nnferry.images.ports import picture_input
-from nnferry.presets import Preprocessing
-from nnferry.runtimes import open_runtime
+from nnferry.images.preprocessing import Preprocessing
 
 DEMOS = Path(__file__).parents[1] / "models"
 # Each with the range of its input.

@@ -13,7 +13,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from tests.support.directions import faults_of
+from tests.helpers.directions import faults_of
 
 
 def seeds_in(text):

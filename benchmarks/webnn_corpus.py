@@ -20,9 +20,9 @@ from collections import Counter
 from pathlib import Path
 
 import nnferry
-from nnferry.runtimes.base import RuntimeOptions
-from nnferry.runtimes.browser import Adapter
-from nnferry.runtimes.browser_session import BrowserSession
+from nnferry.engines.base import RuntimeOptions
+from nnferry.engines.browser import Adapter
+from nnferry.engines.browser_session import BrowserSession
 
 BROWSER = Path(__file__).resolve().parent.parent / ".browser" / "chromium"
 

@@ -8,28 +8,28 @@ from typing import TYPE_CHECKING, Any
 from nnferry.errors import Error
 
 if TYPE_CHECKING:
-    from nnferry.calibration import quantize
-    from nnferry.conversion import convert
-    from nnferry.gap_report import gaps
-    from nnferry.images import run_picture
-    from nnferry.inspection import inspect
-    from nnferry.running import run
-    from nnferry.storage import load, save
-    from nnferry.verify import compare
+    from nnferry.api.convert import convert
+    from nnferry.api.inspect import inspect
+    from nnferry.api.quantize import quantize
+    from nnferry.api.run_picture import run_picture
+    from nnferry.api.storage import load, save
+    from nnferry.engines.runner import run
+    from nnferry.gap_report.analysis import gaps
+    from nnferry.verify.verifier import compare
 
 __all__ = ["Error", "compare", "convert", "gaps", "inspect", "load", "quantize", "run", "run_picture", "save"]
 
 # Loaded on first use, so that `nnferry --help` does not wait for NumPy.
 _HOMES = {
-    "compare": "verify",
-    "convert": "conversion",
-    "gaps": "gap_report",
-    "inspect": "inspection",
-    "load": "storage",
-    "quantize": "calibration",
-    "run": "running",
-    "run_picture": "images",
-    "save": "storage",
+    "compare": "verify.verifier",
+    "convert": "api.convert",
+    "gaps": "gap_report.analysis",
+    "inspect": "api.inspect",
+    "load": "api.storage",
+    "quantize": "api.quantize",
+    "run": "engines.runner",
+    "run_picture": "api.run_picture",
+    "save": "api.storage",
 }
 
 

@@ -4,8 +4,8 @@ import textwrap
 from collections import defaultdict
 from pathlib import Path
 
-from nnferry.discovery import modules_in
-from nnferry.exporters import exporter_for
+from nnferry.backends.reading import IR_OPERATORS
+from nnferry.exporters.interface import exporter_for
 from nnferry.importers.onnx.call import all_converters
 from nnferry.importers.openvino import layers, legacy, site
 from nnferry.importers.tflite import operators as tflite_operators
@@ -13,7 +13,7 @@ from nnferry.importers.tflite.call import CONVERTERS
 from nnferry.ir import ops
 from nnferry.passes import lowering
 from nnferry.passes.rules import rules_in
-from nnferry.targets.reading import IR_OPERATORS
+from nnferry.support.discovery import modules_in
 
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
 EXPORTERS = {"onnx": "ONNX", "tflite": "TFLite", "openvino": "OpenVINO IR", "webnn": "WebNN"}

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from nnferry.runtimes.isolated import reusing_children
+from nnferry.engines.isolated import reusing_children
 
 # For tests that import ONNX Runtime directly: it would write to the home folder.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

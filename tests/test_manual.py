@@ -9,7 +9,7 @@ import pytest
 
 import nnferry
 from nnferry.cli import main
-from tests.support.commands import nnferry_command
+from tests.helpers.commands import nnferry_command
 
 ROOT = Path(__file__).parent.parent
 PAGES = {page: page.read_text("utf-8") for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}

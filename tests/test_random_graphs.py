@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.directions import faults_of
-from tests.support.random_graphs import random_graph
+from tests.helpers.directions import faults_of
+from tests.helpers.random_graphs import random_graph
 
 
 @pytest.mark.parametrize("seed", [*range(24), 515, 1689])

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from nnferry.discovery import modules_in
 from nnferry.executor import kernels
 from nnferry.ir import Array, Node, Op, ops
+from nnferry.support.discovery import modules_in
 
 # Called with the operator, then one array an operand. Returns an array, or a tuple or list of them.
 Kernel = Callable[..., Array | Sequence[Array]]

@@ -7,17 +7,17 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence, Set
 from dataclasses import dataclass, replace
 
+from nnferry.backends.back_end import Verdict
+from nnferry.backends.judge import Judge, worst
+from nnferry.compiler.pipeline import fit_canonical
 from nnferry.gap_report.abridging import abridged
 from nnferry.gap_report.likeness import likeness
 from nnferry.gap_report.results import Status
 from nnferry.ir import Layout, Model, Node, Source, ops
 from nnferry.ir.copying import copy_model
 from nnferry.ir.queries import is_weight
-from nnferry.narrowing.judge import Judge, worst
 from nnferry.passes.legalize import Target, legalize
-from nnferry.passes.rules import Journal, Rewrite
-from nnferry.pipeline import fit_canonical
-from nnferry.targets.back_end import Verdict
+from nnferry.passes.rules import Rewrite, RewriteLog
 
 QUANTIZATION = "quantization"
 _MAX_NAMES = 4
@@ -32,10 +32,10 @@ class Outcome:
 
 
 class DryRun:
-    def __init__(self, canonical: Model, earlier: Journal, judge: Judge, native: Set[Source] | None) -> None:
+    def __init__(self, canonical: Model, earlier: RewriteLog, judge: Judge, native: Set[Source] | None) -> None:
         """With `native`, only the other source nodes are legalized; without, the model goes the whole way."""
         self.model = copy_model(canonical)
-        self.journal = Journal(list(earlier.rewrites), list(earlier.notices))
+        self.log = RewriteLog(list(earlier.rewrites), list(earlier.notices))
         self._became: dict[Node, Verdict] = {}
 
         def is_settled(node: Node) -> bool:
@@ -43,7 +43,7 @@ class DryRun:
 
         kept: dict[Node, Verdict] = {}
         if native is None:
-            fit_canonical(self.model, abridged(judge.target()), self.journal)
+            fit_canonical(self.model, abridged(judge.target()), self.log)
         else:
             # What the back end may well have is left as it is: a rewrite would hide that we do not know.
             first = {n: Verdict("native") if is_settled(n) else judge.node(n) for n in self.model.graph.walk()}
@@ -59,7 +59,7 @@ class DryRun:
         for node in self.verdicts:
             for source in node.sources:
                 self._nodes[source].append(node)
-        for rewrite in self.journal.rewrites:
+        for rewrite in self.log.rewrites:
             for source in rewrite.sources:
                 self._rewrites[source].append(rewrite)
 
@@ -72,7 +72,7 @@ class DryRun:
                 return target.refusal(node) if node in chosen or node not in verdicts else None
 
             if chosen:
-                legalize(self.model.graph, replace(target, refusal=refusal), self.journal)
+                legalize(self.model.graph, replace(target, refusal=refusal), self.log)
 
         kinds: dict[Hashable, list[Node]] = defaultdict(list)
         for node in nodes:
@@ -88,8 +88,8 @@ class DryRun:
     def _as_twin(self, node: Node, lowered: Node, judge: Judge) -> Verdict:
         """Credit `node` with what became of `lowered`."""
         first = lowered.sources[:1]
-        for rewrite in [rewrite for rewrite in self.journal.rewrites if rewrite.sources[:1] == first]:
-            self.journal.record(rewrite.says, node.sources)
+        for rewrite in [rewrite for rewrite in self.log.rewrites if rewrite.sources[:1] == first]:
+            self.log.record(rewrite.description, node.sources)
         if lowered not in self._became:
             self._became[lowered] = worst(judge.node(n) for n in self.model.graph.walk() if n.sources[:1] == first)
         return self._became[lowered]
@@ -102,7 +102,7 @@ class DryRun:
             left = worst(self.verdicts[node] for node in gaps)
             # Where both agree, the file's own words are the clearer.
             is_clearer = written.status == left.status and (self._is_own_format or written.reason == "custom operator")
-            # A verdict on an operator that several nodes were joined into says nothing of one of them.
+            # A verdict on an operator that several nodes were joined into description nothing of one of them.
             is_joined = not any(_is_from(source, gap, cores) for gap in gaps) and len(gaps[0].sources) > 1
             is_about_others = is_joined or (self._knows_little and not any(_is_from(source, g, cores) for g in gaps))
             if is_clearer or (is_about_others and len(cores[source]) == 1 and not self._is_format):
@@ -144,8 +144,10 @@ class DryRun:
         own_names = {node.op.name: found[0] for node in nodes if len(found := self.verdicts[node].names) == 1}
         # What is done to a group after the node itself was mended is no news.
         own = [rewrite for rewrite in rewrites if len(rewrite.sources) == 1]
-        steps = dict.fromkeys(rewrite.says for rewrite in (own if rewrites[0] in own else rewrites))
-        return "; ".join(re.sub(r"(?<= as )\w+$", lambda word: own_names.get(word[0], word[0]), says) for says in steps)
+        steps = dict.fromkeys(rewrite.description for rewrite in (own if rewrites[0] in own else rewrites))
+        return "; ".join(
+            re.sub(r"(?<= as )\w+$", lambda word: own_names.get(word[0], word[0]), description) for description in steps
+        )
 
 
 def _short_of_doubt(judge: Judge) -> Target:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from nnferry.backends.back_end import Verdict
+from nnferry.backends.judge import Judge
 from nnferry.ir import Node, Source, Value, ops
-from nnferry.narrowing.judge import Judge
-from nnferry.targets.back_end import Verdict
 
 
 def likeness(node: Node, *, with_sizes: bool = True) -> Hashable:

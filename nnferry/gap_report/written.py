@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nnferry.backends.back_end import Verdict
+from nnferry.backends.facts import described
+from nnferry.backends.judge import Judge, worst
 from nnferry.ir import Model, Node, Source, SourceTensor, Weights, ops
 from nnferry.ir.queries import is_weight
-from nnferry.narrowing.judge import Judge, worst
-from nnferry.targets.back_end import Verdict
-from nnferry.targets.facts import described
 
 # What declares a tensor and computes nothing.
 _DECLARATIONS = {"Constant", "Const", "Parameter", "Result", "Input"}

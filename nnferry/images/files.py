@@ -13,10 +13,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from nnferry.destination import check_destination, staged
 from nnferry.errors import ArgumentError
 from nnferry.ir import Array
 from nnferry.options import PathLike
+from nnferry.support.destination import check_destination, staged
 
 PictureSource: TypeAlias = PathLike | Image.Image
 

@@ -10,9 +10,9 @@ import numpy as np
 from nnferry.errors import ArgumentError
 from nnferry.images.colours import bicubic, to_unit, with_channels
 from nnferry.images.files import PictureSource, read_picture
+from nnferry.images.preprocessing import PictureOptions, Preprocessing, Range
 from nnferry.ir import Array, DType, Model, TensorType, Value, ops
-from nnferry.passes.layout_tracking import channel_axis
-from nnferry.presets import PictureOptions, Preprocessing, Range
+from nnferry.passes.layout.tracking import channel_axis
 
 _USUAL_RANGES: tuple[Range, ...] = ((0, 1), (-1, 1), (0, 255))
 _MAX_RANGE_ERROR = 0.05

@@ -10,12 +10,12 @@ from fractions import Fraction
 
 import numpy as np
 
+from nnferry.engines.runner import Runner
 from nnferry.images.colours import bicubic, resampled, to_bytes, to_unit, with_luma
+from nnferry.images.preprocessing import Preprocessing
 from nnferry.images.sizing import SizedModel
 from nnferry.images.tiling import Side, Size, Span, even_tile, spans
 from nnferry.ir import Array, Model
-from nnferry.presets import Preprocessing
-from nnferry.running import Runner
 
 Progress = Callable[[int, int], object]  # is told the tiles done, and their number
 

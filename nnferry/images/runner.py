@@ -12,19 +12,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from nnferry.engines.runner import check_engine, latency
 from nnferry.errors import ArgumentError
+from nnferry.feeds.inputs import checked_arrays, find_port
 from nnferry.images import rendering
 from nnferry.images.colours import bicubic, resampled, to_unit, with_channels
 from nnferry.images.files import Picture, PictureSource, check_picture_path, read_picture, write_picture
 from nnferry.images.ports import picture_input
+from nnferry.images.preprocessing import PRESETS, PictureOptions, Preprocessing
 from nnferry.images.quality import Quality, quality, symptom
 from nnferry.images.sizing import SizedModel
 from nnferry.images.tiling import Size
 from nnferry.images.whole import describe_enlargement, describe_input, describe_output, open_picture_inputs
 from nnferry.ir import Array, Model
-from nnferry.presets import PRESETS, PictureOptions, Preprocessing
-from nnferry.running import check_engine, latency
-from nnferry.running.inputs import checked_arrays, find_port
 
 MAX_RESULT_PIXELS = 400_000_000
 _THUMBNAIL = 96

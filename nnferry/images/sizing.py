@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from nnferry.blockers import blocked
+from nnferry.compiler.blockers import blocked
+from nnferry.compiler.pipeline import canonicalize
 from nnferry.errors import ArgumentError, Error
 from nnferry.executor.folding import FoldingBuilder
 from nnferry.images.geometry import Reach, Trace, trace
@@ -19,8 +20,7 @@ from nnferry.ir import Graph, Model, TensorType, ops
 from nnferry.ir.copying import copy_graph
 from nnferry.passes.engine import rewrite
 from nnferry.passes.legalize import Gap
-from nnferry.passes.rules import Journal
-from nnferry.pipeline import canonicalize
+from nnferry.passes.rules import RewriteLog
 
 # Where sizes are free, the graph is studied at this one, which every usual stride and scale divides.
 _PROBE = 384
@@ -51,7 +51,7 @@ class SizedModel:
         self, model: Model, ports: Mapping[int, PicturePort], types: Mapping[int, TensorType], smallest_first: bool
     ) -> None:
         self._model, self._types = model, types
-        self._canonical = canonicalize(model, Journal())
+        self._canonical = canonicalize(model, RewriteLog())
         _check_known(self._canonical)
         graph, sizes = self._first_static_graph(ports)
         rewrite(graph, [joined_borders_as_pad])

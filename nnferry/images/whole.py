@@ -6,11 +6,11 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 
 from nnferry.errors import ArgumentError
+from nnferry.feeds.inputs import find_port
 from nnferry.images.files import PictureSource
 from nnferry.images.ports import PicturePort, picture_input, picture_tensor
+from nnferry.images.preprocessing import PictureOptions, Preprocessing, range_text
 from nnferry.ir import Array, Model
-from nnferry.presets import PictureOptions, Preprocessing, range_text
-from nnferry.running.inputs import find_port
 
 
 def open_picture_inputs(model: Model, taken: Collection[str], wanted: int) -> dict[int, PicturePort]:

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from nnferry.executor.folding import FoldingBuilder
 from nnferry.ir import Graph, Node, Source, Value
 from nnferry.ir.graph import remove_unused, replace_uses
-from nnferry.passes.rules import Journal, Refusal, Rule, RuleIndex
+from nnferry.passes.refusal import Check
+from nnferry.passes.rules import RewriteLog, Rule, RuleIndex
 
 # A node that stands for more source nodes than this keeps only the first ones, so that long chains stay linear.
 _MAX_SOURCES = 32
@@ -17,14 +18,14 @@ _MAX_SOURCES = 32
 def rewrite(
     graph: Graph,
     rules: Iterable[Rule],
-    journal: Journal | None = None,
-    refusal: Refusal | None = None,
+    log: RewriteLog | None = None,
+    refusal: Check | None = None,
 ) -> None:
     """Rewrite `graph` and its regions in place. With `refusal`, keep only rewrites whose nodes it all accepts."""
-    _rewrite(graph, RuleIndex(rules), journal or Journal(), refusal)
+    _rewrite(graph, RuleIndex(rules), log or RewriteLog(), refusal)
 
 
-def _rewrite(graph: Graph, rules: RuleIndex, journal: Journal, refusal: Refusal | None) -> None:
+def _rewrite(graph: Graph, rules: RuleIndex, log: RewriteLog, refusal: Check | None) -> None:
     pending = deque(graph.nodes())
     queued = set(pending)
     b = FoldingBuilder()
@@ -34,7 +35,7 @@ def _rewrite(graph: Graph, rules: RuleIndex, journal: Journal, refusal: Refusal 
         if node.is_removed:
             continue
         for region in node.op.regions:
-            _rewrite(region, rules, journal, refusal)
+            _rewrite(region, rules, log, refusal)
         b.sources = node.sources
         for rule in rules[node.op]:
             results = rule(node, b)
@@ -49,7 +50,7 @@ def _rewrite(graph: Graph, rules: RuleIndex, journal: Journal, refusal: Refusal 
                 continue
             users = [user for value in node.outputs for user, _ in value.uses]
             removed = replace(node, held, created)
-            journal.record(rule.says, merged_sources(removed))
+            log.record(rule.description, merged_sources(removed))
             # An operand that lost a use may now have one only, which many rules ask for.
             freed = [value.sole_user for gone in removed for value in gone.inputs]
             pending.extendleft(reversed(created))

@@ -9,7 +9,7 @@ import numpy as np
 from nnferry.ir import Builder, DType, Layout, Model, Perm, Value, Weights, ops
 from nnferry.ir.graph import replace_uses
 from nnferry.ir.types import inverse, permute
-from nnferry.passes.layout_tracking import layout_of
+from nnferry.passes.layout.tracking import layout_of
 
 # Smaller constants are settings, such as an epsilon, that rounding would harm and that take no room.
 _MIN_HALVED = 16

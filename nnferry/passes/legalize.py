@@ -16,7 +16,8 @@ from nnferry.ir.graph import remove_unused
 from nnferry.ir.queries import situation_of
 from nnferry.passes import lowering
 from nnferry.passes.engine import merged_sources, replace
-from nnferry.passes.rules import Journal, Refusal, Rule, RuleIndex, rules_in
+from nnferry.passes.refusal import Check
+from nnferry.passes.rules import RewriteLog, Rule, RuleIndex, rules_in
 
 _MAX_DEPTH = 12
 # How many lowerings one node may try in all, besides those that work: the search is exponential at worst.
@@ -29,10 +30,10 @@ class Target:
     """A back end, as the passes see it."""
 
     name: str
-    refusal: Refusal
+    refusal: Check
     lowerings: tuple[Rule, ...] = ()  # its own, tried before shared ones of the same order
     tuning: tuple[Rule, ...] = ()  # run last, for speed; kept only where it accepts the result
-    fuse: Callable[[Graph, Journal], None] | None = None  # forms its integer kernels, once the layout is settled
+    fuse: Callable[[Graph, RewriteLog], None] | None = None  # forms its integer kernels, once the layout is settled
 
 
 @dataclass(frozen=True)
@@ -43,17 +44,17 @@ class Gap:
     reason: str
 
 
-def legalize(graph: Graph, target: Target, journal: Journal | None = None) -> list[Gap]:
+def legalize(graph: Graph, target: Target, log: RewriteLog | None = None) -> list[Gap]:
     """Lower `graph` in place as far as possible, and list what remains, in order of execution."""
-    return Legalizer(target, journal or Journal()).run(graph)
+    return Legalizer(target, log or RewriteLog()).run(graph)
 
 
 class Legalizer:
     """For several runs on one graph: it remembers what it cannot lower."""
 
-    def __init__(self, target: Target, journal: Journal) -> None:
+    def __init__(self, target: Target, log: RewriteLog) -> None:
         self._target = target
-        self._journal = journal
+        self._log = log
         self._rules = RuleIndex([*target.lowerings, *rules_in(lowering)])
         self._trying: list[Hashable] = []
         self._failures = 0
@@ -105,18 +106,18 @@ class Legalizer:
             return False
         held = Graph([], results)
         created = b.discard_unused()
-        recorded = len(self._journal.rewrites)
+        recorded = len(self._log.rewrites)
         is_stuck = rule.is_final and any(type(n.op) is type(node.op) and self._target.refusal(n) for n in created)
         if is_stuck or not self._all_legal(created):
             remove_unused([held.sink])
-            del self._journal.rewrites[recorded:]
+            del self._log.rewrites[recorded:]
             self._failures += 1
             return False
         removed = replace(node, held, [])
         # The user hears of the outermost step that has something to say.
-        if rule.says is not None:
-            del self._journal.rewrites[recorded:]
-            self._journal.record(rule.says, merged_sources(removed))
+        if rule.description is not None:
+            del self._log.rewrites[recorded:]
+            self._log.record(rule.description, merged_sources(removed))
         return True
 
     def _all_legal(self, nodes: Sequence[Node]) -> bool:

@@ -9,20 +9,18 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import TypeAlias
 
-from nnferry.discovery import modules_in
 from nnferry.ir import Builder, Node, Op, Source, Value
+from nnferry.support.discovery import modules_in
 
 # Returns None to leave the node alone; whatever it built until then is discarded.
 RuleFunction: TypeAlias = Callable[[Node, Builder], Value | Sequence[Value] | None]
-# Why a target does not take a node as it is, or None.
-Refusal: TypeAlias = Callable[[Node], str | None]
 
 
 @dataclass(frozen=True)
 class Rule:
     function: RuleFunction
     roots: tuple[type[Op], ...]
-    says: str | None
+    description: str | None
     order: int
     is_final: bool
 
@@ -32,15 +30,15 @@ class Rule:
 
 
 def rule(
-    *roots: type[Op], says: str | None = None, order: int = 0, is_final: bool = False
+    *roots: type[Op], description: str | None = None, order: int = 0, is_final: bool = False
 ) -> Callable[[RuleFunction], Rule]:
     """Make a rule for nodes of these classes and their subclasses.
 
-    `says` tells the user what happened, as in "Pow(x, 0.5) as sqrt"; mere tidying says nothing.
+    `description` tells the user what happened, as in "Pow(x, 0.5) as sqrt"; mere tidying has none.
     Rules are tried by rising `order`, and then as they are written.
     A lowering that `is_final` is kept only if the target accepts the root's new form without a further one.
     """
-    return lambda function: Rule(function, roots, says, order, is_final)
+    return lambda function: Rule(function, roots, description, order, is_final)
 
 
 @functools.cache
@@ -70,20 +68,20 @@ class RuleIndex:
 
 @dataclass(frozen=True)
 class Rewrite:
-    says: str
+    description: str
     sources: tuple[Source, ...]
 
 
 @dataclass
-class Journal:
+class RewriteLog:
     """What the passes did, for the summary and the gap report."""
 
     rewrites: list[Rewrite] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
 
-    def record(self, says: str | None, sources: tuple[Source, ...]) -> None:
-        if says is not None:
-            self.rewrites.append(Rewrite(says, sources))
+    def record(self, description: str | None, sources: tuple[Source, ...]) -> None:
+        if description is not None:
+            self.rewrites.append(Rewrite(description, sources))
 
     def counts(self) -> dict[str, int]:
-        return dict(Counter(rewrite.says for rewrite in self.rewrites).most_common())
+        return dict(Counter(rewrite.description for rewrite in self.rewrites).most_common())

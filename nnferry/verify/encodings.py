@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnferry.ir import Array, DType, Model, Node, Value, ops
-from nnferry.passes.quantization import input_quantization, output_quantization
+from nnferry.passes.quantization.interface import input_quantization, output_quantization
 from nnferry.passes.quantization.parameters import parameters_of
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from nnferry.engines.base import RuntimeOptions
+from nnferry.engines.harness import Harness, Wiring
 from nnferry.errors import ArgumentError, Error
 from nnferry.executor.registry import kernel
 from nnferry.ir import Array, Model, Node, Value, ops
-from nnferry.runtimes.base import RuntimeOptions
-from nnferry.runtimes.harness import Harness, Wiring
 from nnferry.verify.flow import Flow, is_decision
 from nnferry.verify.gauge import scale_of
 from nnferry.verify.interpreter import Interpreter

@@ -9,11 +9,11 @@ from typing import TypeAlias
 
 from numpy.typing import ArrayLike
 
+from nnferry.feeds.input_files import read_input_files
+from nnferry.feeds.inputs import checked_arrays, find_port
+from nnferry.images.preprocessing import PictureOptions
 from nnferry.ir import Model
 from nnferry.options import PathLike
-from nnferry.presets import PictureOptions
-from nnferry.running.input_files import read_input_files
-from nnferry.running.inputs import checked_arrays, find_port
 
 # Arrays by name, or what `nnferry run -i` takes.
 Inputs: TypeAlias = Mapping[str, ArrayLike] | PathLike | Sequence[PathLike]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from nnferry.engines.base import Runtime, RuntimeOptions, RuntimePort
 from nnferry.executor.scheduler import execute
 from nnferry.ir import Array, Graph, Model, Port, Value
-from nnferry.runtimes.base import Runtime, RuntimeOptions, RuntimePort
 
 TITLE = "nnferry's executor"
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nnferry.engines.harness import Sketch, is_spoilt
 from nnferry.ir import Array, Model, Source, ops
-from nnferry.runtimes.harness import Sketch, is_spoilt
 from nnferry.verify.bridge import stem
 from nnferry.verify.encodings import Encoding, inner_encodings, real_values
 from nnferry.verify.flow import is_blinding

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnferry.feeds.inputs import checked_arrays, find_port
 from nnferry.ir import Array, DType, Free, Model
-from nnferry.running.inputs import checked_arrays, find_port
 from nnferry.verify.domains import Domain, domain_of
 from nnferry.verify.given import Given
 from nnferry.verify.sizes import Shapes

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nnferry.engines.base import EngineUnavailable
+from nnferry.engines.harness import is_spoilt
+from nnferry.engines.isolated import TimeLimitError
 from nnferry.errors import Error
 from nnferry.ir import Array
-from nnferry.runtimes import EngineUnavailable
-from nnferry.runtimes.harness import is_spoilt
-from nnferry.runtimes.isolated import TimeLimitError
 from nnferry.verify.layers import Layers
 from nnferry.verify.measurement import Reading, measure
 from nnferry.verify.pair import Pair

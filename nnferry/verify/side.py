@@ -8,15 +8,15 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from nnferry.engines.base import EngineUnavailable, Runtime, RuntimeOptions
+from nnferry.engines.harness import Harness, Sketch, Wiring
+from nnferry.engines.isolated import Isolated
+from nnferry.engines.registry import ENGINE_OF, ENGINES, open_runtime
 from nnferry.errors import Error
-from nnferry.importers import read_model
+from nnferry.importers.reading import read_model
 from nnferry.ir import Array, Model, Port, Value
 from nnferry.ir.copying import copy_model
 from nnferry.options import ImportOptions
-from nnferry.runtimes import ENGINE_OF, ENGINES, EngineUnavailable, open_runtime
-from nnferry.runtimes.base import Runtime, RuntimeOptions
-from nnferry.runtimes.harness import Harness, Sketch, Wiring
-from nnferry.runtimes.isolated import Isolated
 from nnferry.verify import interpreter
 from nnferry.verify.encodings import inner_encodings, real_values
 from nnferry.verify.examiner import Examiner
@@ -227,7 +227,7 @@ class BrowserSide(Side):
         raise EngineUnavailable("a browser does not show inner tensors")
 
     def _opening(self, plain: bool, exposed: tuple[str, ...]) -> tuple[Callable[[], Runtime], Wiring]:
-        from nnferry.runtimes import browser
+        from nnferry.engines import browser
 
         return partial(browser.Adapter, self.path, RuntimeOptions(browser=self._browser)), wiring_of(self.model)
 

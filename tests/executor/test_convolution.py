@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import nnferry
+from nnferry.engines.runner import Runner
 from nnferry.executor import patch_products
 from nnferry.executor.kernels import convolution
 from nnferry.executor.scheduler import execute
 from nnferry.ir import Layout, ops
-from nnferry.running import Runner
-from tests.support.graphs import model_of, noise, tensor
-from tests.support.oracles import run_as
+from tests.helpers.graphs import model_of, noise, tensor
+from tests.helpers.oracles import run_as
 
 FIRST = Layout.CHANNELS_FIRST
 

@@ -9,8 +9,8 @@ from nnferry.executor.interpolation import resize_taps
 from nnferry.executor.kernels.unary import erf
 from nnferry.executor.scheduler import execute
 from nnferry.ir import DType, Layout, ops
-from tests.support.graphs import model_of, noise, tensor
-from tests.support.oracles import run_as
+from tests.helpers.graphs import model_of, noise, tensor
+from tests.helpers.oracles import run_as
 
 
 def apply(op, *arrays):

@@ -6,7 +6,7 @@ import nnferry
 from nnferry.gap_report import abridging, dry_run
 from nnferry.ir import DType, ops
 from nnferry.passes.legalize import Target, legalize
-from tests.support.graphs import model_of, tensor
+from tests.helpers.graphs import model_of, tensor
 
 
 def top(count):

@@ -8,13 +8,13 @@ import onnx
 import pytest
 
 import nnferry
+from nnferry.backends.catalog import SHIPPED
 from nnferry.gap_report import spreading
 from nnferry.ir import ops
-from nnferry.targets.catalog import SHIPPED
-from tests.support.commands import nnferry_command, write_onnx
-from tests.support.graphs import model_of, noise, tensor
-from tests.support.onnx_files import written
-from tests.support.oracles import run_file
+from tests.helpers.commands import nnferry_command, write_onnx
+from tests.helpers.graphs import model_of, noise, tensor
+from tests.helpers.onnx_files import written
+from tests.helpers.oracles import run_file
 
 CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
 STYLE = """(float[1,3,8,8] x) => (float[1,1,16,8] y, float[1,1,16,8] z) {

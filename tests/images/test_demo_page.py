@@ -14,11 +14,11 @@ import pytest
 from PIL import Image
 
 import nnferry
+from nnferry.engines.browser_session import FLAGS
 from nnferry.ir import ops
-from nnferry.runtimes.browser_session import FLAGS
-from tests.support.browser import installed_browser
-from tests.support.graphs import model_of, tensor
-from tests.support.rewriting import conv
+from tests.helpers.browser import installed_browser
+from tests.helpers.graphs import model_of, tensor
+from tests.helpers.rewriting import conv
 
 MODELS = Path(__file__).parents[2] / "models"
 

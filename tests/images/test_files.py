@@ -9,7 +9,7 @@ from PIL import Image, ImageCms
 
 import nnferry
 from nnferry.images.files import read_picture
-from tests.support.pictures import photo, scaling_model
+from tests.helpers.pictures import photo, scaling_model
 
 
 def unchanged(path, output=None):

@@ -7,9 +7,9 @@ from PIL import Image
 import nnferry
 from nnferry.images import rendering
 from nnferry.ir import Layout, ops
-from tests.support.graphs import model_of, noise, tensor
-from tests.support.oracles import run_as
-from tests.support.pictures import as_pixels, as_tensor, photo
+from tests.helpers.graphs import model_of, noise, tensor
+from tests.helpers.oracles import run_as
+from tests.helpers.pictures import as_pixels, as_tensor, photo
 
 FIRST = Layout.CHANNELS_FIRST
 

@@ -7,13 +7,13 @@ import pytest
 from PIL import Image
 
 import nnferry
+from nnferry.engines.runner import ENGINES
+from nnferry.images.preprocessing import PictureOptions
 from nnferry.images.quality import quality
 from nnferry.images.whole import picture_tensors
 from nnferry.ir import DType, ops
-from nnferry.presets import PictureOptions
-from nnferry.running import ENGINES
-from tests.support.graphs import model_of, tensor
-from tests.support.pictures import MODELS, passed_on, photo, scaling_model
+from tests.helpers.graphs import model_of, tensor
+from tests.helpers.pictures import MODELS, passed_on, photo, scaling_model
 
 ORANGE = Image.new("RGB", (8, 8), (255, 102, 0))
 

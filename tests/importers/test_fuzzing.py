@@ -3,7 +3,7 @@
 import pytest
 
 import nnferry
-from tests.support.mutations import Mutator
+from tests.helpers.mutations import Mutator
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -8,7 +8,7 @@ from nnferry.ir import DType, Value, Weights, ops
 from nnferry.ir.checker import check
 from nnferry.ir.copying import copy_graph
 from nnferry.ir.printer import format_graph
-from tests.support.graphs import model_of, noise, op_counts, tensor
+from tests.helpers.graphs import model_of, noise, op_counts, tensor
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,16 @@
 from nnferry.ir import ops
 from nnferry.ir.checker import check
 from nnferry.passes.legalize import Target, legalize
-from nnferry.passes.rules import Journal, rule
-from tests.support.graphs import model_of, op_counts, tensor
+from nnferry.passes.rules import RewriteLog, rule
+from tests.helpers.graphs import model_of, op_counts, tensor
 
 
-@rule(ops.Det, says="dead end")
+@rule(ops.Det, description="dead end")
 def by_refused_operator(node, b):
     return b.emit(ops.Det(), b.emit(ops.Neg(), node.inputs[0]))
 
 
-@rule(ops.Det, says="one element")
+@rule(ops.Det, description="one element")
 def of_one_element(node, b):
     return b.reshape(node.inputs[0], []) if node.inputs[0].shape == (1, 1) else None
 
@@ -21,10 +21,10 @@ TARGET = Target(
 
 
 def legalized(size):
-    graph, journal = model_of(lambda b, x: b.emit(ops.Det(), x), tensor(size, size)).graph, Journal()
-    gaps = legalize(graph, TARGET, journal)
+    graph, log = model_of(lambda b, x: b.emit(ops.Det(), x), tensor(size, size)).graph, RewriteLog()
+    gaps = legalize(graph, TARGET, log)
     check(graph)
-    return op_counts(graph), [gap.reason for gap in gaps], journal.counts()
+    return op_counts(graph), [gap.reason for gap in gaps], log.counts()
 
 
 def test_a_lowering_that_leads_nowhere_leaves_no_trace():

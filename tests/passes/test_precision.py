@@ -1,11 +1,11 @@
 import numpy as np
 
+from nnferry.compiler.pipeline import fit
 from nnferry.executor.scheduler import execute
 from nnferry.ir import DType, ops
 from nnferry.options import ExportOptions
 from nnferry.passes.legalize import Target
-from nnferry.pipeline import fit
-from tests.support.graphs import model_of, noise, op_counts, tensor
+from tests.helpers.graphs import model_of, noise, op_counts, tensor
 
 NO_HALVES = Target(
     "no halves", lambda node: "float16" if node.output.dtype is DType.FLOAT16 and node.op.name != "Cast" else None

@@ -3,7 +3,7 @@ import json
 import numpy as np
 
 import nnferry
-from tests.support.commands import nnferry_command, write_onnx
+from tests.helpers.commands import nnferry_command, write_onnx
 from tests.verify.test_faults import network, quantized
 
 FIRST = """(float[1,6,6,6] a, float[1,6,6,6] b) => (float[1,6,6,6] p, float[1,6,6,6] q) {

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import nnferry
-from nnferry import saving
+from nnferry.compiler import saving
 from nnferry.ir import Builder, ops
 from nnferry.ir.copying import copy_model
 from nnferry.ir.graph import replace_uses
-from nnferry.verify import VerificationError
-from tests.support.commands import contents, nnferry_command, write_onnx
+from nnferry.verify.results import VerificationError
+from tests.helpers.commands import contents, nnferry_command, write_onnx
 
 NETWORK = """(float[1,3,12,12] x) => (float[1,2,24,24] y, float[1,2,24,24] z) {
     conv = Conv<pads=[1,1,1,1]>(x, w1, bias)
@@ -175,8 +175,8 @@ def test_a_fault_behind_a_constant_output(tmp_path, monkeypatch):
 
 
 def test_a_result_that_does_not_load(tmp_path, monkeypatch):
-    from nnferry.exporters import Receipt
-    from nnferry.exporters import onnx as exporter
+    from nnferry.exporters.interface import Receipt
+    from nnferry.exporters.onnx import exporter
 
     monkeypatch.setattr(exporter, "write", lambda model, path, options: path.write_bytes(b"rubbish") and Receipt(0, []))
     with pytest.raises(VerificationError, match=r"ONNX Runtime cannot open b\.onnx"):

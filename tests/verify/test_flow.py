@@ -1,7 +1,7 @@
 from nnferry.ir import ops
 from nnferry.verify.flow import Flow
-from tests.support.graphs import model_of, tensor
-from tests.support.rewriting import conv
+from tests.helpers.graphs import model_of, tensor
+from tests.helpers.rewriting import conv
 
 
 def test_only_a_decision_before_a_layer_spreads():

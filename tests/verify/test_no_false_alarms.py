@@ -5,10 +5,10 @@ import pytest
 from PIL import Image
 
 import nnferry
-from nnferry import runtimes
-from nnferry.runtimes import isolated
-from tests.support.commands import contents, nnferry_command, onnx_text, small_network, write_onnx
-from tests.support.graphs import noise
+from nnferry.engines import isolated
+from nnferry.engines import registry as runtimes
+from tests.helpers.commands import contents, nnferry_command, onnx_text, small_network, write_onnx
+from tests.helpers.graphs import noise
 from tests.verify.test_faults import network, quantized
 
 

@@ -5,9 +5,9 @@ import pytest
 
 import nnferry
 from nnferry.ir import State, Weights, ops
-from nnferry.verify import VerificationError
-from tests.support.graphs import model_of, tensor
-from tests.support.oracles import saved
+from nnferry.verify.results import VerificationError
+from tests.helpers.graphs import model_of, tensor
+from tests.helpers.oracles import saved
 from tests.verify.test_faults import inject
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor
+from nnferry.exporters.table import Condition, dtypes
 from nnferry.ir import Builder, DType, Graph, Node, Op, TensorType, Value, ops
 from nnferry.ir.graph import remove_unused, replace_uses
 from nnferry.ir.queries import is_filled_with
 from nnferry.passes.rules import rule
-from nnferry.targets.table import Condition, dtypes
 
 # So many products of two bytes fit int32.
 _MAX_TERMS = 2**31 // 255**2

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnferry.exporters.onnx import kernels
+from nnferry.exporters.table import OperatorTable
 from nnferry.formats.onnx import ForeignNode
 from nnferry.ir import DType, Graph, Node, TensorType, Value, Weights
 from nnferry.ir.queries import gives_no_elements
-from nnferry.targets.table import OperatorTable
 
 _NIBBLES = (DType.INT4, DType.UINT4)
 

@@ -10,11 +10,11 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nnferry.exporters.table import OperatorTable
 from nnferry.formats.openvino import BINARY, TYPE_NAMES
 from nnferry.ir import Array, Dim, DType, Graph, Op, TensorType, Value, Weights, ops
 from nnferry.ir.queries import gives_no_elements
 from nnferry.ir.types import broadcast
-from nnferry.targets.table import OperatorTable
 
 # Called with the net, the node, and one tensor for each operand.
 Writer: TypeAlias = Callable[..., "Tensor | Sequence[Tensor]"]

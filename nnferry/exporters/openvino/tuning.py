@@ -13,7 +13,7 @@ from nnferry.passes.rules import rule
 _MIN_MULTIPLY_ADDS = 2**20
 
 
-@rule(ops.Conv, says="a convolution down one column as one along a row")
+@rule(ops.Conv, description="a convolution down one column as one along a row")
 def column_as_row(node: Node, b: Builder) -> Value | None:
     """The kernels compute the pixels of a row together, so a picture that is one pixel wide runs at half the speed."""
     op, (x, filters, *bias) = node.op_as(ops.Conv), node.inputs

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
+from nnferry.exporters.table import Condition, OperatorTable, dtypes, max_rank
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.subgraph import Subgraph, Tensor
 from nnferry.ir import DType, Node, Op, ops
-from nnferry.targets.table import Condition, OperatorTable, dtypes, max_rank
 
 if TYPE_CHECKING:
     from nnferry.exporters.tflite.translation import Translation

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from nnferry.exporters.table import Condition, OperatorTable, dtypes, max_rank, static_shapes
 from nnferry.ir import DType, Node, Op, Value, ops
-from nnferry.targets.table import Condition, OperatorTable, dtypes, max_rank, static_shapes
 
 # What every implementation must take.
 MAX_RANK = 5

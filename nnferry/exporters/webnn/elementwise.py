@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from nnferry.exporters.table import Condition, dtypes
 from nnferry.exporters.webnn.calls import (
     FLOATS,
     MOVABLE,
@@ -19,7 +20,6 @@ from nnferry.exporters.webnn.calls import (
 )
 from nnferry.ir import Builder, DType, Node, Op, Value, ops
 from nnferry.passes.rules import rule
-from nnferry.targets.table import Condition, dtypes
 
 _CASTABLE = (*MOVABLE, DType.UINT32)
 _BOOL = (DType.BOOL,)

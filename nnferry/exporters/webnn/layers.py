@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from nnferry.executor.interpolation import resize_taps
+from nnferry.exporters.table import dtypes, layout, spatial_rank
 from nnferry.exporters.webnn.calls import BYTES, FLOATS, NUMBERS, WIDE_NUMBERS, Call, Shaped, operator, unless
 from nnferry.exporters.webnn.tuning import DepthwiseConv
 from nnferry.ir import DType, Layout, Node, Op, ops
 from nnferry.ir.ops.window import Pads
 from nnferry.passes.lowering.windows import windowed
-from nnferry.targets.table import dtypes, layout, spatial_rank
 
 # WebNN has both layouts. In the other one, Chromium transposes around every layer and forms no integer kernels.
 _nhwc = layout(Layout.CHANNELS_LAST)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from nnferry.exporters.table import constant, dtypes
 from nnferry.exporters.webnn.calls import BYTES, MOVABLE, NUMBERS, STORABLE, WIDE_NUMBERS, Call, operator, unless
 from nnferry.ir import DType, Node, ops
 from nnferry.ir.op import AlongAxis
-from nnferry.targets.table import constant, dtypes
 
 _PAD_MODES = {ops.PadMode.CONSTANT: None, ops.PadMode.REFLECT: "reflection"}  # Chromium rejects "edge"
 _UNSIGNED_BYTES = (DType.UINT8, DType.BOOL)

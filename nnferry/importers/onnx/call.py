@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from onnx import AttributeProto, GraphProto, helper
 
-from nnferry.discovery import modules_in
 from nnferry.errors import UnsupportedError
 from nnferry.importers.composites import as_sizes
 from nnferry.importers.onnx import operators
@@ -17,6 +16,7 @@ from nnferry.importers.onnx.ordering import Step
 from nnferry.importers.onnx.scope import DamagedError, ForeignConstant, Item, Scope, TensorList
 from nnferry.ir import Array, Builder, DType, Value
 from nnferry.ir.types import normalize_axis
+from nnferry.support.discovery import modules_in
 
 if TYPE_CHECKING:
     from nnferry.importers.onnx.graphs import GraphReader

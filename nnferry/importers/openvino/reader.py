@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from nnferry.discovery import modules_in
 from nnferry.errors import InvalidModelError, UnsupportedError, context
 from nnferry.formats.openvino import ForeignLayer, split_names
 from nnferry.importers.openvino import document, interface, layers
@@ -18,6 +17,7 @@ from nnferry.importers.openvino.site import Context, Site, legacy, modern
 from nnferry.importers.openvino.weights import WeightFile, computed_in, element_type
 from nnferry.importers.session import ImportSession
 from nnferry.ir import Model, Port, Source, SourceTensor, TensorType, Value, free, ops
+from nnferry.support.discovery import modules_in
 
 _VERSIONS = (2, 3, 4, 5, 6, 7, 10, 11)
 _NEWEST_OPSET = 17

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from nnferry.discovery import modules_in
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.formats.tflite import CustomOperator
 from nnferry.importers.session import ImportSession
@@ -15,6 +14,7 @@ from nnferry.importers.tflite.file import File, Operator, Subgraph
 from nnferry.importers.tflite.tensors import Tensor
 from nnferry.importers.tflite.variables import Handle, Variables
 from nnferry.ir import UNKNOWN, DType, Value, ops
+from nnferry.support.discovery import modules_in
 
 modules_in(operators)
 

@@ -74,7 +74,7 @@ _ACTIVATIONS: list[tuple[Op, _Pattern]] = [
 ]
 
 
-@rule(ops.Mul, ops.Div, says="decomposed activation as one operator", order=-1)
+@rule(ops.Mul, ops.Div, description="decomposed activation as one operator", order=-1)
 def raise_activation(node: Node, b: Builder) -> Value | None:
     result = node.output
     if not result.type.is_float:

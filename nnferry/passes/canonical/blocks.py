@@ -31,12 +31,12 @@ def _without_unit_axes(shape: Shape, perm: Perm) -> tuple[Shape, Perm]:
     return tuple(shape[axis] for axis in kept), tuple(kept.index(axis) for axis in perm if axis in kept)
 
 
-@rule(ops.Reshape, says="Reshape, Transpose, Reshape as DepthToSpace", order=-1)
+@rule(ops.Reshape, description="Reshape, Transpose, Reshape as DepthToSpace", order=-1)
 def raise_depth_to_space(node: Node, b: Builder) -> Value | None:
     return _raised(node, b, ops.DepthToSpace)
 
 
-@rule(ops.Reshape, says="Reshape, Transpose, Reshape as SpaceToDepth", order=-1)
+@rule(ops.Reshape, description="Reshape, Transpose, Reshape as SpaceToDepth", order=-1)
 def raise_space_to_depth(node: Node, b: Builder) -> Value | None:
     return _raised(node, b, ops.SpaceToDepth)
 

@@ -35,7 +35,7 @@ def product_with_weights_to_linear(node: Node, b: Builder) -> Value | None:
     return b.emit(ops.Linear(), x, weights) if is_weight(weights) else None
 
 
-@rule(ops.Add, ops.Sub, ops.Mul, ops.Div, says="scale or shift folded into the layer before it")
+@rule(ops.Add, ops.Sub, ops.Mul, ops.Div, description="scale or shift folded into the layer before it")
 def fold_into_producer(node: Node, b: Builder) -> Value | None:
     """Also across a Reshape that leaves the channels an axis of their own."""
     step = constant_step(node)
@@ -76,7 +76,7 @@ def _with_step(b: Builder, layer: Node, step: Step, vector: Value) -> Value | No
     return b.emit(layer.op, x, *scaled) if all(value.is_constant for value in scaled) else None
 
 
-@rule(ops.Conv, says="scale or shift folded into the convolution after it")
+@rule(ops.Conv, description="scale or shift folded into the convolution after it")
 def fold_into_consumer(node: Node, b: Builder) -> Value | None:
     (x, filters, *bias), op = node.inputs, node.op_as(ops.Conv)
     step = constant_step(x.node) if x.node and x.sole_user else None
@@ -115,7 +115,7 @@ def fold_channel_order(node: Node, b: Builder) -> Value | None:
     return b.emit(op, source, reordered, *bias) if is_weight(reordered) else None
 
 
-@rule(ops.Conv, says="zero Pad folded into the convolution")
+@rule(ops.Conv, description="zero Pad folded into the convolution")
 def fold_zero_pad(node: Node, b: Builder) -> Value | None:
     (x, *weights), op = node.inputs, node.op_as(ops.Conv)
     padded = x.made_by(ops.Pad)
@@ -132,7 +132,7 @@ def fold_zero_pad(node: Node, b: Builder) -> Value | None:
     return b.emit(replace(op, window=replace(window, pads=pads)), source, *weights)
 
 
-@rule(ops.BatchToSpace, says="SpaceToBatch, Conv, BatchToSpace as a dilated convolution")
+@rule(ops.BatchToSpace, description="SpaceToBatch, Conv, BatchToSpace as a dilated convolution")
 def raise_dilation(node: Node, b: Builder) -> Value | None:
     (y,), back = node.inputs, node.op_as(ops.BatchToSpace)
     convolved = y.made_by(ops.Conv)

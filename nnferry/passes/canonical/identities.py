@@ -150,7 +150,7 @@ def uniform_slope_to_leaky_relu(node: Node, b: Builder) -> Value | None:
     return None if alpha is None else b.emit(ops.LeakyRelu(alpha), x)
 
 
-@rule(ops.If, says="If on a known condition as its branch")
+@rule(ops.If, description="If on a known condition as its branch")
 def take_known_branch(node: Node, b: Builder) -> list[Value] | None:
     (condition, *captured), op = node.inputs, node.op_as(ops.If)
     return inline(op.then if condition.array() else op.otherwise, b, captured) if condition.is_constant else None

@@ -71,7 +71,7 @@ def _normalized(b: Builder, statistics: _Statistics) -> Value | None:
     return b.emit(ops.LayerNorm(axes, statistics.epsilon), x, *neutral(layer.static_shape))
 
 
-@rule(ops.Div, ops.Mul, says="decomposed norm as one operator")
+@rule(ops.Div, ops.Mul, description="decomposed norm as one operator")
 def raise_centred_norm(node: Node, b: Builder) -> Value | None:
     """(x - mean) / sqrt(variance + epsilon), or times its inverse."""
     is_division = isinstance(node.op, ops.Div)
@@ -82,7 +82,7 @@ def raise_centred_norm(node: Node, b: Builder) -> Value | None:
     return None
 
 
-@rule(ops.Add, says="decomposed norm as one operator")
+@rule(ops.Add, description="decomposed norm as one operator")
 def raise_expanded_norm(node: Node, b: Builder) -> Value | None:
     """TensorFlow's x k + (bias - mean k), where k is a scale times rsqrt(variance + epsilon)."""
     for scaled, offset in _either_order(node.output, ops.Add):

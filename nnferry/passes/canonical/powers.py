@@ -13,19 +13,19 @@ def _base_for(node: Node, exponent: float) -> Value | None:
     return x if x.type.is_float and node.output.type == x.type and is_filled_with(given, exponent) else None
 
 
-@rule(ops.Pow, says="Pow(x, 0.5) as sqrt")
+@rule(ops.Pow, description="Pow(x, 0.5) as sqrt")
 def pow_half_to_sqrt(node: Node, b: Builder) -> Value | None:
     x = _base_for(node, 0.5)
     return x and b.emit(ops.Sqrt(), x)
 
 
-@rule(ops.Pow, says="Pow(x, -0.5) as rsqrt")
+@rule(ops.Pow, description="Pow(x, -0.5) as rsqrt")
 def pow_minus_half_to_rsqrt(node: Node, b: Builder) -> Value | None:
     x = _base_for(node, -0.5)
     return x and b.emit(ops.Rsqrt(), x)
 
 
-@rule(ops.Pow, says="Pow(x, 2) as x * x")
+@rule(ops.Pow, description="Pow(x, 2) as x * x")
 def square_to_product(node: Node, b: Builder) -> Value | None:
     x = _base_for(node, 2)
     return x and b.mul(x, x)

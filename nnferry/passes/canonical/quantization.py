@@ -121,7 +121,7 @@ def skip_round_trip(node: Node, b: Builder) -> list[Value] | None:
     return requantization.skip_round_trip(node, b)
 
 
-@rule(ops.Add, ops.Sub, ops.Mul, ops.Div, says="scale or shift folded into the layer before it", order=1)
+@rule(ops.Add, ops.Sub, ops.Mul, ops.Div, description="scale or shift folded into the layer before it", order=1)
 def fold_into_quantized_layer(node: Node, b: Builder) -> Value | None:
     return absorbed_step(node, b)
 

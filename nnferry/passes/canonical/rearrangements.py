@@ -66,7 +66,7 @@ def _traced(result: Value, known: dict[Value, Array]) -> Array:
     return known[result]
 
 
-@rule(ops.Reshape, ops.Concat, ops.Transpose, says="slices and copies as one Resize or SpaceToDepth", order=1)
+@rule(ops.Reshape, ops.Concat, ops.Transpose, description="slices and copies as one Resize or SpaceToDepth", order=1)
 def raise_rearrangement(node: Node, b: Builder) -> Value | None:
     result = node.output
     is_suitable = result.rank == 4 and result.type.is_static and result.dtype.is_float and result.dtype.bits >= 32

@@ -19,13 +19,13 @@ def neg_as_product(node: Node, b: Builder) -> Value:
     return b.sub(0, x) if x.dtype.is_unsigned else b.mul(x, -1)
 
 
-@rule(ops.Abs, says="Abs as max(x, -x)")
+@rule(ops.Abs, description="Abs as max(x, -x)")
 def abs_as_maximum(node: Node, b: Builder) -> Value:
     (x,) = node.inputs
     return x if x.dtype.is_unsigned else b.maximum(x, b.emit(ops.Neg(), x))
 
 
-@rule(ops.Sign, says="Sign by comparisons")
+@rule(ops.Sign, description="Sign by comparisons")
 def sign_by_comparisons(node: Node, b: Builder) -> Value:
     (x,) = node.inputs
     if x.dtype.is_integer:
@@ -33,40 +33,40 @@ def sign_by_comparisons(node: Node, b: Builder) -> Value:
     return b.where(b.emit(ops.Greater(), x, 0), 1, b.where(b.emit(ops.Less(), x, 0), -1, x))
 
 
-@rule(ops.Sub, says="Sub as the sum with the negative", order=SLOWER)
+@rule(ops.Sub, description="Sub as the sum with the negative", order=SLOWER)
 def sub_as_sum(node: Node, b: Builder) -> Value | None:
     x, y = node.inputs
     return None if x.dtype.is_unsigned else b.add(x, b.emit(ops.Neg(), y))
 
 
-@rule(ops.SquaredDifference, says="SquaredDifference as Sub and Mul")
+@rule(ops.SquaredDifference, description="SquaredDifference as Sub and Mul")
 def squared_difference(node: Node, b: Builder) -> Value:
     difference = b.sub(*node.inputs)
     return b.mul(difference, difference)
 
 
-@rule(ops.Reciprocal, says="Reciprocal as 1 / x")
+@rule(ops.Reciprocal, description="Reciprocal as 1 / x")
 def reciprocal(node: Node, b: Builder) -> Value:
     return b.div(1, *node.inputs)
 
 
-@rule(ops.Rsqrt, says="Rsqrt as 1 / sqrt(x)")
+@rule(ops.Rsqrt, description="Rsqrt as 1 / sqrt(x)")
 def rsqrt(node: Node, b: Builder) -> Value:
     return b.emit(ops.Reciprocal(), b.emit(ops.Sqrt(), *node.inputs))
 
 
-@rule(ops.Sqrt, says="Sqrt as Pow(x, 0.5)", order=SLOWER)
+@rule(ops.Sqrt, description="Sqrt as Pow(x, 0.5)", order=SLOWER)
 def sqrt_as_power(node: Node, b: Builder) -> Value:
     return b.emit(ops.Pow(), *node.inputs, 0.5)
 
 
-@rule(ops.Floor, ops.Ceil, says="Floor and Ceil by one another")
+@rule(ops.Floor, ops.Ceil, description="Floor and Ceil by one another")
 def mirrored_rounding(node: Node, b: Builder) -> Value:
     other = ops.Ceil() if isinstance(node.op, ops.Floor) else ops.Floor()
     return b.emit(ops.Neg(), b.emit(other, b.emit(ops.Neg(), *node.inputs)))
 
 
-@rule(ops.Round, says="Round by Floor")
+@rule(ops.Round, description="Round by Floor")
 def round_by_floor(node: Node, b: Builder) -> Value:
     (x,) = node.inputs
     below = b.emit(ops.Floor(), x)
@@ -81,14 +81,14 @@ def _constant_exponent(node: Node) -> float | None:
     return uniform_value(exponent) if x.type == node.output.type else None
 
 
-@rule(ops.Pow, says="Pow(x, 0.5) as sqrt")
+@rule(ops.Pow, description="Pow(x, 0.5) as sqrt")
 def pow_as_root(node: Node, b: Builder) -> Value | None:
     roots = {0.5: ops.Sqrt(), -0.5: ops.Rsqrt()}
     exponent = _constant_exponent(node)
     return b.emit(roots[exponent], node.inputs[0]) if exponent is not None and exponent in roots else None
 
 
-@rule(ops.Pow, says="Pow with a whole exponent as products")
+@rule(ops.Pow, description="Pow with a whole exponent as products")
 def pow_as_products(node: Node, b: Builder) -> Value | None:
     exponent, x = _constant_exponent(node), node.inputs[0]
     if exponent is None or not 0 < abs(exponent) <= _MAX_MULTIPLIED_EXPONENT or exponent != int(exponent):
@@ -103,7 +103,7 @@ def pow_as_products(node: Node, b: Builder) -> Value | None:
     return power if exponent > 0 else b.div(1, power)
 
 
-@rule(ops.Pow, says="Pow of a positive constant by Exp", order=SLOWER)
+@rule(ops.Pow, description="Pow of a positive constant by Exp", order=SLOWER)
 def pow_by_exp(node: Node, b: Builder) -> Value | None:
     base, exponent = node.inputs
     if not (base.dtype.is_float and base.is_constant and (base.array() > 0).all()):
@@ -111,7 +111,7 @@ def pow_by_exp(node: Node, b: Builder) -> Value | None:
     return b.emit(ops.Exp(), b.mul(exponent, b.constant(np.log(base.array()))))
 
 
-@rule(ops.Pow, says="an integer Pow by repeated squaring", order=LAST_RESORT)
+@rule(ops.Pow, description="an integer Pow by repeated squaring", order=LAST_RESORT)
 def pow_by_squaring(node: Node, b: Builder) -> Value | None:
     base, exponent = node.inputs
     if base.dtype not in (DType.INT32, DType.INT64):
@@ -153,7 +153,7 @@ def _opposes(b: Builder, remainder: Value, divisor: Value) -> Value:
     return b.emit(ops.Less(), b.mul(remainder, b.emit(ops.Sign(), divisor)), 0)
 
 
-@rule(ops.FloorDiv, says="FloorDiv by Div")
+@rule(ops.FloorDiv, description="FloorDiv by Div")
 def floor_div_by_div(node: Node, b: Builder) -> Value:
     x, y = node.inputs
     quotient = b.div(x, y)
@@ -162,7 +162,7 @@ def floor_div_by_div(node: Node, b: Builder) -> Value:
     return b.sub(quotient, b.cast(_opposes(b, b.sub(x, b.mul(quotient, y)), y), x.dtype))
 
 
-@rule(ops.Div, says="an integer Div by FloorDiv")
+@rule(ops.Div, description="an integer Div by FloorDiv")
 def div_by_floor_div(node: Node, b: Builder) -> Value | None:
     x, y = node.inputs
     if x.dtype.is_float:
@@ -172,7 +172,7 @@ def div_by_floor_div(node: Node, b: Builder) -> Value | None:
     return b.add(quotient, b.cast(rounded, x.dtype))
 
 
-@rule(ops.Div, says="Div by a constant as Mul", order=SLOWER)
+@rule(ops.Div, description="Div by a constant as Mul", order=SLOWER)
 def div_as_product(node: Node, b: Builder) -> Value | None:
     x, y = node.inputs
     if not (x.dtype.is_float and y.is_constant):
@@ -183,7 +183,7 @@ def div_as_product(node: Node, b: Builder) -> Value | None:
     return b.mul(x, b.constant(inverse)) if is_normal.all() else None
 
 
-@rule(ops.Mod, ops.Rem, says="an integer remainder by division")
+@rule(ops.Mod, ops.Rem, description="an integer remainder by division")
 def integer_remainder(node: Node, b: Builder) -> Value | None:
     x, y = node.inputs
     if x.dtype.is_float:
@@ -191,14 +191,14 @@ def integer_remainder(node: Node, b: Builder) -> Value | None:
     return b.sub(x, b.mul(b.emit(ops.FloorDiv() if isinstance(node.op, ops.Mod) else ops.Div(), x, y), y))
 
 
-@rule(ops.Mod, says="Mod by Rem")
+@rule(ops.Mod, description="Mod by Rem")
 def mod_by_rem(node: Node, b: Builder) -> Value:
     x, y = node.inputs
     remainder = b.emit(ops.Rem(), x, y)
     return b.where(_opposes(b, remainder, y), b.add(remainder, y), remainder)
 
 
-@rule(ops.Rem, says="Rem by Mod")
+@rule(ops.Rem, description="Rem by Mod")
 def rem_by_mod(node: Node, b: Builder) -> Value | None:
     x, y = node.inputs
     if not x.dtype.is_float:
@@ -207,7 +207,7 @@ def rem_by_mod(node: Node, b: Builder) -> Value | None:
     return b.where(b.emit(ops.Less(), x, 0), b.emit(ops.Neg(), magnitude), magnitude)
 
 
-@rule(ops.Mod, says="Mod by Floor", order=SLOWER)
+@rule(ops.Mod, description="Mod by Floor", order=SLOWER)
 def mod_by_floor(node: Node, b: Builder) -> Value | None:
     """Only for powers of two: any other divisor rounds the quotient and the product."""
     x, y = node.inputs

@@ -30,7 +30,7 @@ def _to_dcr(node: Node) -> tuple[ops.DepthToSpace, int, Array] | None:
     return None if order is None else (replace(op, order=ops.BlockOrder.DCR), axis, order)
 
 
-@rule(ops.DepthToSpace, says="DepthToSpace in DCR order, by permuting the convolution's weights", order=-20)
+@rule(ops.DepthToSpace, description="DepthToSpace in DCR order, by permuting the convolution's weights", order=-20)
 def permute_producing_weights(node: Node, b: Builder) -> Value | None:
     found = _to_dcr(node)
     reordered = found and _produced_in_order(b, node.inputs[0], *found[1:], _MAX_DISTANCE)
@@ -65,7 +65,7 @@ def _gathered_weights(b: Builder, weights: Value, axis: int, order: Array) -> Va
     return gathered if is_weight(gathered) else None
 
 
-@rule(ops.DepthToSpace, says="DepthToSpace in DCR order, by permuting the channels")
+@rule(ops.DepthToSpace, description="DepthToSpace in DCR order, by permuting the channels")
 def permute_channels_before(node: Node, b: Builder) -> Value | None:
     found = _to_dcr(node)
     if found is None:
@@ -75,7 +75,7 @@ def permute_channels_before(node: Node, b: Builder) -> Value | None:
     return b.emit(op, x if len(order) == op.block**2 else b.gather(x, order, axis))
 
 
-@rule(ops.SpaceToDepth, says="SpaceToDepth in DCR order, by permuting the channels")
+@rule(ops.SpaceToDepth, description="SpaceToDepth in DCR order, by permuting the channels")
 def permute_channels_after(node: Node, b: Builder) -> Value | None:
     op = node.op_as(ops.SpaceToDepth)
     axis = op.layout.channel_axis(4)
@@ -106,12 +106,12 @@ def _expanded(node: Node, b: Builder) -> Value:
     return _rearranged(b, node.inputs[0], *shuffle_axes(node.op), dict.fromkeys("ij", node.op.block))
 
 
-@rule(ops.DepthToSpace, says="DepthToSpace as Reshape, Transpose, Reshape", order=5)
+@rule(ops.DepthToSpace, description="DepthToSpace as Reshape, Transpose, Reshape", order=5)
 def expand_depth_to_space(node: Node, b: Builder) -> Value:
     return _expanded(node, b)
 
 
-@rule(ops.SpaceToDepth, says="SpaceToDepth as Reshape, Transpose, Reshape", order=5)
+@rule(ops.SpaceToDepth, description="SpaceToDepth as Reshape, Transpose, Reshape", order=5)
 def expand_space_to_depth(node: Node, b: Builder) -> Value:
     return _expanded(node, b)
 
@@ -126,14 +126,14 @@ def _batch_axes(
     return wide, deep, blocks
 
 
-@rule(ops.SpaceToBatch, says="SpaceToBatch as Pad, Reshape, Transpose, Reshape")
+@rule(ops.SpaceToBatch, description="SpaceToBatch as Pad, Reshape, Transpose, Reshape")
 def expand_space_to_batch(node: Node, b: Builder) -> Value:
     op = node.op_as(ops.SpaceToBatch)
     before, after = zip(*op.layout.join((0, 0), (0, 0), op.pads))
     return _rearranged(b, b.pad(node.inputs[0], before, after), *_batch_axes(op))
 
 
-@rule(ops.BatchToSpace, says="BatchToSpace as Reshape, Transpose, Reshape, Slice")
+@rule(ops.BatchToSpace, description="BatchToSpace as Reshape, Transpose, Reshape, Slice")
 def expand_batch_to_space(node: Node, b: Builder) -> Value:
     op = node.op_as(ops.BatchToSpace)
     wide, deep, blocks = _batch_axes(op)

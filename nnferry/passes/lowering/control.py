@@ -13,7 +13,7 @@ _MAX_UNROLLED_ROUNDS = 1024
 _DIVIDING = (ops.Div, ops.FloorDiv, ops.Mod, ops.Rem)
 
 
-@rule(ops.While, says="a loop unrolled")
+@rule(ops.While, description="a loop unrolled")
 def unrolled_loop(node: Node, b: Builder) -> list[Value] | None:
     """For a loop whose condition folds to a constant before every round."""
     op = node.op_as(ops.While)
@@ -37,7 +37,7 @@ def _may_fail(node: Node) -> bool:
     return isinstance(node.op, ops.While) or not all(value.type.is_static for value in (*node.inputs, *node.outputs))
 
 
-@rule(ops.If, says="If as both branches and a Where", order=SLOWER)
+@rule(ops.If, description="If as both branches and a Where", order=SLOWER)
 def both_branches(node: Node, b: Builder) -> list[Value] | None:
     op, (condition, *captured) = node.op_as(ops.If), node.inputs
     if condition.is_constant:

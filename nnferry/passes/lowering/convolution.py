@@ -53,7 +53,7 @@ def _with_bias(b: Builder, y: Value, layout: Layout, bias: Sequence[Value]) -> V
     return b.add(y, b.along(bias[0], layout.channel_axis(y.rank), y.rank)) if bias else y
 
 
-@rule(ops.Filtering, ops.Pool, says="a 1-D window as a 2-D one", order=-4)
+@rule(ops.Filtering, ops.Pool, description="a 1-D window as a 2-D one", order=-4)
 def one_dimension_as_two(node: Node, b: Builder) -> Value | None:
     op = windowed(node)
     if op.window.rank != 1:
@@ -63,7 +63,7 @@ def one_dimension_as_two(node: Node, b: Builder) -> Value | None:
     return b.squeeze(b.emit(replace(op, window=window_along(op.window, [None, 0])), *inputs), height)
 
 
-@rule(ops.Conv, says="a 3-D convolution as a sum of 2-D ones", order=SLOWER)
+@rule(ops.Conv, description="a 3-D convolution as a sum of 2-D ones", order=SLOWER)
 @in_channels_last
 def convolution_by_planes(node: Node, b: Builder) -> Value | None:
     """Each plane of the filter convolves the planes that it meets, which join the batch."""
@@ -90,18 +90,18 @@ def _by_groups(node: Node, b: Builder) -> Value | None:
     return b.concat([b.emit(replace(op, groups=1), *operands) for operands in groups], axis)
 
 
-@rule(ops.Filtering, says="a grouped convolution as one for each group", order=1)
+@rule(ops.Filtering, description="a grouped convolution as one for each group", order=1)
 def few_groups_apart(node: Node, b: Builder) -> Value | None:
     is_few = isinstance(node.op, ops.ConvTranspose) and node.op.groups <= _FEW_GROUPS
     return _by_groups(node, b) if is_few else None
 
 
-@rule(ops.Filtering, says="a grouped convolution as one for each group", order=SLOWER + 5)
+@rule(ops.Filtering, description="a grouped convolution as one for each group", order=SLOWER + 5)
 def groups_apart(node: Node, b: Builder) -> Value | None:
     return _by_groups(node, b)
 
 
-@rule(ops.Filtering, says="dilation as zeros in the filter", order=SLOWER + 1)
+@rule(ops.Filtering, description="dilation as zeros in the filter", order=SLOWER + 1)
 def dilated_filter(node: Node, b: Builder) -> Value | None:
     op, (x, filters, *bias) = node.op_as(ops.Filtering), node.inputs
     window, axes = op.window, op.layout.spatial_axes(x.rank)
@@ -123,7 +123,7 @@ def dilated_filter(node: Node, b: Builder) -> Value | None:
     return b.emit(replace(op, window=plain), x, wider, *bias)
 
 
-@rule(ops.Conv, says="a strided convolution as a plain one and a Slice", order=LAST_RESORT)
+@rule(ops.Conv, description="a strided convolution as a plain one and a Slice", order=LAST_RESORT)
 def stride_apart(node: Node, b: Builder) -> Value | None:
     op, rank = node.op_as(ops.Conv), node.op_as(ops.Conv).window.rank
     if set(op.window.strides) == {1} or is_padded(op.window):
@@ -132,7 +132,7 @@ def stride_apart(node: Node, b: Builder) -> Value | None:
     return b.slice(dense, op.layout.spatial_axes(dense.rank), [0] * rank, [ops.END] * rank, op.window.strides)
 
 
-@rule(ops.Filtering, says="a convolution's bias as an Add", order=SLOWER)
+@rule(ops.Filtering, description="a convolution's bias as an Add", order=SLOWER)
 def computed_bias_apart(node: Node, b: Builder) -> Value | None:
     op, (x, filters, *bias) = node.op_as(ops.Filtering), node.inputs
     if not bias or (is_weight(bias[0]) and isinstance(op, ops.Conv)):
@@ -140,7 +140,7 @@ def computed_bias_apart(node: Node, b: Builder) -> Value | None:
     return _with_bias(b, b.emit(op, x, filters), op.layout, bias)
 
 
-@rule(ops.Conv, says="a convolution as a matrix product", order=LAST_RESORT)
+@rule(ops.Conv, description="a convolution as a matrix product", order=LAST_RESORT)
 @in_channels_last
 def convolution_as_product(node: Node, b: Builder) -> Value | None:
     op, (x, filters, *bias) = node.op_as(ops.Conv), node.inputs
@@ -161,7 +161,7 @@ def _reframed(b: Builder, y: Value, layout: Layout, crops: Sequence[tuple[int, i
     return b.slice(y, [axis for axis, _ in cuts], starts, stops)
 
 
-@rule(ops.ConvTranspose, says="a transposed convolution's padding as a Slice")
+@rule(ops.ConvTranspose, description="a transposed convolution's padding as a Slice")
 def transposed_padding_apart(node: Node, b: Builder) -> Value | None:
     op, (x, filters, *bias) = node.op_as(ops.ConvTranspose), node.inputs
     if not is_padded(op.window) or op.groups > _FEW_GROUPS or set(op.window.dilations) != {1}:
@@ -172,7 +172,7 @@ def transposed_padding_apart(node: Node, b: Builder) -> Value | None:
     return _with_bias(b, _reframed(b, b.emit(whole, x, filters), op.layout, op.window.pads), op.layout, bias)
 
 
-@rule(ops.ConvTranspose, says="a transposed convolution as a convolution over inserted zeros", order=SLOWER)
+@rule(ops.ConvTranspose, description="a transposed convolution as a convolution over inserted zeros", order=SLOWER)
 def transposed_as_convolution(node: Node, b: Builder) -> Value:
     op, (x, filters, *bias) = node.op_as(ops.ConvTranspose), node.inputs
     window, axes = op.window, op.layout.spatial_axes(x.rank)

@@ -47,7 +47,7 @@ def suppress_sorted(b: Builder, boxes: Value, eligible: Value, limit: Value, ove
     return [kept, b.emit(ops.Less(), b.cast(b.arange(limit), DType.INT32), b.reshape(counts, [-1, 1]))]
 
 
-@rule(ops.DetectionOutput, says="DetectionOutput as box decoding and suppression")
+@rule(ops.DetectionOutput, description="DetectionOutput as box decoding and suppression")
 def detection_output_in_steps(node: Node, b: Builder) -> Value | None:
     op, (offsets, scores, priors) = node.op_as(ops.DetectionOutput), node.inputs
     (count, classes), batch = op.counts(scores.type, priors.type), b.dim(scores, 0)
@@ -136,7 +136,7 @@ def _listed(b: Builder, rows: Value, standing: Value, room: int) -> Value:
     return b.reshape(b.gather(b.concat([b.reshape(rows, [-1, 7]), fillers], 0), positions), [1, 1, -1, 7])
 
 
-@rule(ops.NonMaxSuppression, says="NonMaxSuppression one class at a time")
+@rule(ops.NonMaxSuppression, description="NonMaxSuppression one class at a time")
 def suppression_by_class(node: Node, b: Builder) -> Value:
     boxes, scores, limit, overlap, floor = node.inputs
     batch, classes, count = b.dims(scores)

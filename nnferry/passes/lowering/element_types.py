@@ -65,45 +65,45 @@ def _halves_widened(node: Node, b: Builder) -> list[Value] | None:
     return None if isinstance(node.op, _NEVER_RETYPED) else _retyped(node, b, halves, [DType.FLOAT16], DType.FLOAT32)
 
 
-@rule(Op, says="float16 computed in float32", order=-5)
+@rule(Op, description="float16 computed in float32", order=-5)
 def half_arithmetic(node: Node, b: Builder) -> list[Value] | None:
     """Before the decompositions, which would round at every step."""
     return None if _moved_operands(node) else _halves_widened(node, b)
 
 
-@rule(Op, says="float16 computed in float32", order=GENERIC)
+@rule(Op, description="float16 computed in float32", order=GENERIC)
 def half_movement(node: Node, b: Builder) -> list[Value] | None:
     return _halves_widened(node, b) if _moved_operands(node) else None
 
 
-@rule(Op, says="narrow integers computed in int32", order=-5)
+@rule(Op, description="narrow integers computed in int32", order=-5)
 def narrow_arithmetic(node: Node, b: Builder) -> list[Value] | None:
     return None if _moved_operands(node) else _retyped(node, b, _integer_operands(node), _NARROW, DType.INT32)
 
 
-@rule(Op, says="narrow integers computed in int32", order=GENERIC)
+@rule(Op, description="narrow integers computed in int32", order=GENERIC)
 def narrow_movement(node: Node, b: Builder) -> list[Value] | None:
     return _retyped(node, b, _moved_operands(node), _NARROW, DType.INT32)
 
 
-@rule(Op, says="narrow integers computed in float32", order=-6)
+@rule(Op, description="narrow integers computed in float32", order=-6)
 def narrow_pooling(node: Node, b: Builder) -> list[Value] | None:
     """Ahead of int32, in which a pool would be taken apart."""
     is_pool = isinstance(node.op, ops.MaxPool | ops.ArgMaxPool)
     return _retyped(node, b, [0], _NARROW, DType.FLOAT32) if is_pool else None
 
 
-@rule(Op, says="narrow integers computed in float32", order=GENERIC, is_final=True)
+@rule(Op, description="narrow integers computed in float32", order=GENERIC, is_final=True)
 def narrow_selection(node: Node, b: Builder) -> list[Value] | None:
     return _retyped(node, b, _selected_operands(node), _NARROW, DType.FLOAT32)
 
 
-@rule(Op, says="32-bit integers computed in int64", order=GENERIC, is_final=True)
+@rule(Op, description="32-bit integers computed in int64", order=GENERIC, is_final=True)
 def in_int64(node: Node, b: Builder) -> list[Value] | None:
     return _retyped(node, b, _integer_operands(node), [DType.INT32, DType.UINT32], DType.INT64)
 
 
-@rule(Op, says="unsigned integers computed as signed ones", order=GENERIC)
+@rule(Op, description="unsigned integers computed as signed ones", order=GENERIC)
 def as_signed(node: Node, b: Builder) -> list[Value] | None:
     """Sums, products and bits are the same modulo the type's range."""
     ignores_sign = isinstance(node.op, (*_WRAPPING, *_WRAPPING_SUMS, ops.Equal, ops.NotEqual))
@@ -128,7 +128,7 @@ def _fits_int32(x: Value) -> bool:
     return is_position or isinstance(x.node.op, ops.ArgReduce | ops.ArgMaxPool | ops.NonZero)
 
 
-@rule(Op, says="small int64 values computed in int32", order=GENERIC)
+@rule(Op, description="small int64 values computed in int32", order=GENERIC)
 def in_int32(node: Node, b: Builder) -> list[Value] | None:
     cannot_grow = isinstance(node.op, (*_DIVIDING, ops.Range)) or all(map(_fits_int32, node.outputs))
     operands = _integer_operands(node) if cannot_grow else _selected_operands(node)
@@ -137,7 +137,7 @@ def in_int32(node: Node, b: Builder) -> list[Value] | None:
     return _retyped(node, b, operands, [DType.INT64], DType.INT32)
 
 
-@rule(Op, says="32-bit integers computed in float64", order=GENERIC + 1, is_final=True)
+@rule(Op, description="32-bit integers computed in float64", order=GENERIC + 1, is_final=True)
 def in_float64(node: Node, b: Builder) -> list[Value] | None:
     return _retyped(node, b, _selected_operands(node), [DType.INT32, DType.UINT32], DType.FLOAT64)
 

@@ -21,7 +21,7 @@ def _rotations(rows: int, columns: int, length: int, inverse: bool) -> Array:
     return np.asarray(np.exp((2j if inverse else -2j) * np.pi * turns))
 
 
-@rule(ops.Dft, says="a long Dft as two shorter ones")
+@rule(ops.Dft, description="a long Dft as two shorter ones")
 def dft_in_two_stages(node: Node, b: Builder) -> Value | None:
     """Cooley and Tukey's step, for a length of rows times columns."""
     op, (x,) = node.op_as(ops.Dft), node.inputs
@@ -46,7 +46,7 @@ def dft_in_two_stages(node: Node, b: Builder) -> Value | None:
     return b.move_axis(kept, -2, op.axis)
 
 
-@rule(ops.Dft, says="Dft as a matrix product", order=SLOWER)
+@rule(ops.Dft, description="Dft as a matrix product", order=SLOWER)
 def dft_as_product(node: Node, b: Builder) -> Value | None:
     op, (x,) = node.op_as(ops.Dft), node.inputs
     moved = b.move_axis(x, op.axis, -2)

@@ -33,7 +33,7 @@ INDEXING = (ops.Gather, ops.GatherElements, ops.GatherND, ops.ScatterElements, o
 _MAX_COMPARISONS = 2**26
 
 
-@rule(*INDEXING, says="negative indices counted from the start", order=-2)
+@rule(*INDEXING, description="negative indices counted from the start", order=-2)
 def unwrapped_indices(node: Node, b: Builder) -> Value | None:
     op, (x, indices, *updates) = node.op, node.inputs
     assert isinstance(op, INDEXING)
@@ -57,7 +57,7 @@ def other_index_type(node: Node, b: Builder) -> Value:
     return b.emit_all(node.op, x, b.cast(indices, other), *updates)[0]
 
 
-@rule(ops.Gather, says="Gather as slices")
+@rule(ops.Gather, description="Gather as slices")
 def gather_as_slices(node: Node, b: Builder) -> Value | None:
     axis, (x, indices) = node.op_as(ops.Gather).axis, node.inputs
     picks = indices.array()
@@ -79,7 +79,7 @@ def gather_by_a_vector(node: Node, b: Builder) -> Value | None:
     return reshaped(b, b.emit(op, x, flattened(b, indices)), sizes)
 
 
-@rule(ops.Gather, says="Gather as GatherND", order=LAST_RESORT)
+@rule(ops.Gather, description="Gather as GatherND", order=LAST_RESORT)
 def gather_as_gather_nd(node: Node, b: Builder) -> Value | None:
     op, (x, indices) = node.op_as(ops.Gather), node.inputs
     if indices.rank != 1:
@@ -110,13 +110,13 @@ def _row_offsets(b: Builder, x: Value, indices: Value, batch_axes: int) -> tuple
     return _offsets(b, [*batches, *columns], sizes_of(b, x)[: batch_axes + depth]), batch_axes + depth
 
 
-@rule(ops.GatherElements, says="GatherElements as a Gather")
+@rule(ops.GatherElements, description="GatherElements as a Gather")
 def gather_elements(node: Node, b: Builder) -> Value | None:
     op, (x, indices) = node.op_as(ops.GatherElements), node.inputs
     return None if op.wraps else b.gather(flattened(b, x), _element_offsets(b, x, indices, op.axis))
 
 
-@rule(ops.GatherND, says="GatherND as a Gather")
+@rule(ops.GatherND, description="GatherND as a Gather")
 def gather_nd(node: Node, b: Builder) -> Value | None:
     op, (x, indices) = node.op_as(ops.GatherND), node.inputs
     if op.wraps or fixed_size(indices, -1) == 0:
@@ -126,7 +126,7 @@ def gather_nd(node: Node, b: Builder) -> Value | None:
     return b.gather(reshaped(b, x, [times(b, sizes[:spanned]), *sizes[spanned:]]), offsets)
 
 
-@rule(ops.ScatterElements, says="ScatterElements as ScatterND")
+@rule(ops.ScatterElements, description="ScatterElements as ScatterND")
 def scatter_elements(node: Node, b: Builder) -> Value | None:
     op, (x, indices, updates) = node.op_as(ops.ScatterElements), node.inputs
     if op.wraps:
@@ -149,7 +149,7 @@ def _as_rows(node: Node, b: Builder) -> tuple[Value, Value, Value] | None:
     return matrix, flattened(b, offsets), reshaped(b, updates, [count, width])
 
 
-@rule(ops.ScatterND, says="a scatter to constant positions as a Gather")
+@rule(ops.ScatterND, description="a scatter to constant positions as a Gather")
 def scatter_as_gather(node: Node, b: Builder) -> Value | None:
     rows = _as_rows(node, b)
     if rows is None or node.op != ops.ScatterND():
@@ -168,7 +168,7 @@ def _chosen_rows(b: Builder, matrix: Value, changes: Value, winners: Value) -> V
     return b.gather(b.concat([matrix, changes], 0), sources)
 
 
-@rule(ops.ScatterND, says="a scatter by comparisons", order=GENERIC + 2)
+@rule(ops.ScatterND, description="a scatter by comparisons", order=GENERIC + 2)
 def scatter_by_comparisons(node: Node, b: Builder) -> Value | None:
     combine, rows = node.op_as(ops.ScatterND).combine, _as_rows(node, b)
     if rows is None:
@@ -199,7 +199,7 @@ def nonzero_of_bool(node: Node, b: Builder) -> Value | None:
     return None if x.dtype is DType.BOOL else b.emit(node.op, b.cast(x, DType.BOOL))
 
 
-@rule(ops.Unique, says="Unique by comparing every pair", order=GENERIC + 2)
+@rule(ops.Unique, description="Unique by comparing every pair", order=GENERIC + 2)
 def unique(node: Node, b: Builder) -> list[Value]:
     op, (x,) = node.op_as(ops.Unique), node.inputs
     count, width = around(b, sizes_of(b, b.move_axis(x, op.axis, 0)), 0)[1:]

@@ -75,7 +75,7 @@ def product_of_one_batch(node: Node, b: Builder) -> Value | None:
     return reshaped(b, product, [*batch, *sizes_of(b, product)[1:]])
 
 
-@rule(ops.MatMul, says="a matrix product as Mul and a sum", order=LAST_RESORT)
+@rule(ops.MatMul, description="a matrix product as Mul and a sum", order=LAST_RESORT)
 def product_by_broadcasting(node: Node, b: Builder) -> Value | None:
     x, y = node.inputs
     if node.op != ops.MatMul():
@@ -137,7 +137,7 @@ def _contracted(b: Builder, left: _Term, right: _Term, wanted: str) -> _Term:
     return _Term(reshaped(b, product, left.sizes(b, batch + rows) + right.sizes(b, columns)), batch + rows + columns)
 
 
-@rule(ops.Einsum, says="Einsum as matrix products")
+@rule(ops.Einsum, description="Einsum as matrix products")
 def einsum(node: Node, b: Builder) -> Value:
     op = node.op_as(ops.Einsum)
     sizes = op.sizes(node.input_types)
@@ -152,7 +152,7 @@ def einsum(node: Node, b: Builder) -> Value:
     return result.summed_to(b, op.result).ordered(b, op.result)
 
 
-@rule(ops.Det, says="Det by cofactors")
+@rule(ops.Det, description="Det by cofactors")
 def determinant(node: Node, b: Builder) -> Value | None:
     (x,) = node.inputs
     side = x.shape[-1]

@@ -23,14 +23,14 @@ _NEGATED: dict[Op, Op] = {
 }
 
 
-@rule(ops.NotEqual, ops.LessEqual, ops.GreaterEqual, says="a comparison as the negation of its opposite")
+@rule(ops.NotEqual, ops.LessEqual, ops.GreaterEqual, description="a comparison as the negation of its opposite")
 def negated_comparison(node: Node, b: Builder) -> Value | None:
     if node.inputs[0].dtype.is_float and node.op in _MIRRORED:  # NaN is neither less nor greater
         return None
     return b.emit(ops.Not(), b.emit(_NEGATED[node.op], *node.inputs))
 
 
-@rule(ops.LessEqual, ops.GreaterEqual, says="<= and >= as two comparisons")
+@rule(ops.LessEqual, ops.GreaterEqual, description="<= and >= as two comparisons")
 def strict_or_equal(node: Node, b: Builder) -> Value:
     strict = ops.Less() if isinstance(node.op, ops.LessEqual) else ops.Greater()
     return b.emit(ops.Or(), b.emit(strict, *node.inputs), b.emit(ops.Equal(), *node.inputs))
@@ -41,7 +41,7 @@ def mirrored_comparison(node: Node, b: Builder) -> Value:
     return b.emit(_MIRRORED[node.op], *reversed(node.inputs))
 
 
-@rule(ops.Equal, says="Equal by strict comparisons", order=GENERIC + 2)
+@rule(ops.Equal, description="Equal by strict comparisons", order=GENERIC + 2)
 def equal_by_order(node: Node, b: Builder) -> Value | None:
     x, y = node.inputs
     if x.dtype is DType.BOOL:
@@ -53,34 +53,34 @@ def equal_by_order(node: Node, b: Builder) -> Value | None:
     return equal
 
 
-@rule(ops.IsNaN, says="IsNaN as x != x")
+@rule(ops.IsNaN, description="IsNaN as x != x")
 def is_nan(node: Node, b: Builder) -> Value:
     return b.emit(ops.NotEqual(), *node.inputs, *node.inputs)
 
 
-@rule(ops.IsInf, says="IsInf as a comparison")
+@rule(ops.IsInf, description="IsInf as a comparison")
 def is_inf(node: Node, b: Builder) -> Value:
     (x,) = node.inputs
     return b.emit(ops.Greater(), b.emit(ops.Abs(), x), float(np.finfo(x.dtype.numpy).max))
 
 
-@rule(ops.Xor, says="Xor as NotEqual")
+@rule(ops.Xor, description="Xor as NotEqual")
 def xor_as_not_equal(node: Node, b: Builder) -> Value:
     return b.emit(ops.NotEqual(), *node.inputs)
 
 
-@rule(ops.And, ops.Or, says="logic as arithmetic", order=SLOWER)
+@rule(ops.And, ops.Or, description="logic as arithmetic", order=SLOWER)
 def logic_as_arithmetic(node: Node, b: Builder) -> Value:
     numbers = [b.cast(operand, DType.FLOAT32) for operand in node.inputs]
     return b.emit(ops.Greater(), b.add(*numbers), 1.5 if isinstance(node.op, ops.And) else 0.5)
 
 
-@rule(ops.Not, says="logic as arithmetic", order=SLOWER)
+@rule(ops.Not, description="logic as arithmetic", order=SLOWER)
 def not_as_comparison(node: Node, b: Builder) -> Value:
     return b.emit(ops.Less(), b.cast(node.inputs[0], DType.FLOAT32), 0.5)
 
 
-@rule(ops.Max, ops.Min, says="a maximum or minimum by a comparison", order=SLOWER)
+@rule(ops.Max, ops.Min, description="a maximum or minimum by a comparison", order=SLOWER)
 def extreme_by_selection(node: Node, b: Builder) -> Value | None:
     x, y = node.inputs
     is_max = isinstance(node.op, ops.Max)
@@ -91,7 +91,7 @@ def extreme_by_selection(node: Node, b: Builder) -> Value | None:
     return b.where(b.emit(ops.Less() if is_max else ops.Greater(), x, y), y, x)
 
 
-@rule(ops.Where, says="Where as arithmetic", order=SLOWER)
+@rule(ops.Where, description="Where as arithmetic", order=SLOWER)
 def where_as_arithmetic(node: Node, b: Builder) -> Value | None:
     """Not for floats: zero times an infinity that was not chosen is NaN."""
     condition, x, y = node.inputs
@@ -104,7 +104,7 @@ def where_as_arithmetic(node: Node, b: Builder) -> Value | None:
     return b.add(b.mul(chosen, x), b.mul(b.sub(1, chosen), y))
 
 
-@rule(ops.Where, says="Where as a Gather", order=LAST_RESORT)
+@rule(ops.Where, description="Where as a Gather", order=LAST_RESORT)
 def where_as_gather(node: Node, b: Builder) -> Value | None:
     condition, x, y = node.inputs
     if not x.dtype.is_float:
@@ -115,18 +115,18 @@ def where_as_gather(node: Node, b: Builder) -> Value | None:
     return b.gather(b.concat([flattened(b, x), flattened(b, y)], 0), b.where(condition, first, second))
 
 
-@rule(ops.BitNot, says="BitNot as a subtraction")
+@rule(ops.BitNot, description="BitNot as a subtraction")
 def bit_not(node: Node, b: Builder) -> Value:
     (x,) = node.inputs
     return b.sub(sum(x.dtype.limits), x)
 
 
-@rule(ops.BitOr, says="BitOr by BitXor and BitAnd")
+@rule(ops.BitOr, description="BitOr by BitXor and BitAnd")
 def bit_or(node: Node, b: Builder) -> Value:
     return b.add(b.emit(ops.BitXor(), *node.inputs), b.emit(ops.BitAnd(), *node.inputs))
 
 
-@rule(ops.BitAnd, says="BitAnd by BitXor")
+@rule(ops.BitAnd, description="BitAnd by BitXor")
 def bit_and(node: Node, b: Builder) -> Value:
     """x + y is (x ^ y) + 2 (x & y). Halved first, nothing overflows."""
     x, y = (b.emit(ops.ShiftRight(), operand, 1) for operand in node.inputs)
@@ -134,7 +134,7 @@ def bit_and(node: Node, b: Builder) -> Value:
     return b.add(b.sub(b.add(x, y), b.emit(ops.BitXor(), x, y)), b.mul(*lowest))
 
 
-@rule(ops.BitXor, says="BitXor bit by bit", order=LAST_RESORT)
+@rule(ops.BitXor, description="BitXor bit by bit", order=LAST_RESORT)
 def bit_xor(node: Node, b: Builder) -> Value | None:
     dtype = node.output.dtype
     if dtype not in (DType.INT32, DType.INT64):
@@ -149,7 +149,7 @@ def bit_xor(node: Node, b: Builder) -> Value | None:
     return b.add(b.squeeze(total(b, b.split(b.mul(bits, places), -1, [1] * (dtype.bits - 1))), [-1]), sign)
 
 
-@rule(ops.ShiftLeft, ops.ShiftRight, says="a shift as arithmetic", order=SLOWER)
+@rule(ops.ShiftLeft, ops.ShiftRight, description="a shift as arithmetic", order=SLOWER)
 def shift_as_arithmetic(node: Node, b: Builder) -> Value:
     """In two halves, since the whole factor may not fit the type."""
     x, amount = node.inputs

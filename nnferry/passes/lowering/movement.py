@@ -59,7 +59,7 @@ def transpose_of_unit_axes(node: Node, b: Builder) -> Value | None:
     return reshaped(b, x, [size_of(b, x, axis) for axis in perm]) if only_moves_unit_axes(x.shape, perm) else None
 
 
-@rule(ops.Split, says="Split as slices")
+@rule(ops.Split, description="Split as slices")
 def split_as_slices(node: Node, b: Builder) -> list[Value]:
     op, (x,) = node.op_as(ops.Split), node.inputs
     bounds = itertools.pairwise([0, *itertools.accumulate(op.sizes)])
@@ -81,7 +81,7 @@ def concat_in_stages(node: Node, b: Builder) -> Value | None:
     return b.concat([b.concat(parts[n : n + step], axis) for n in range(0, len(parts), step)], axis)
 
 
-@rule(ops.Reverse, says="Reverse as a Slice")
+@rule(ops.Reverse, description="Reverse as a Slice")
 def reverse_as_slice(node: Node, b: Builder) -> Value:
     axes = node.op_as(ops.Reverse).axes
     return b.slice(node.inputs[0], axes, [-1] * len(axes), [-ops.END] * len(axes), [-1] * len(axes))
@@ -101,7 +101,7 @@ def _picks(node: Node) -> dict[int, range] | None:
     return picks
 
 
-@rule(ops.Slice, says="a Slice with negative steps as a Slice and a Reverse")
+@rule(ops.Slice, description="a Slice with negative steps as a Slice and a Reverse")
 def slice_forwards(node: Node, b: Builder) -> Value | None:
     picks = _picks(node)
     if picks is None or all(taken.step > 0 for taken in picks.values()) or not all(picks.values()):
@@ -113,7 +113,7 @@ def slice_forwards(node: Node, b: Builder) -> Value | None:
     return b.emit(ops.Reverse(backwards), x) if backwards else x
 
 
-@rule(ops.Slice, says="a strided Slice as a Reshape and a plain one", order=SLOWER)
+@rule(ops.Slice, description="a strided Slice as a Reshape and a plain one", order=SLOWER)
 def stride_by_reshape(node: Node, b: Builder) -> Value | None:
     picks, x = _picks(node), node.inputs[0]
     if picks is None or max(node.op_as(ops.Slice).steps) == 1 or not all(p and p.step > 0 for p in picks.values()):
@@ -132,7 +132,7 @@ def stride_by_reshape(node: Node, b: Builder) -> Value | None:
     return x
 
 
-@rule(ops.Slice, says="Slice as a Gather", order=SLOWER - 1)
+@rule(ops.Slice, description="Slice as a Gather", order=SLOWER - 1)
 def slice_as_gather(node: Node, b: Builder) -> Value:
     op, (x, starts, stops) = node.op_as(ops.Slice), node.inputs
     for axis, start, stop, step in zip(op.axes, b.elements(starts), b.elements(stops), op.steps):
@@ -154,7 +154,7 @@ def _clamped(b: Builder, bound: Value, size: Value, step: int) -> Value:
     return b.minimum(b.maximum(place, 0), size) if step > 0 else b.minimum(b.maximum(place, -1), b.sub(size, 1))
 
 
-@rule(ops.Tile, says="Tile as a Concat")
+@rule(ops.Tile, description="Tile as a Concat")
 def tile_as_concat(node: Node, b: Builder) -> Value | None:
     x, repeats = node.inputs
     counts = repeats.type.integers
@@ -165,7 +165,7 @@ def tile_as_concat(node: Node, b: Builder) -> Value | None:
     return x
 
 
-@rule(ops.Tile, says="Tile as an Expand", order=SLOWER)
+@rule(ops.Tile, description="Tile as an Expand", order=SLOWER)
 def tile_as_expand(node: Node, b: Builder) -> Value:
     x, repeats = node.inputs
     for axis, count in enumerate(b.elements(repeats)):
@@ -192,14 +192,14 @@ def expansion(b: Builder, node: Node) -> tuple[list[Size], list[Size]]:
     return have, counts
 
 
-@rule(ops.Expand, says="Expand as a Tile", order=1)
+@rule(ops.Expand, description="Expand as a Tile", order=1)
 def expand_as_tile(node: Node, b: Builder) -> Value:
     sizes, counts = expansion(b, node)
     x = reshaped(b, node.inputs[0], sizes)
     return x if all(count == 1 for count in counts) else b.emit(ops.Tile(), x, b.vector(counts))
 
 
-@rule(ops.Expand, says="Expand as a product with ones", order=SLOWER)
+@rule(ops.Expand, description="Expand as a product with ones", order=SLOWER)
 def expand_as_product(node: Node, b: Builder) -> Value | None:
     sizes, counts = expansion(b, node)
     x = reshaped(b, node.inputs[0], sizes)
@@ -212,7 +212,7 @@ def expand_as_product(node: Node, b: Builder) -> Value | None:
     return x
 
 
-@rule(ops.Range, says="Range from a count", order=SLOWER)
+@rule(ops.Range, description="Range from a count", order=SLOWER)
 def range_from_count(node: Node, b: Builder) -> Value | None:
     start, stop, step = node.inputs
     if start.dtype.is_float:
@@ -225,7 +225,7 @@ def range_from_count(node: Node, b: Builder) -> Value | None:
     return b.add(b.mul(b.cast(b.arange(b.maximum(count, 0)), start.dtype), step), start)
 
 
-@rule(ops.Range, says="Range as the positions of ones", order=LAST_RESORT)
+@rule(ops.Range, description="Range as the positions of ones", order=LAST_RESORT)
 def count_by_nonzero(node: Node, b: Builder) -> Value | None:
     start, stop, step = node.inputs
     if start.type.integers != (0,) or step.type.integers != (1,):

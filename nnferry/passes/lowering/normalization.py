@@ -58,7 +58,7 @@ def response_norm_channels_first(node: Node, b: Builder) -> Value | None:
     return b.move_axis(b.emit(replace(op, axis=1), b.move_axis(x, op.axis, 1)), 1, op.axis)
 
 
-@rule(ops.Softmax, ops.LogSoftmax, says="Softmax by Exp and sums", order=SLOWER)
+@rule(ops.Softmax, ops.LogSoftmax, description="Softmax by Exp and sums", order=SLOWER)
 def softmax_by_formula(node: Node, b: Builder) -> Value:
     axes, (x,) = [node.op_as(ops.NormalizeAxis).axis], node.inputs
     shifted = b.sub(x, b.reduce(ops.Reduction.MAX, x, axes))
@@ -67,14 +67,14 @@ def softmax_by_formula(node: Node, b: Builder) -> Value:
     return b.div(powers, sums) if isinstance(node.op, ops.Softmax) else b.sub(shifted, b.emit(ops.Log(), sums))
 
 
-@rule(ops.L2Normalize, says="L2Normalize by its formula", order=SLOWER)
+@rule(ops.L2Normalize, description="L2Normalize by its formula", order=SLOWER)
 def l2_normalize(node: Node, b: Builder) -> Value:
     op, (x,) = node.op_as(ops.L2Normalize), node.inputs
     norm = b.reduce(ops.Reduction.L2, x, [op.axis])
     return b.div(x, b.maximum(norm, op.epsilon) if op.epsilon else norm)
 
 
-@rule(ops.LocalResponseNorm, says="LocalResponseNorm by its formula", order=SLOWER)
+@rule(ops.LocalResponseNorm, description="LocalResponseNorm by its formula", order=SLOWER)
 def local_response_norm(node: Node, b: Builder) -> Value:
     op, (x,) = node.op_as(ops.LocalResponseNorm), node.inputs
     squares = pad_axis(b, b.mul(x, x), op.axis, (op.size - 1) // 2, op.size // 2)
@@ -105,7 +105,7 @@ def instance_norm_in_two_dimensions(node: Node, b: Builder) -> Value | None:
     return reshaped(b, b.emit(op, plane, scale, bias), sizes)
 
 
-@rule(ops.InstanceNorm, says="InstanceNorm by means", order=SLOWER)
+@rule(ops.InstanceNorm, description="InstanceNorm by means", order=SLOWER)
 def instance_norm(node: Node, b: Builder) -> Value:
     op, (x, scale, bias) = node.op_as(ops.InstanceNorm), node.inputs
     centered, factor = _standardized(b, x, op.layout.spatial_axes(x.rank), op.epsilon)
@@ -130,7 +130,7 @@ def layer_norm_of_trailing_axes(node: Node, b: Builder) -> Value | None:
     return _affine(b, plain, scale, bias)
 
 
-@rule(ops.LayerNorm, says="LayerNorm by means", order=SLOWER)
+@rule(ops.LayerNorm, description="LayerNorm by means", order=SLOWER)
 def layer_norm(node: Node, b: Builder) -> Value:
     op, (x, scale, bias) = node.op_as(ops.LayerNorm), node.inputs
     return _affine(b, b.mul(*_standardized(b, x, op.axes, op.epsilon)), scale, bias)

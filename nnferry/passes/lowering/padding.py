@@ -26,7 +26,7 @@ def single_edge_as_mirror(node: Node, b: Builder) -> Value | None:
     return b.emit(ops.Pad(twin), *node.inputs)
 
 
-@rule(ops.Pad, says="Pad as a Concat with its fill", order=SLOWER)
+@rule(ops.Pad, description="Pad as a Concat with its fill", order=SLOWER)
 def fill_by_concat(node: Node, b: Builder) -> Value | None:
     x, *_, fill = node.inputs
     if node.op_as(ops.Pad).mode is not ops.PadMode.CONSTANT:
@@ -41,7 +41,7 @@ def fill_by_concat(node: Node, b: Builder) -> Value | None:
     return x
 
 
-@rule(ops.Pad, says="Pad as slices and a Concat", order=1)
+@rule(ops.Pad, description="Pad as slices and a Concat", order=1)
 def border_by_slices(node: Node, b: Builder) -> Value | None:
     mode, x = node.op_as(ops.Pad).mode, node.inputs[0]
     if mode is ops.PadMode.CONSTANT:
@@ -81,7 +81,7 @@ def _border(b: Builder, x: Value, axis: int, mode: ops.PadMode, amount: int, edg
     return [b.emit(ops.Reverse((axis,)), rows(start, amount))]
 
 
-@rule(ops.Pad, says="Pad as a Gather", order=SLOWER)
+@rule(ops.Pad, description="Pad as a Gather", order=SLOWER)
 def border_by_gather(node: Node, b: Builder) -> Value | None:
     mode, x = node.op_as(ops.Pad).mode, node.inputs[0]
     if mode is ops.PadMode.CONSTANT:

@@ -17,7 +17,7 @@ from nnferry.passes.rules import rule
 _MAX_TAPS = 256
 
 
-@rule(ops.MaxPool, ops.AveragePool, says="a global pool as a reduction", order=-2)
+@rule(ops.MaxPool, ops.AveragePool, description="a global pool as a reduction", order=-2)
 def global_pool_as_reduction(node: Node, b: Builder) -> Value | None:
     op, (x,) = node.op_as(ops.Pool), node.inputs
     if is_padded(op.window) or not op.window.kernel == op.window.extents == op.layout.split(x.shape)[2]:
@@ -26,7 +26,7 @@ def global_pool_as_reduction(node: Node, b: Builder) -> Value | None:
     return b.reduce(kind, x, op.layout.spatial_axes(x.rank))
 
 
-@rule(ops.MaxPool, ops.AveragePool, says="a 3-D pool as two 2-D ones", order=-4)
+@rule(ops.MaxPool, ops.AveragePool, description="a 3-D pool as two 2-D ones", order=-4)
 def pool_by_planes(node: Node, b: Builder) -> Value | None:
     """First within each plane, then across the planes."""
     op, (x,) = node.op_as(ops.Pool), node.inputs
@@ -45,7 +45,7 @@ def pool_by_planes(node: Node, b: Builder) -> Value | None:
     return reshaped(b, across, layout.join(batch, channels, [layout.split(sizes_of(b, across))[2][0], *plane]))
 
 
-@rule(ops.AveragePool, says="an average pool as a depthwise convolution", order=SLOWER)
+@rule(ops.AveragePool, description="an average pool as a depthwise convolution", order=SLOWER)
 def average_as_convolution(node: Node, b: Builder) -> Value | None:
     op, (x,) = node.op_as(ops.AveragePool), node.inputs
     channels = op.layout.split(x.shape)[1]
@@ -55,7 +55,7 @@ def average_as_convolution(node: Node, b: Builder) -> Value | None:
     return b.emit(ops.Conv(op.layout, op.window, channels), x, b.constant(filters, x.dtype))
 
 
-@rule(ops.MaxPool, ops.AveragePool, says="a pool as slices", order=SLOWER + 1)
+@rule(ops.MaxPool, ops.AveragePool, description="a pool as slices", order=SLOWER + 1)
 def pool_by_slices(node: Node, b: Builder) -> Value | None:
     op, (x,) = node.op_as(ops.Pool), node.inputs
     window, is_max = op.window, isinstance(op, ops.MaxPool)
@@ -67,7 +67,7 @@ def pool_by_slices(node: Node, b: Builder) -> Value | None:
     return x if is_max else b.div(x, math.prod(window.kernel))
 
 
-@rule(ops.ArgMaxPool, says="a pool's indices by comparisons", order=SLOWER)
+@rule(ops.ArgMaxPool, description="a pool's indices by comparisons", order=SLOWER)
 def arg_max_pool(node: Node, b: Builder) -> Value | None:
     """Of the positions in each window that hold its maximum, the least."""
     op, (x,) = node.op_as(ops.ArgMaxPool), node.inputs

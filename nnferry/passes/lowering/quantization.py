@@ -43,7 +43,7 @@ def through_float32(node: Node, b: Builder) -> Value | None:
     return b.cast(b.emit(node.op, x, b.cast(scale, DType.FLOAT32), zero_point), scale.dtype)
 
 
-@rule(ops.Dequantize, says="quantization as float arithmetic")
+@rule(ops.Dequantize, description="quantization as float arithmetic")
 def rounding_in_float(node: Node, b: Builder) -> Value | None:
     """Dequantize after Quantize needs no integer type at all."""
     rounding = node.inputs[0].node
@@ -52,7 +52,7 @@ def rounding_in_float(node: Node, b: Builder) -> Value | None:
     return reals_of(b, node, steps_of(b, rounding))
 
 
-@rule(ops.Dequantize, says="quantization by block as float arithmetic")
+@rule(ops.Dequantize, description="quantization by block as float arithmetic")
 def blocks_as_an_axis(node: Node, b: Builder) -> Value | None:
     """With each block along an axis of its own, the parameters broadcast and need not be repeated."""
     op, (x, scale, zero_point) = node.op_as(ops.Dequantize), node.inputs
@@ -66,12 +66,12 @@ def blocks_as_an_axis(node: Node, b: Builder) -> Value | None:
     return b.cast(b.reshape(real, shape), scale.dtype)
 
 
-@rule(ops.Dequantize, says="quantization as float arithmetic")
+@rule(ops.Dequantize, description="quantization as float arithmetic")
 def dequantize_as_arithmetic(node: Node, b: Builder) -> Value:
     return reals_of(b, node, as_float(b, node.inputs[0]))
 
 
-@rule(ops.Dequantize, says="4-bit weights widened to 8 bits", order=1)
+@rule(ops.Dequantize, description="4-bit weights widened to 8 bits", order=1)
 def widen_nibbles(node: Node, b: Builder) -> Value | None:
     x, scale, zero_point = node.inputs
     if x.dtype.bits != 4:
@@ -80,12 +80,12 @@ def widen_nibbles(node: Node, b: Builder) -> Value | None:
     return b.emit(node.op, x, scale, zero_point)
 
 
-@rule(ops.Quantize, says="quantization as float arithmetic")
+@rule(ops.Quantize, description="quantization as float arithmetic")
 def quantize_as_arithmetic(node: Node, b: Builder) -> Value:
     return b.cast(steps_of(b, node), node.output.dtype)
 
 
-@rule(ops.FakeQuantize, says="FakeQuantize as float arithmetic")
+@rule(ops.FakeQuantize, description="FakeQuantize as float arithmetic")
 def fake_quantize_as_arithmetic(node: Node, b: Builder) -> Value:
     if all(value.is_constant for value in node.inputs):
         return b.constant(evaluate(node, [value.array() for value in node.inputs])[0])

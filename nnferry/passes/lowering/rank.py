@@ -246,7 +246,7 @@ def _high_rank_chain(node: Node) -> list[Node]:
     return order
 
 
-@rule(Op, says="a high rank as rank 4 or less", order=-7)
+@rule(Op, description="a high rank as rank 4 or less", order=-7)
 def with_merged_axes(node: Node, b: Builder) -> list[Value] | None:
     if not any(map(_is_high, [*node.inputs, *node.outputs])):
         return None
@@ -269,7 +269,7 @@ def operands_of_one_rank(node: Node, b: Builder) -> Value | None:
     return result if node.output.rank else b.reshape(result, [])
 
 
-@rule(ops.Binary, ops.Where, says="broadcasting as an Expand", order=LAST_RESORT + 1, is_final=True)
+@rule(ops.Binary, ops.Where, description="broadcasting as an Expand", order=LAST_RESORT + 1, is_final=True)
 def operands_of_one_shape(node: Node, b: Builder) -> Value | None:
     if all(x.shape == node.output.shape for x in node.inputs) or not node.output.type.is_static:
         return None

@@ -17,7 +17,7 @@ _MAX_UNROLLED_STEPS = 1024
 Cell = Callable[[Value, Sequence[Value]], list[Value]]
 
 
-@rule(ops.Recurrent, says="a bidirectional layer as two", order=-1)
+@rule(ops.Recurrent, description="a bidirectional layer as two", order=-1)
 def directions_apart(node: Node, b: Builder) -> list[Value] | None:
     op = node.op_as(ops.Recurrent)
     if op.directions == 1:
@@ -41,7 +41,7 @@ def full_lengths_dropped(node: Node, b: Builder) -> list[Value] | None:
     return b.emit_all(node.op, *node.inputs[:-1]) if (given.lengths.array() == given.x.shape[0]).all() else None
 
 
-@rule(ops.Recurrent, says="a reverse layer as a forward one on the reversed sequence")
+@rule(ops.Recurrent, description="a reverse layer as a forward one on the reversed sequence")
 def reverse_as_forward(node: Node, b: Builder) -> list[Value] | None:
     op, (x, *others) = node.op_as(ops.Recurrent), node.inputs
     if op.direction is not ops.Direction.REVERSE or op.operands(node.inputs).lengths is not None:
@@ -149,12 +149,12 @@ def _unrolled(node: Node, b: Builder, limit: int) -> list[Value] | None:
     return layer.results(b.stack([outputs[time] for time in range(count)], 0), states)
 
 
-@rule(ops.Recurrent, says="a recurrent layer unrolled", order=SLOWER)
+@rule(ops.Recurrent, description="a recurrent layer unrolled", order=SLOWER)
 def unrolled_if_short(node: Node, b: Builder) -> list[Value] | None:
     return _unrolled(node, b, _FEW_STEPS)
 
 
-@rule(ops.Recurrent, says="a recurrent layer as a loop", order=SLOWER + 1)
+@rule(ops.Recurrent, description="a recurrent layer as a loop", order=SLOWER + 1)
 def as_loop(node: Node, b: Builder) -> list[Value] | None:
     op = node.op_as(ops.Recurrent)
     if op.directions != 1:
@@ -177,6 +177,6 @@ def as_loop(node: Node, b: Builder) -> list[Value] | None:
     return layer.results(sequence, states)
 
 
-@rule(ops.Recurrent, says="a recurrent layer unrolled", order=SLOWER + 2)
+@rule(ops.Recurrent, description="a recurrent layer unrolled", order=SLOWER + 2)
 def unrolled(node: Node, b: Builder) -> list[Value] | None:
     return _unrolled(node, b, _MAX_UNROLLED_STEPS)

@@ -55,7 +55,7 @@ def reduction_of_one_or_none(node: Node, b: Builder) -> Value | None:
     return b.full([1 if axis in op.axes else size for axis, size in enumerate(sizes_of(b, x))], fill, x.dtype)
 
 
-@rule(ops.Reduce, says="a reduction by a simpler one")
+@rule(ops.Reduce, description="a reduction by a simpler one")
 def simpler_reduction(node: Node, b: Builder) -> Value | None:
     op, (x,) = node.op_as(ops.Reduce), node.inputs
     if op.kind is Kind.MEAN:
@@ -75,7 +75,7 @@ def simpler_reduction(node: Node, b: Builder) -> Value | None:
     return None
 
 
-@rule(ops.Reduce, says="a reduction as a pool", order=SLOWER)
+@rule(ops.Reduce, description="a reduction as a pool", order=SLOWER)
 def reduction_as_pool(node: Node, b: Builder) -> Value | None:
     op, (x,) = node.op_as(ops.Reduce), node.inputs
     if op.kind not in (Kind.MEAN, Kind.MAX) or not x.dtype.is_float:
@@ -95,7 +95,7 @@ def reduction_as_pool(node: Node, b: Builder) -> Value | None:
     return x
 
 
-@rule(ops.Reduce, says="a reduction by halving", order=LAST_RESORT)
+@rule(ops.Reduce, description="a reduction by halving", order=LAST_RESORT)
 def reduction_by_halving(node: Node, b: Builder) -> Value | None:
     op, (x,) = node.op_as(ops.Reduce), node.inputs
     if op.kind not in _COMBINERS:
@@ -128,7 +128,7 @@ def _delayed(b: Builder, op: ops.Accumulate, x: Value, steps: Size) -> Value:
     return reshaped(b, cut(b, padded, op.axis, 0, size_of(b, x, op.axis)), sizes_of(b, x))
 
 
-@rule(ops.Accumulate, says="a running sum or product by doubling", order=SLOWER)
+@rule(ops.Accumulate, description="a running sum or product by doubling", order=SLOWER)
 def accumulation_by_doubling(node: Node, b: Builder) -> Value | None:
     """After each round, every element has gathered twice as many of those before it."""
     op, (x,) = node.op_as(ops.Accumulate), node.inputs
@@ -157,7 +157,7 @@ def search_last_axis(node: Node, b: Builder) -> list[Value] | None:
     return on_last_axis(b, x, op.axis, lambda moved: b.emit_all(replace(op, axis=x.rank - 1), moved, *count))
 
 
-@rule(ops.ArgReduce, ops.TopK, says="the least as the greatest of the negatives")
+@rule(ops.ArgReduce, ops.TopK, description="the least as the greatest of the negatives")
 def least_as_greatest(node: Node, b: Builder) -> list[Value] | None:
     op, (x, *count) = node.op, node.inputs
     assert isinstance(op, ops.ArgReduce | ops.TopK)
@@ -167,7 +167,7 @@ def least_as_greatest(node: Node, b: Builder) -> list[Value] | None:
     return [*(order_reversed(b, value) for value in values), indices]
 
 
-@rule(ops.ArgReduce, says="ArgMax by comparisons", order=GENERIC + 2)
+@rule(ops.ArgReduce, description="ArgMax by comparisons", order=GENERIC + 2)
 def arg_max_by_comparison(node: Node, b: Builder) -> Value | None:
     op, (x,) = node.op_as(ops.ArgReduce), node.inputs
     if not op.largest:
@@ -182,7 +182,7 @@ def _first(b: Builder, found: Value, axis: int) -> Value:
     return b.reduce(Kind.MIN, b.where(found, places, last), [axis])
 
 
-@rule(ops.TopK, says="TopK by ArgMax or comparisons", order=GENERIC + 2)
+@rule(ops.TopK, description="TopK by ArgMax or comparisons", order=GENERIC + 2)
 def top_k(node: Node, b: Builder) -> list[Value] | None:
     op, (x, k) = node.op_as(ops.TopK), node.inputs
     if not op.largest or op.axis != x.rank - 1:

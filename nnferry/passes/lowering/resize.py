@@ -137,7 +137,7 @@ def _resized(b: Builder, op: ops.Resize, x: Value, axes: dict[int, int], sizes: 
     return b.emit(part, x, *[b.vector([sizes[n] for n in axes])] if sizes else [])
 
 
-@rule(ops.Resize, says="a Resize as 2-D ones")
+@rule(ops.Resize, description="a Resize as 2-D ones")
 def resize_in_planes(node: Node, b: Builder) -> Value | None:
     """Each axis as the height of a picture that is one pixel wide."""
     op, x = node.op_as(ops.Resize), node.inputs[0]
@@ -152,7 +152,7 @@ def resize_in_planes(node: Node, b: Builder) -> Value | None:
     return x
 
 
-@rule(ops.Resize, says="a nearest Resize as copies", order=SLOWER + 1)
+@rule(ops.Resize, description="a nearest Resize as copies", order=SLOWER + 1)
 def nearest_as_copies(node: Node, b: Builder) -> Value | None:
     op, x = node.op_as(ops.Resize), node.inputs[0]
     repeats = ops.Resize(op.axes, ops.Interpolation.NEAREST, Coordinates.ASYMMETRIC, Rounding.FLOOR)
@@ -239,11 +239,11 @@ def _by_matrix(b: Builder, op: ops.Resize, which: int, x: Value, length: Size) -
     return b.move_axis(b.squeeze(b.emit(ops.Linear(), rows, matrix), range(rows.rank - x.rank)), -1, axis)
 
 
-@rule(ops.Resize, says="Resize by gathers", order=SLOWER)
+@rule(ops.Resize, description="Resize by gathers", order=SLOWER)
 def resize_by_gathers(node: Node, b: Builder) -> Value | None:
     return _axis_by_axis(node, b, _by_gathers)
 
 
-@rule(ops.Resize, says="Resize as matrix products", order=LAST_RESORT)
+@rule(ops.Resize, description="Resize as matrix products", order=LAST_RESORT)
 def resize_by_matrices(node: Node, b: Builder) -> Value | None:
     return _axis_by_axis(node, b, _by_matrix)

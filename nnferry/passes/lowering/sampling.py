@@ -80,7 +80,7 @@ def _reflected(b: Builder, op: ops.GridSample, index: Value, extent: Value) -> V
     return b.sub(b.sub(span, b.emit(ops.Abs(), b.sub(phase, span))), shift)
 
 
-@rule(ops.GridSample, says="GridSample by gathers", order=SLOWER)
+@rule(ops.GridSample, description="GridSample by gathers", order=SLOWER)
 @in_channels_last
 def grid_sample(node: Node, b: Builder) -> Value | None:
     op, (x, grid) = node.op_as(ops.GridSample), node.inputs
@@ -121,7 +121,7 @@ def _bin_taps(
     return [(inside(b, place, size), b.mul(weight, counted)) for place, weight in neighbours], exists, count
 
 
-@rule(ops.RoiAlign, says="RoiAlign by gathers", order=SLOWER)
+@rule(ops.RoiAlign, description="RoiAlign by gathers", order=SLOWER)
 @in_channels_last
 def roi_align(node: Node, b: Builder) -> Value | None:
     op, (x, boxes, batches) = node.op_as(ops.RoiAlign), node.inputs

@@ -36,19 +36,19 @@ def _with_sign_of(b: Builder, magnitude: Value, x: Value) -> Value:
     return b.where(b.emit(ops.Less(), x, 0), b.emit(ops.Neg(), magnitude), magnitude)
 
 
-@rule(ops.Erf, says="Erf as a rational function", order=SLOWER)
+@rule(ops.Erf, description="Erf as a rational function", order=SLOWER)
 def erf(node: Node, b: Builder) -> Value | None:
     (x,) = node.inputs
     return _odd_rational(b, clipped(b, x, -_ERF_RANGE, _ERF_RANGE), _ERF) if x.dtype is DType.FLOAT32 else None
 
 
-@rule(ops.Expm1, says="Expm1 by Tanh and Exp")
+@rule(ops.Expm1, description="Expm1 by Tanh and Exp")
 def expm1(node: Node, b: Builder) -> Value:
     (x,) = node.inputs
     return b.mul(b.emit(ops.Tanh(), b.mul(x, 0.5)), b.add(b.emit(ops.Exp(), x), 1))
 
 
-@rule(ops.Log1p, says="Log1p by Log")
+@rule(ops.Log1p, description="Log1p by Log")
 def log1p(node: Node, b: Builder) -> Value:
     """Near zero, take back what rounding 1 + x added."""
     (x,) = node.inputs
@@ -57,30 +57,30 @@ def log1p(node: Node, b: Builder) -> Value:
     return b.sub(b.emit(ops.Log(), b.add(x, 1)), b.div(b.sub(b.sub(rounded, 1), near), rounded))
 
 
-@rule(ops.Tan, says="Tan as Sin over Cos")
+@rule(ops.Tan, description="Tan as Sin over Cos")
 def tan(node: Node, b: Builder) -> Value:
     return b.div(b.emit(ops.Sin(), *node.inputs), b.emit(ops.Cos(), *node.inputs))
 
 
-@rule(ops.Cos, says="Cos by Sin")
+@rule(ops.Cos, description="Cos by Sin")
 def cos(node: Node, b: Builder) -> Value:
     sine = b.emit(ops.Sin(), b.mul(node.inputs[0], 0.5))
     return b.sub(1, b.mul(b.mul(sine, sine), 2))
 
 
-@rule(ops.Asin, ops.Acos, says="Asin and Acos by Atan2")
+@rule(ops.Asin, ops.Acos, description="Asin and Acos by Atan2")
 def inverse_sine(node: Node, b: Builder) -> Value:
     (x,) = node.inputs
     sides = [x, b.emit(ops.Sqrt(), b.mul(b.sub(1, x), b.add(x, 1)))]
     return b.emit(ops.Atan2(), *sides if isinstance(node.op, ops.Asin) else sides[::-1])
 
 
-@rule(ops.Atan, says="Atan as Atan2")
+@rule(ops.Atan, description="Atan as Atan2")
 def atan_as_atan2(node: Node, b: Builder) -> Value:
     return b.emit(ops.Atan2(), *node.inputs, 1)
 
 
-@rule(ops.Atan, says="Atan as a rational function", order=SLOWER)
+@rule(ops.Atan, description="Atan as a rational function", order=SLOWER)
 def atan(node: Node, b: Builder) -> Value | None:
     (x,) = node.inputs
     if x.dtype is not DType.FLOAT32:
@@ -90,7 +90,7 @@ def atan(node: Node, b: Builder) -> Value | None:
     return _with_sign_of(b, b.where(b.emit(ops.Greater(), size, 1), b.sub(math.pi / 2, angle), angle), x)
 
 
-@rule(ops.Atan2, says="Atan2 by Atan")
+@rule(ops.Atan2, description="Atan2 by Atan")
 def atan2(node: Node, b: Builder) -> Value | None:
     y, x = node.inputs
     if x.type.integers == (1,):  # it came from Atan
@@ -105,7 +105,7 @@ def atan2(node: Node, b: Builder) -> Value | None:
     return b.where(is_below, b.emit(ops.Neg(), angle), angle)
 
 
-@rule(ops.Cosh, says="Cosh by Exp")
+@rule(ops.Cosh, description="Cosh by Exp")
 def cosh(node: Node, b: Builder) -> Value:
     """From e^(x/2), so that it overflows no sooner than the result does."""
     root = b.emit(ops.Exp(), b.mul(b.emit(ops.Abs(), *node.inputs), 0.5))
@@ -113,7 +113,7 @@ def cosh(node: Node, b: Builder) -> Value:
     return b.add(half, b.div(0.25, half))
 
 
-@rule(ops.Sinh, says="Sinh as Tanh times Cosh")
+@rule(ops.Sinh, description="Sinh as Tanh times Cosh")
 def sinh(node: Node, b: Builder) -> Value:
     return b.mul(b.emit(ops.Tanh(), *node.inputs), b.emit(ops.Cosh(), *node.inputs))
 
@@ -123,7 +123,7 @@ def _log1p_continued(b: Builder, argument: Value, x: Value) -> Value:
     return b.add(b.emit(ops.Log1p(), argument), b.emit(ops.Log(), b.maximum(b.mul(x, 1 / _HUGE), 1)))
 
 
-@rule(ops.Asinh, says="Asinh by Log")
+@rule(ops.Asinh, description="Asinh by Log")
 def asinh(node: Node, b: Builder) -> Value:
     (x,) = node.inputs
     size = b.emit(ops.Abs(), x)
@@ -133,7 +133,7 @@ def asinh(node: Node, b: Builder) -> Value:
     return _with_sign_of(b, _log1p_continued(b, argument, size), x)
 
 
-@rule(ops.Acosh, says="Acosh by Log")
+@rule(ops.Acosh, description="Acosh by Log")
 def acosh(node: Node, b: Builder) -> Value:
     (x,) = node.inputs
     excess = b.sub(b.minimum(x, _HUGE), 1)
@@ -141,7 +141,7 @@ def acosh(node: Node, b: Builder) -> Value:
     return _log1p_continued(b, b.add(excess, root), x)
 
 
-@rule(ops.Atanh, says="Atanh by Log")
+@rule(ops.Atanh, description="Atanh by Log")
 def atanh(node: Node, b: Builder) -> Value:
     (x,) = node.inputs
     return b.mul(b.sub(b.emit(ops.Log1p(), x), b.emit(ops.Log1p(), b.emit(ops.Neg(), x))), 0.5)

@@ -80,7 +80,7 @@ def explicit_padding(node: Node, b: Builder) -> Value | None:
     return _with_window(node, b, op.window.floored(op.layout.split(node.inputs[0].shape)[2]))
 
 
-@rule(ops.Conv, ops.Pool, says="ceil rounding as padding", order=-3)
+@rule(ops.Conv, ops.Pool, description="ceil rounding as padding", order=-3)
 def ceil_as_padding(node: Node, b: Builder) -> Value | None:
     op = windowed(node)
     if op.window.rounding is ops.Rounding.FLOOR or _counts_padding(op):
@@ -97,7 +97,7 @@ def nothing_to_count(node: Node, b: Builder) -> Value | None:
     return b.emit(replace(op, counts_padding=not op.counts_padding), *node.inputs)
 
 
-@rule(ops.Conv, ops.MaxPool, says="a window's padding as a Pad", order=-1)
+@rule(ops.Conv, ops.MaxPool, description="a window's padding as a Pad", order=-1)
 def separate_padding(node: Node, b: Builder) -> Value | None:
     op, (x, *others) = windowed(node), node.inputs
     if not is_padded(op.window):
@@ -112,7 +112,7 @@ def _is_rectified(x: Value) -> bool:
     return isinstance(op, ops.Relu) or (isinstance(op, ops.Clip) and op.low >= 0)
 
 
-@rule(ops.AveragePool, says="an average's padding as a Pad", order=-1)
+@rule(ops.AveragePool, description="an average's padding as a Pad", order=-1)
 def counted_padding(node: Node, b: Builder) -> Value | None:
     op, (x,) = node.op_as(ops.AveragePool), node.inputs
     if not op.counts_padding or not is_padded(op.window):
@@ -126,7 +126,7 @@ def counted_padding(node: Node, b: Builder) -> Value | None:
     return b.emit(ops.AveragePool(op.layout, window), padded)
 
 
-@rule(ops.AveragePool, says="an average that skips padding as a Pad, a pool and a correction", order=-1)
+@rule(ops.AveragePool, description="an average that skips padding as a Pad, a pool and a correction", order=-1)
 def uncounted_padding(node: Node, b: Builder) -> Value | None:
     op, (x,) = node.op_as(ops.AveragePool), node.inputs
     if op.counts_padding or not is_padded(op.window):

@@ -74,7 +74,7 @@ def _one_scale(q: Quantization | None, axis: int) -> tuple[Quantization, Array] 
     return Quantization(q.dtype, (largest,), q.zero_points[:1]), np.divide(q.scales, largest)
 
 
-@rule(ops.Quantize, says="scales by channel moved from an activation into weights")
+@rule(ops.Quantize, description="scales by channel moved from an activation into weights")
 def absorb_result_scales(node: Node, b: Builder) -> Value | None:
     real, q = node.inputs[0], parameters_of(node)
     if q is None or q.axis is None:
@@ -93,7 +93,7 @@ def absorb_result_scales(node: Node, b: Builder) -> Value | None:
     return y and quantize(b, b.emit(ops.Relu(), y) if activation else y, split[0])
 
 
-@rule(ops.Conv, says="scales by channel moved from an activation into weights", order=-1)
+@rule(ops.Conv, description="scales by channel moved from an activation into weights", order=-1)
 def absorb_operand_scales(node: Node, b: Builder) -> Value | None:
     """Each filter of a depthwise convolution meets one channel, and can take over its scale."""
     (x, filters, *bias), op = node.inputs, node.op_as(ops.Conv)

@@ -30,18 +30,19 @@ from nnferry.passes.quantization.parameters import (
     written_as,
 )
 from nnferry.passes.quantization.propagation import measure_integers, propagate
-from nnferry.passes.rules import Journal, Refusal, rule, rules_in
+from nnferry.passes.refusal import Check
+from nnferry.passes.rules import RewriteLog, rule, rules_in
 
 # TFLite's operators that can take float activations with integer weights, and quantize the former as they run.
 _HYBRID = frozenset({"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL"})
 _MAX_NAMED = 3
 
 
-def fuse_integer_kernels(graph: Graph, journal: Journal, refusal: Refusal) -> None:
-    """Form `ops.Fused` nodes that `refusal` accepts, and tell the journal which nodes stay in float and why."""
+def fuse_integer_kernels(graph: Graph, log: RewriteLog, refusal: Check) -> None:
+    """Form `ops.Fused` nodes that `refusal` accepts, and tell the log which nodes stay in float and why."""
     if not any(isinstance(node.op, ops.Dequantize) for node in graph.walk()):
         return
-    rewrite(graph, rules_in(absorption), journal, refusal)
+    rewrite(graph, rules_in(absorption), log, refusal)
     fusion = _Fusion(_usual_type(graph), refusal)
     for each in graphs_in(graph):
         propagate(each, refusal, _absorbs)
@@ -50,13 +51,13 @@ def fuse_integer_kernels(graph: Graph, journal: Journal, refusal: Refusal) -> No
             if not node.is_removed:
                 fusion.visit(node)
         measure_integers(each, refusal)
-    rewrite(graph, rules_in(requantization), journal, refusal)
+    rewrite(graph, rules_in(requantization), log, refusal)
     merge_common(graph, ops.Affine)
-    rewrite(graph, [_requantize], journal, refusal)
+    rewrite(graph, [_requantize], log, refusal)
     for (name, reason), labels in fusion.in_float.items():
         named = ", ".join(f'"{label}"' for label in labels[:_MAX_NAMED])
         more = f" and {len(labels) - _MAX_NAMED} more" if len(labels) > _MAX_NAMED else ""
-        journal.notices.append(f"{name} {named}{more} {'stay' if len(labels) > 1 else 'stays'} in float: {reason}")
+        log.notices.append(f"{name} {named}{more} {'stay' if len(labels) > 1 else 'stays'} in float: {reason}")
 
 
 def graphs_in(graph: Graph) -> Iterator[Graph]:
@@ -77,7 +78,7 @@ def _usual_type(graph: Graph) -> DType | None:
 
 
 class _Fusion:
-    def __init__(self, usual_type: DType | None, refusal: Refusal) -> None:
+    def __init__(self, usual_type: DType | None, refusal: Check) -> None:
         self.in_float: dict[tuple[str, str], list[str]] = {}
         self._usual_type = usual_type
         self._refusal = refusal

@@ -28,10 +28,10 @@ from nnferry.passes.quantization.parameters import (
     written_as,
 )
 from nnferry.passes.quantization.selection import selected_operands
-from nnferry.passes.rules import Refusal
+from nnferry.passes.refusal import Check
 
 
-def propagate(graph: Graph, refusal: Refusal, absorbs: Callable[[Node, Op], bool]) -> None:
+def propagate(graph: Graph, refusal: Check, absorbs: Callable[[Node, Op], bool]) -> None:
     """`absorbs` says whether a node's integer kernel can apply an activation itself."""
     for node in graph.nodes():
         if not node.is_removed:
@@ -50,7 +50,7 @@ def propagate(graph: Graph, refusal: Refusal, absorbs: Callable[[Node, Op], bool
     measure_integers(graph, refusal)
 
 
-def _lift(node: Node, refusal: Refusal) -> None:
+def _lift(node: Node, refusal: Check) -> None:
     b = FoldingBuilder(node.sources)
     if (results := lifted(node, b)) is not None:
         held = Graph([], results)
@@ -61,7 +61,7 @@ def _lift(node: Node, refusal: Refusal) -> None:
             replace(node, held, created)
 
 
-def measure_integers(graph: Graph, refusal: Refusal) -> None:
+def measure_integers(graph: Graph, refusal: Check) -> None:
     """Take shapes from quantized tensors, so that no real one exists only to be measured."""
     for node in [node for node in graph.nodes() if isinstance(node.op, ops.ShapeOf)]:
         (real,) = node.inputs
@@ -71,7 +71,7 @@ def measure_integers(graph: Graph, refusal: Refusal) -> None:
             _try_operand(node, 0, quantizer.output, refusal)
 
 
-def _try_operand(node: Node, index: int, new: Value, refusal: Refusal) -> None:
+def _try_operand(node: Node, index: int, new: Value, refusal: Check) -> None:
     old = node.inputs[index]
     node.set_input(index, new)
     if refusal(node):
@@ -79,7 +79,7 @@ def _try_operand(node: Node, index: int, new: Value, refusal: Refusal) -> None:
     remove_unused(value.node for value in (old, new) if value.node)
 
 
-def _forward(node: Node, refusal: Refusal) -> None:
+def _forward(node: Node, refusal: Check) -> None:
     indices = selected_operands(node)
     q = next(filter(None, (read_as(node.inputs[n]) for n in indices)), None)
     if q is None or not all(_is_on_steps(node.inputs[n], q) for n in indices):
@@ -107,7 +107,7 @@ def _is_on_steps(value: Value, q: Quantization) -> bool:
     return bool((np.clip(np.rint(array / scale) * scale, low, high) == array).all())
 
 
-def _backward(node: Node, refusal: Refusal, absorbs: Callable[[Node, Op], bool]) -> None:
+def _backward(node: Node, refusal: Check, absorbs: Callable[[Node, Op], bool]) -> None:
     q = sole_scale(written_as(result) for result in node.outputs if result.uses)
     if q is None:
         return
@@ -146,7 +146,7 @@ def _is_idle_bound(node: Node, kept: Value, bound: Value, q: Quantization) -> bo
     return _is_implied(ops.Clip(limit, np.inf) if isinstance(node.op, ops.Max) else ops.Clip(-np.inf, limit), q)
 
 
-def _snap_operand(node: Node, index: int, q: Quantization, refusal: Refusal) -> bool:
+def _snap_operand(node: Node, index: int, q: Quantization, refusal: Check) -> bool:
     real = node.inputs[index]
     if read_as(real) == q:
         return True
@@ -158,7 +158,7 @@ def _snap_operand(node: Node, index: int, q: Quantization, refusal: Refusal) -> 
     return snapped is not None
 
 
-def _snapped(beside: Node, real: Value, q: Quantization, refusal: Refusal) -> Value | None:
+def _snapped(beside: Node, real: Value, q: Quantization, refusal: Check) -> Value | None:
     b = FoldingBuilder(beside.sources)
     snapped = snap(b, real, q)
     if not any(refusal(new) for new in b.created if not (isinstance(new.op, ops.Quantize) and real.is_constant)):

@@ -15,24 +15,25 @@ from nnferry.passes.quantization.fusion import graphs_in
 from nnferry.passes.quantization.layers import integer_bias, stored_weights
 from nnferry.passes.quantization.parameters import dequantize, read_as, stored, written_as
 from nnferry.passes.quantization.propagation import propagate
-from nnferry.passes.rules import Journal, Refusal, rules_in
+from nnferry.passes.refusal import Check
+from nnferry.passes.rules import RewriteLog, rules_in
 
 
-def tidy_qdq(graph: Graph, journal: Journal, refusal: Refusal = lambda node: None) -> None:
+def tidy_qdq(graph: Graph, log: RewriteLog, refusal: Check = lambda node: None) -> None:
     """Leave nothing between Dequantize, an operator and Quantize, and give layers int32 biases."""
     if not any(isinstance(node.op, ops.Dequantize) for node in graph.walk()):
         return
-    rewrite(graph, rules_in(absorption), journal, refusal)
+    rewrite(graph, rules_in(absorption), log, refusal)
     for each in graphs_in(graph):
         propagate(each, refusal, lambda node, activation: False)
-    rewrite(graph, rules_in(requantization), journal, refusal)
+    rewrite(graph, rules_in(requantization), log, refusal)
     merge_common(graph, ops.Quantize)
     for node in graph.walk():
         with contextlib.suppress(UnsupportedError):
             _quantize_bias(node, refusal)
 
 
-def _quantize_bias(node: Node, refusal: Refusal) -> None:
+def _quantize_bias(node: Node, refusal: Check) -> None:
     weights = stored_weights(node)
     if weights is None or len(node.inputs) < 3:
         return

@@ -7,13 +7,13 @@ import onnx
 import pytest
 
 import nnferry
+from nnferry.compiler.saving import write_model
 from nnferry.exporters.onnx import files
 from nnferry.ir import DType, Layout, Port, State, Weights, ops
 from nnferry.options import ExportOptions
-from nnferry.saving import write_model
-from tests.support.graphs import model_of, noise, sample_inputs, tensor
-from tests.support.onnx_files import written
-from tests.support.oracles import run_file, saved
+from tests.helpers.graphs import model_of, noise, sample_inputs, tensor
+from tests.helpers.onnx_files import written
+from tests.helpers.oracles import run_file, saved
 
 
 def layer(weights=None):

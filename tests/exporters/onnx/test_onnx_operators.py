@@ -7,11 +7,12 @@ import onnx
 import pytest
 
 import nnferry
-from nnferry.exporters.onnx import TABLE, kernels
+from nnferry.exporters.onnx import kernels
+from nnferry.exporters.onnx.exporter import TABLE
 from nnferry.ir import DType, Layout, ops
 from nnferry.ir.ops import Coordinates, Interpolation, NearestRounding, Padding, PadMode, Rounding, Window
-from tests.support.graphs import model_of, noise, sample_inputs, tensor
-from tests.support.oracles import run_file, saved
+from tests.helpers.graphs import model_of, noise, sample_inputs, tensor
+from tests.helpers.oracles import run_file, saved
 
 NCHW, NHWC = Layout.CHANNELS_FIRST, Layout.CHANNELS_LAST
 PICTURE, FREE_PICTURE = tensor(1, 4, 7, 6), tensor("n", 4, "h", "w")

@@ -9,9 +9,9 @@ import pytest
 import nnferry
 from nnferry.formats.openvino import UNARY
 from nnferry.ir import DType, Layout, Port, ops
-from tests.support.graphs import model_of, noise, op_counts, tensor
-from tests.support.openvino_files import assert_same, core, in_executor, in_openvino, request_for
-from tests.support.oracles import run_as, saved
+from tests.helpers.graphs import model_of, noise, op_counts, tensor
+from tests.helpers.openvino_files import assert_same, core, in_executor, in_openvino, request_for
+from tests.helpers.oracles import run_as, saved
 
 POINTWISE = ops.Conv(Layout.CHANNELS_FIRST, ops.Window.of([1, 1]))
 

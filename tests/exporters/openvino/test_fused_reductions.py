@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from nnferry.ir import ops
-from tests.support.graphs import model_of, noise, tensor
-from tests.support.oracles import run_as
+from tests.helpers.graphs import model_of, noise, tensor
+from tests.helpers.oracles import run_as
 
 
 @pytest.mark.parametrize("axis", [0, 2])

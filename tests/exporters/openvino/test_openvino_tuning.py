@@ -2,9 +2,9 @@ import pytest
 
 import nnferry
 from nnferry.ir import Layout, ops
-from tests.support.graphs import model_of, noise, sample_inputs, tensor
-from tests.support.openvino_files import assert_same
-from tests.support.oracles import run_file, saved
+from tests.helpers.graphs import model_of, noise, sample_inputs, tensor
+from tests.helpers.openvino_files import assert_same
+from tests.helpers.oracles import run_file, saved
 
 Window = ops.Window.of
 

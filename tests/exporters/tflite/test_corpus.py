@@ -7,8 +7,8 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 import nnferry
-from tests.support.litert import operator_names
-from tests.support.oracles import open_file, saved
+from tests.helpers.litert import operator_names
+from tests.helpers.oracles import open_file, saved
 
 CORPUS = Path(__file__).parents[4] / "shared" / "corpus"
 pytestmark = pytest.mark.skipif(not CORPUS.is_dir(), reason="needs the corpus")

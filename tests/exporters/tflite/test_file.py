@@ -9,14 +9,14 @@ import tflite
 from ai_edge_litert.interpreter import Interpreter
 
 import nnferry
+from nnferry.compiler.saving import write_model
 from nnferry.exporters.tflite import file
 from nnferry.formats.tflite import AppendedFiles, CustomOperator, Metadata
 from nnferry.ir import DType, Layout, Port, State, Weights, ops
 from nnferry.options import ExportOptions
-from nnferry.saving import write_model
-from tests.support.graphs import model_of, noise, tensor
-from tests.support.litert import assert_runs_alike, operator_names
-from tests.support.oracles import open_file, run_file, saved
+from tests.helpers.graphs import model_of, noise, tensor
+from tests.helpers.litert import assert_runs_alike, operator_names
+from tests.helpers.oracles import open_file, run_file, saved
 
 NHWC = Layout.CHANNELS_LAST
 

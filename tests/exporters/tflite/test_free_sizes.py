@@ -5,9 +5,9 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 from nnferry.ir import Layout, ops
-from tests.support.graphs import model_of, noise, tensor
-from tests.support.litert import assert_runs_alike
-from tests.support.oracles import saved
+from tests.helpers.graphs import model_of, noise, tensor
+from tests.helpers.litert import assert_runs_alike
+from tests.helpers.oracles import saved
 
 NHWC = Layout.CHANNELS_LAST
 SIZES = (3, 8, 2, 5)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from nnferry.ir import DType, ops
-from tests.support.graphs import model_of, noise, tensor
-from tests.support.litert import assert_runs_alike
-from tests.support.oracles import run_as
+from tests.helpers.graphs import model_of, noise, tensor
+from tests.helpers.litert import assert_runs_alike
+from tests.helpers.oracles import run_as
 
 
 @pytest.mark.parametrize("op", [ops.Div(), ops.FloorDiv(), ops.Mod(), ops.Rem()], ids=repr)

@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 import pytest
 
-from nnferry.exporters.tflite import TABLE
+from nnferry.exporters.tflite.exporter import TABLE
 from nnferry.formats.tflite import TYPE_CODES
 from nnferry.ir import DType, Layout, ops
-from tests.support.graphs import model_of, noise, tensor
-from tests.support.litert import assert_runs_alike
+from tests.helpers.graphs import model_of, noise, tensor
+from tests.helpers.litert import assert_runs_alike
 
 NHWC = Layout.CHANNELS_LAST
 TYPES = [dtype.value for dtype in TYPE_CODES if dtype.bits >= 8]

@@ -5,9 +5,9 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 from nnferry.ir import DType, Layout, ops
-from tests.support.graphs import model_of, noise, tensor
-from tests.support.litert import assert_runs_alike, operator_names
-from tests.support.oracles import saved
+from tests.helpers.graphs import model_of, noise, tensor
+from tests.helpers.litert import assert_runs_alike, operator_names
+from tests.helpers.oracles import saved
 
 NHWC = Layout.CHANNELS_LAST
 I4, I8, U8, I16 = DType.INT4, DType.INT8, DType.UINT8, DType.INT16

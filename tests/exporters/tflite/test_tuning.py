@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from nnferry.ir import DType, Layout, Source, ops
-from tests.support.graphs import model_of, noise, tensor
-from tests.support.litert import assert_runs_alike, operator_names, outside_xnnpack
-from tests.support.oracles import saved
+from tests.helpers.graphs import model_of, noise, tensor
+from tests.helpers.litert import assert_runs_alike, operator_names, outside_xnnpack
+from tests.helpers.oracles import saved
 
 NHWC = Layout.CHANNELS_LAST
 NEAREST = ops.Interpolation.NEAREST

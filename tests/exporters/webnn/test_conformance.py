@@ -4,8 +4,8 @@ import pytest
 
 import nnferry
 from nnferry.executor.scheduler import execute
-from tests.support.browser import run_in_browser
-from tests.support.wpt import FOLDER, wpt_cases
+from tests.helpers.browser import run_in_browser
+from tests.helpers.wpt import FOLDER, wpt_cases
 
 pytestmark = pytest.mark.skipif(not FOLDER.exists(), reason="needs ../shared")
 

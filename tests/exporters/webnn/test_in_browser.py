@@ -8,10 +8,10 @@ import pytest
 import nnferry
 from nnferry.executor.scheduler import execute
 from nnferry.ir import DType, Layout, Port, State, Weights, ops
-from tests.support.browser import in_browser, installed_browser, run_in_browser
-from tests.support.graphs import model_of, noise, tensor
-from tests.support.operator_cases import CASES, assert_matches
-from tests.support.rewriting import conv
+from tests.helpers.browser import in_browser, installed_browser, run_in_browser
+from tests.helpers.graphs import model_of, noise, tensor
+from tests.helpers.operator_cases import CASES, assert_matches
+from tests.helpers.rewriting import conv
 
 pytestmark = pytest.mark.browser
 

@@ -9,8 +9,8 @@ import pytest
 import nnferry
 from nnferry.exporters.webnn.script import literal
 from nnferry.ir import DType, Layout, Port, TensorType, free, ops
-from tests.support.graphs import model_of, noise, tensor
-from tests.support.rewriting import conv
+from tests.helpers.graphs import model_of, noise, tensor
+from tests.helpers.rewriting import conv
 
 LAST = Layout.CHANNELS_LAST
 

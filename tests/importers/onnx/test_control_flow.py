@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import nnferry
-from tests.support.graphs import noise, op_counts
-from tests.support.onnx_files import check_import, written
+from tests.helpers.graphs import noise, op_counts
+from tests.helpers.onnx_files import check_import, written
 
 SQUEEZE_IF_ONE = """
     shape = Shape<start=1, end=2>(x)  one = Constant<value_ints=[1]>()  is_one = Equal(shape, one)

@@ -8,8 +8,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import nnferry
-from tests.support.graphs import noise
-from tests.support.onnx_files import check_import, parsed, written
+from tests.helpers.graphs import noise
+from tests.helpers.onnx_files import check_import, parsed, written
 
 PRODUCT = "g (float[1,80] x) => (float[1,90] y) { y = MatMul(x, w) }"
 X, W = noise(1, 80), noise(80, 90)

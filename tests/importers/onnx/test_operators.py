@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import nnferry
-from tests.support.graphs import noise, op_counts
-from tests.support.onnx_files import check_import, one_node, written
+from tests.helpers.graphs import noise, op_counts
+from tests.helpers.onnx_files import check_import, one_node, written
 
 f32, u8, i8 = np.float32, np.uint8, np.int8
 IMAGE, SEQUENCE = noise(2, 4, 5, 6), noise(2, 5, 8)

@@ -5,8 +5,8 @@ import pytest
 
 import nnferry
 from nnferry.formats.openvino_library import openvino
-from tests.support.graphs import noise
-from tests.support.openvino_files import (
+from tests.helpers.graphs import noise
+from tests.helpers.openvino_files import (
     as_output,
     assert_same,
     in_executor,

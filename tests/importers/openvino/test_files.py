@@ -8,8 +8,8 @@ import pytest
 import nnferry
 from nnferry.importers.openvino.attributes import Attributes
 from nnferry.ir import DType, Port
-from tests.support.graphs import op_counts
-from tests.support.openvino_files import assert_same, in_executor, in_openvino
+from tests.helpers.graphs import op_counts
+from tests.helpers.openvino_files import assert_same, in_executor, in_openvino
 
 PORT = '<port id="{}" precision="FP32"{}><dim>2</dim></port>'
 XML = f"""<?xml version="1.0"?>

@@ -6,8 +6,8 @@ import pytest
 import nnferry
 from nnferry.formats.openvino import BINARY, REDUCTIONS, UNARY
 from nnferry.ir import ops
-from tests.support.graphs import noise, op_counts
-from tests.support.openvino_files import assert_same, in_executor, in_openvino, layer, ov, written
+from tests.helpers.graphs import noise, op_counts
+from tests.helpers.openvino_files import assert_same, in_executor, in_openvino, layer, ov, written
 
 X = noise(2, 4, 7, 6)
 ROWS = noise(3, 5)

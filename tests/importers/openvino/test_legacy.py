@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import nnferry
-from tests.support.graphs import noise
-from tests.support.legacy_ir import LegacyNet
-from tests.support.openvino_files import assert_same, in_executor, in_openvino, layer, written
+from tests.helpers.graphs import noise
+from tests.helpers.legacy_ir import LegacyNet
+from tests.helpers.openvino_files import assert_same, in_executor, in_openvino, layer, written
 
 X = noise(2, 4, 7, 6)
 CHANNELS = (4, 1, 1)

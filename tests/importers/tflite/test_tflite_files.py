@@ -9,8 +9,8 @@ from ai_edge_litert import schema_py_generated as schema
 
 import nnferry
 from nnferry.ir import ops
-from tests.support.graphs import noise, op_counts
-from tests.support.tflite_files import (
+from tests.helpers.graphs import noise, op_counts
+from tests.helpers.tflite_files import (
     Operator,
     Subgraph,
     T,

@@ -9,8 +9,8 @@ from flatbuffers import flexbuffers
 
 import nnferry
 from nnferry.importers.tflite.call import CONVERTERS
-from tests.support.graphs import noise
-from tests.support.tflite_files import (
+from tests.helpers.graphs import noise
+from tests.helpers.tflite_files import (
     Operator,
     Subgraph,
     T,

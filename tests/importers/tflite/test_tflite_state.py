@@ -9,9 +9,9 @@ import pytest
 
 import nnferry
 from nnferry.executor.scheduler import execute
-from tests.support.graphs import noise, op_counts
-from tests.support.oracles import FORMATS, open_file, saved
-from tests.support.tflite_files import (
+from tests.helpers.graphs import noise, op_counts
+from tests.helpers.oracles import READABLE, open_file, saved
+from tests.helpers.tflite_files import (
     Operator,
     Subgraph,
     T,
@@ -84,7 +84,7 @@ def test_sequence_lstm(variant, time_major, tmp_path):
         "UnidirectionalSequenceLSTM", fusedActivationFunction=TANH, timeMajor=time_major, cellClip=0.8, projClip=0.6
     )
     subgraph = single("UNIDIRECTIONAL_SEQUENCE_LSTM", [x, *layer, *states], [T()], settings)
-    check_five_calls(tmp_path, subgraph, formats=() if time_major else FORMATS)
+    check_five_calls(tmp_path, subgraph, formats=() if time_major else READABLE)
 
 
 def test_lstm_with_layer_norm(tmp_path):
@@ -123,7 +123,7 @@ def integer_lstm():
 
 
 def test_integer_lstm(tmp_path):
-    model = check_five_calls(tmp_path, integer_lstm(), formats=FORMATS, steps=2)
+    model = check_five_calls(tmp_path, integer_lstm(), formats=READABLE, steps=2)
     assert op_counts(model.graph)["Lstm"] == 1
 
 
@@ -153,13 +153,13 @@ def test_bidirectional_rnn_with_states_of_one_name(tmp_path):
     operands = [T((BATCH, TIME, WIDTH)), *rnn_weights(), *rnn_weights(), None, None, None]
     operands[4].name = operands[8].name = "state"
     settings = options("BidirectionalSequenceRNN", fusedActivationFunction=TANH)
-    check_five_calls(tmp_path, single("BIDIRECTIONAL_SEQUENCE_RNN", operands, [T(), T()], settings), formats=FORMATS)
+    check_five_calls(tmp_path, single("BIDIRECTIONAL_SEQUENCE_RNN", operands, [T(), T()], settings), formats=READABLE)
 
 
 def test_svdf(tmp_path):
     operands = [T((BATCH, WIDTH)), weights(6, WIDTH), weights(6, 3), weights(3), variable((BATCH, 18))]
     subgraph = single("SVDF", operands, [T()], options("SVDF", rank=2, fusedActivationFunction=RELU))
-    check_five_calls(tmp_path, subgraph, formats=FORMATS)
+    check_five_calls(tmp_path, subgraph, formats=READABLE)
 
 
 def handle(name="total"):
@@ -190,7 +190,7 @@ def test_variables_that_are_only_read_are_constants(tmp_path):
     after, operators = accumulate(total, x)
     operators += [Operator("READ_VARIABLE", [gain], [factor]), Operator("MUL", [after, factor], [y], options("Mul"))]
     main = Subgraph([x], [y], [CALL_ONCE, first, second, *operators])
-    model = check_five_calls(tmp_path, main, initializer("total", "gain"), formats=FORMATS)
+    model = check_five_calls(tmp_path, main, initializer("total", "gain"), formats=READABLE)
     assert [state.name for state in model.states] == ["total"]
 
 
@@ -202,7 +202,7 @@ def test_a_branch_assigns_a_variable(tmp_path):
     main = Subgraph([flag, x], [picked, y], [CALL_ONCE, of_outer, branch, Operator("READ_VARIABLE", [outer], [y])])
     then = Subgraph([given], [after], [of_inner, *operators])
     otherwise = Subgraph([passed], [negated], [Operator("NEG", [passed], [negated])])
-    check_five_calls(tmp_path, main, initializer("total"), then, otherwise, formats=FORMATS)
+    check_five_calls(tmp_path, main, initializer("total"), then, otherwise, formats=READABLE)
 
 
 def test_a_loop_assigns_a_variable_whose_handle_it_carries(tmp_path):
@@ -216,7 +216,7 @@ def test_a_loop_assigns_a_variable_whose_handle_it_carries(tmp_path):
     condition = Subgraph(tested, [goes_on], [Operator("LESS", [tested[0], const(3)], [goes_on])])
     step = Operator("ADD", [given[0], const(1)], [count], options("Add"))
     body = Subgraph(given, [count, *given[1:]], [step, *accumulate(*given[1:])[1]])
-    check_five_calls(tmp_path, main, initializer("total"), condition, body, formats=FORMATS)
+    check_five_calls(tmp_path, main, initializer("total"), condition, body, formats=READABLE)
 
 
 def test_an_unknown_operator_on_a_variable_blocks_conversion(tmp_path):

@@ -3,12 +3,12 @@ import itertools
 import numpy as np
 import pytest
 
+from nnferry.compiler.pipeline import canonicalize
 from nnferry.ir import Layout, ops
 from nnferry.ir.copying import copy_graph
-from nnferry.passes.rules import Journal
-from nnferry.pipeline import canonicalize
-from tests.support.graphs import model_of, tensor
-from tests.support.rewriting import assert_equivalent, canonical_ops
+from nnferry.passes.rules import RewriteLog
+from tests.helpers.graphs import model_of, tensor
+from tests.helpers.rewriting import assert_equivalent, canonical_ops
 
 FIRST, LAST = Layout
 DCR, CRD = ops.BlockOrder
@@ -32,7 +32,7 @@ def shuffle(split, perm, result):
 )
 def test_shuffle_is_raised(shape, split, perm, result, op):
     model = model_of(shuffle(split, perm, result), tensor(*shape))
-    after = canonicalize(model, Journal())
+    after = canonicalize(model, RewriteLog())
     assert [node.op for node in after.graph.nodes()] == [op]
     assert_equivalent(model, after)
 
@@ -67,6 +67,6 @@ def test_shuffle_with_sizes_from_run_time():
 def test_resize_to_whole_multiples_follows_the_input(sizes, at_other_size):
     resize = ops.Resize((2, 3), ops.Interpolation.LINEAR)
     model = model_of(lambda b, x: b.emit(resize, x, b.constant(np.int64(sizes))), tensor(1, 1, 4, 4))
-    after = canonicalize(model, Journal())
+    after = canonicalize(model, RewriteLog())
     assert_equivalent(model, after)
     assert copy_graph(after.graph, [tensor(1, 1, 5, 5)]).outputs[0].shape == at_other_size

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from nnferry.ir import Layout, Weights, ops
-from tests.support.graphs import noise, tensor
-from tests.support.rewriting import canonical_ops, conv
+from tests.helpers.graphs import noise, tensor
+from tests.helpers.rewriting import canonical_ops, conv
 
 FIRST, LAST = Layout
 IMAGE = tensor(1, 4, 4, 4)

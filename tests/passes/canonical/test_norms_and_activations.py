@@ -3,8 +3,8 @@ import math
 import pytest
 
 from nnferry.ir import ops
-from tests.support.graphs import noise, tensor
-from tests.support.rewriting import canonical_ops
+from tests.helpers.graphs import noise, tensor
+from tests.helpers.rewriting import canonical_ops
 
 MEAN = ops.Reduction.MEAN
 IMAGE = tensor(2, 3, 3, 3)

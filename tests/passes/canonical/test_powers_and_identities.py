@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from nnferry.ir import DType, ops
-from tests.support.graphs import noise, tensor
-from tests.support.rewriting import canonical_ops
+from tests.helpers.graphs import noise, tensor
+from tests.helpers.rewriting import canonical_ops
 
 
 def power(exponent):

@@ -1,8 +1,8 @@
 import pytest
 
 from nnferry.ir import ops
-from tests.support.graphs import tensor
-from tests.support.rewriting import canonical_ops, conv
+from tests.helpers.graphs import tensor
+from tests.helpers.rewriting import canonical_ops, conv
 
 
 def test_enlargement_by_copies():

@@ -1,8 +1,8 @@
 import pytest
 
 from nnferry.ir import Layout, ops
-from tests.support.graphs import noise, tensor
-from tests.support.rewriting import conv, fitted_ops, only_layout
+from tests.helpers.graphs import noise, tensor
+from tests.helpers.rewriting import conv, fitted_ops, only_layout
 
 FIRST, LAST = Layout
 DCR, CRD = ops.BlockOrder

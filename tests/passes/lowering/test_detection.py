@@ -6,9 +6,9 @@ import pytest
 import nnferry
 from nnferry.ir import DType, ops
 from nnferry.passes.legalize import Target, legalize
-from tests.support.graphs import model_of, noise, op_counts, tensor
-from tests.support.openvino_files import assert_same, in_executor, in_openvino, layer, written
-from tests.support.oracles import FORMATS, run_as
+from tests.helpers.graphs import model_of, noise, op_counts, tensor
+from tests.helpers.openvino_files import assert_same, in_executor, in_openvino, layer, written
+from tests.helpers.oracles import READABLE, run_as
 
 COUNT, CLASSES = 12, 3
 HEAD = {
@@ -57,11 +57,11 @@ def test_detection_output(tmp_path, variant):
     path, inputs = head_file(tmp_path, variant, 1 if variant in ("mxnet", "pixels") else 2)
     expected = in_openvino(path, inputs)
     assert_same(in_executor(path, inputs), expected)
-    for format in FORMATS:
+    for format in READABLE:
         assert_same(run_as(nnferry.load(path), format, inputs), expected)
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", READABLE)
 def test_detection_output_with_a_free_batch(tmp_path, format):
     path, inputs = head_file(tmp_path, "plain", 3, free=[0])
     assert_same(run_as(nnferry.load(path), format, inputs), in_openvino(path, inputs))

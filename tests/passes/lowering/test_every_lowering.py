@@ -13,8 +13,8 @@ from nnferry.passes import lowering
 from nnferry.passes.engine import replace
 from nnferry.passes.legalize import Target, legalize
 from nnferry.passes.rules import RuleIndex, rules_in
-from tests.support.operator_cases import CASES, assert_matches
-from tests.support.oracles import run_as
+from tests.helpers.operator_cases import CASES, assert_matches
+from tests.helpers.oracles import run_as
 
 TESTED_ELSEWHERE = ("blocks", "detection", "layout", "quantization")
 RULES = [rule for rule in rules_in(lowering) if rule.function.__module__.split(".")[-1] not in TESTED_ELSEWHERE]

@@ -7,9 +7,9 @@ from nnferry.executor.scheduler import execute
 from nnferry.ir import DType, Layout, ops
 from nnferry.passes.legalize import Target, legalize
 from nnferry.passes.lowering import arithmetic, control, element_types, logic, padding, resize, windows
+from tests.helpers.graphs import model_of, noise, op_counts, tensor
+from tests.helpers.operator_cases import CASES, Case, assert_matches, case, given, ints, x
 from tests.passes.lowering.test_every_lowering import applied
-from tests.support.graphs import model_of, noise, op_counts, tensor
-from tests.support.operator_cases import CASES, Case, assert_matches, case, given, ints, x
 
 FIRST, Window = Layout.CHANNELS_FIRST, ops.Window.of
 NEAREST, LINEAR = ops.Interpolation.NEAREST, ops.Interpolation.LINEAR

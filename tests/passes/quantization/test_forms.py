@@ -6,14 +6,14 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import nnferry
+from nnferry.compiler.pipeline import canonicalize
 from nnferry.executor.scheduler import execute
 from nnferry.formats.openvino_library import openvino
 from nnferry.ir import DType, Layout, ops
-from nnferry.passes.rules import Journal
-from nnferry.pipeline import canonicalize
-from tests.support.graphs import model_of, noise, op_counts, tensor
-from tests.support.oracles import FORMATS, run_as, run_file, saved
-from tests.support.quantized import quantized_weights, snap
+from nnferry.passes.rules import RewriteLog
+from tests.helpers.graphs import model_of, noise, op_counts, tensor
+from tests.helpers.oracles import READABLE, run_as, run_file, saved
+from tests.helpers.quantized import quantized_weights, snap
 
 X = noise(4, 8)
 
@@ -56,7 +56,7 @@ def onnx_file(path, dtype, shape, *, is_constant, **attributes):
 def test_quantize_and_dequantize(dtype, shape, attributes, is_constant, tmp_path):
     path = onnx_file(tmp_path / "source.onnx", dtype, shape, is_constant=is_constant, **attributes)
     (expected,), model = run_file(path, [X], plain=True), nnferry.load(path)
-    results = [execute(model.graph, [X]), *(run_as(model, format, [X], plain=True) for format in FORMATS)]
+    results = [execute(model.graph, [X]), *(run_as(model, format, [X], plain=True) for format in READABLE)]
     for (got,) in results:
         np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-5)
 
@@ -92,7 +92,7 @@ def test_fake_quantize(levels, bounds, operators, is_constant):
         return b.concat([y, x], 0)
 
     model = model_of(network, tensor(4, 8))
-    canonical = canonicalize(model, Journal())
+    canonical = canonicalize(model, RewriteLog())
     if not is_constant:
         assert set(op_counts(canonical.graph)) - {"Quantize", "Dequantize", "Concat"} == operators
     results = [execute(each.graph, [X]) for each in (model, canonical)]

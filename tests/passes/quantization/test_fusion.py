@@ -9,10 +9,10 @@ from nnferry.executor.scheduler import execute
 from nnferry.ir import DType, Layout, ops
 from nnferry.ir.checker import check
 from nnferry.passes.quantization.parameters import dequantize, quantize
-from tests.support.graphs import model_of, noise, op_counts, sample_inputs, tensor
-from tests.support.oracles import run_as, run_file, saved
-from tests.support.quantized import fitted, quantized_weights, snap, steps
-from tests.support.wpt import wpt_cases
+from tests.helpers.graphs import model_of, noise, op_counts, sample_inputs, tensor
+from tests.helpers.oracles import run_as, run_file, saved
+from tests.helpers.quantized import fitted, quantized_weights, snap, steps
+from tests.helpers.wpt import wpt_cases
 
 FIRST = Layout.CHANNELS_FIRST
 PICTURE = tensor(1, 4, 6, 6)
@@ -33,7 +33,7 @@ def fuse(model, tmp_path, step, within=1):
             np.testing.assert_allclose(ours.astype(float), theirs, atol=step * within * 1.001, rtol=1e-6)
     nodes = [node for node in result.model.graph.nodes() if not isinstance(node.op, ops.Affine)]
     floats = [f"float {node.op.name}" for node in nodes if any(value.dtype.is_float for value in node.inputs)]
-    return op_counts(result.model.graph) + Counter(floats), " ".join(result.journal.notices)
+    return op_counts(result.model.graph) + Counter(floats), " ".join(result.log.notices)
 
 
 def in_float(counts):

@@ -7,11 +7,11 @@ import nnferry
 from nnferry.executor.scheduler import execute
 from nnferry.ir import DType, Layout, ops
 from nnferry.passes.engine import rewrite
-from nnferry.passes.quantization import fuse_exact_layers
+from nnferry.passes.quantization.exact import fuse_exact_layers
 from nnferry.passes.quantization.parameters import dequantize, quantize
-from tests.support.graphs import model_of, noise, op_counts, tensor
-from tests.support.oracles import FORMATS, run_as
-from tests.support.quantized import fitted, quantized_weights, snap, steps
+from tests.helpers.graphs import model_of, noise, op_counts, tensor
+from tests.helpers.oracles import READABLE, run_as
+from tests.helpers.quantized import fitted, quantized_weights, snap, steps
 
 IN, OUT = (0.02, 120, "uint8"), (6 / 255, 0, "uint8")
 PIXELS = np.random.default_rng(0).integers(0, 256, (3, 8)).astype(np.uint8)
@@ -37,7 +37,7 @@ def as_type(integers, dtype, scale, zero_point, _):
     return {"uint8": integers, "int8": (integers.astype(int) - 128).astype(np.int8), "float32": real}[dtype]
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", READABLE)
 @pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
 @pytest.mark.parametrize("build", [with_integer_ports, with_float_ports])
 def test_io_type(build, dtype, format):

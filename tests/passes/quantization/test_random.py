@@ -7,9 +7,9 @@ from nnferry.executor.scheduler import execute
 from nnferry.ir import Layout, ops
 from nnferry.ir.checker import check
 from nnferry.passes.quantization.parameters import dequantize, quantize
-from tests.support.graphs import model_of, noise, sample_inputs, tensor
-from tests.support.oracles import run_as
-from tests.support.quantized import fitted, quantized_weights, steps
+from tests.helpers.graphs import model_of, noise, sample_inputs, tensor
+from tests.helpers.oracles import run_as
+from tests.helpers.quantized import fitted, quantized_weights, steps
 
 STEPS = [(0.03, -5, "int8"), (0.03, 123, "uint8"), (0.03, -128, "int8"), (0.041, 0, "uint8"), (0.019, 17, "int8")]
 WINDOW = ops.Window.of((3, 3), pads=[(1, 1), (1, 1)])

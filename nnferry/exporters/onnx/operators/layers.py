@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor, Unfit
+from nnferry.exporters.table import layout, max_rank
 from nnferry.ir import DType, Layout, Node, ops
 from nnferry.ir.queries import is_filled_with
-from nnferry.targets.table import layout, max_rank
 
 _PLAIN_ACTIVATIONS = (ops.Relu, ops.Tanh, ops.Sigmoid, ops.Softsign, ops.Softplus)
 _ACTIVATIONS = (*_PLAIN_ACTIVATIONS, ops.LeakyRelu, ops.Elu, ops.HardSigmoid)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor, Unfit
+from nnferry.exporters.table import layout
 from nnferry.ir import Dim, DType, Layout, Node, ops
 from nnferry.ir.dims import is_nonnegative
 from nnferry.ir.queries import uniform_value
-from nnferry.targets.table import layout
 
 _FAR = 2**62  # past any axis, yet none of the limits that ONNX Runtime gives a meaning of their own
 

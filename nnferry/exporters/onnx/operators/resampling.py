@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor, Unfit
+from nnferry.exporters.table import layout
 from nnferry.ir import DType, Layout, Node, ops
 from nnferry.ir.ops import Coordinates, Interpolation, NearestRounding
 from nnferry.passes.canonical.blocks import whole_scales
-from nnferry.targets.table import layout
 
 # The axes that ONNX Runtime interpolates together, by rank.
 _LINEAR_AXES = {2: [{0, 1}], 3: [{0, 1, 2}], 4: [{2, 3}, {1, 2}], 5: [{2, 3, 4}]}

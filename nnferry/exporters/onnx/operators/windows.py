@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor, Unfit
+from nnferry.exporters.table import layout, spatial_rank
 from nnferry.ir import DType, Layout, Node, Op, TensorType, ops
-from nnferry.targets.table import layout, spatial_rank
 
 _CHANNELS_FIRST = layout(Layout.CHANNELS_FIRST)
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from nnferry.exporters.openvino.conditions import unless
 from nnferry.exporters.openvino.net import TABLE, Body, Net, Tensor
-from nnferry.exporters.openvino.operators import unless
 from nnferry.formats.openvino import ForeignLayer
 from nnferry.ir import Graph, Node, Value, ops
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnferry.exporters.openvino.conditions import floats, unless
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
-from nnferry.exporters.openvino.operators import floats, unless
 from nnferry.formats.openvino import BOX_CODE_PREFIX
 from nnferry.ir import DType, Node, ops
 

@@ -7,13 +7,13 @@ import math
 
 import numpy as np
 
+from nnferry.exporters.openvino.conditions import floats, numbers, unless, unpacked, wide_numbers
 from nnferry.exporters.openvino.faults import infinite_extreme, is_float64_input, misplaces_slopes
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
-from nnferry.exporters.openvino.operators import floats, numbers, unless, unpacked, wide_numbers
+from nnferry.exporters.table import Condition, dtypes
 from nnferry.formats.openvino import BINARY, UNARY
 from nnferry.ir import DType, Node, Value, ops
 from nnferry.ir.types import broadcast
-from nnferry.targets.table import Condition, dtypes
 
 _SHIFTS = (ops.ShiftLeft, ops.ShiftRight)
 _KEEPING_TIES = (ops.Add, ops.Sub, ops.Neg, ops.Clip, ops.Max, ops.Min, ops.Reshape)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from nnferry.exporters.openvino.conditions import channels_first, fenced, numbers, unless, unpacked, wide_numbers
 from nnferry.exporters.openvino.faults import transposes_a_joined_tensor
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor, type_name
-from nnferry.exporters.openvino.operators import channels_first, fenced, numbers, unless, unpacked, wide_numbers
 from nnferry.formats.openvino import BLOCK_ORDERS, COMBINATIONS
 from nnferry.ir import DType, Node, Op, ops
 from nnferry.ir.dims import is_nonnegative

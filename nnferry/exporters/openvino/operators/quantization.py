@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnferry.exporters.openvino.conditions import unless
 from nnferry.exporters.openvino.faults import needs_plain_weights
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
-from nnferry.exporters.openvino.operators import unless
 from nnferry.exporters.openvino.operators.elementwise import exact_quotient
+from nnferry.exporters.table import constant, dtypes
 from nnferry.ir import Array, DType, Node, ops
-from nnferry.targets.table import constant, dtypes
 
 # The plug-in for processors drops a FakeQuantize of 16 bits, with its saturation.
 _BYTES = (DType.INT8, DType.UINT8)

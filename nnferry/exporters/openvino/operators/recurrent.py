@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnferry.exporters.openvino.conditions import unless
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
-from nnferry.exporters.openvino.operators import unless
+from nnferry.exporters.table import constant
 from nnferry.formats.openvino import LSTM_GATES, RECURRENT_ACTIVATIONS
 from nnferry.ir import DType, Node, TensorType, ops
-from nnferry.targets.table import constant
 
 
 def _has_other_activations(op: ops.Recurrent, node: Node) -> bool:

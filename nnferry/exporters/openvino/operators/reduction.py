@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from nnferry.exporters.openvino.conditions import channels_first, fenced, floats, unless, wide_numbers
 from nnferry.exporters.openvino.faults import is_exact_sum, misplaces_factors
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
-from nnferry.exporters.openvino.operators import channels_first, fenced, floats, unless, wide_numbers
+from nnferry.exporters.table import dtypes
 from nnferry.formats.openvino import LOGICAL_REDUCTIONS, REDUCTIONS
 from nnferry.ir import DType, Node, TensorType, Value, ops
 from nnferry.ir.queries import is_filled_with
-from nnferry.targets.table import dtypes
 
 
 @TABLE.add(

@@ -6,12 +6,12 @@ from fractions import Fraction
 
 import numpy as np
 
+from nnferry.exporters.openvino.conditions import channels_first, fenced, floats, unless
 from nnferry.exporters.openvino.faults import decides_positions, misreads_its_only_channel
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
-from nnferry.exporters.openvino.operators import channels_first, fenced, floats, unless
+from nnferry.exporters.table import spatial_rank
 from nnferry.formats.openvino import GRID_INTERPOLATIONS
 from nnferry.ir import DType, Node, ops
-from nnferry.targets.table import spatial_rank
 
 _MODES = {
     ops.Interpolation.NEAREST: "nearest",

@@ -22,7 +22,7 @@ def _exact_quotient(b: Builder, multiple: Value, divisor: Value) -> Value:
     return quotient
 
 
-@rule(ops.FloorDiv, ops.Div, says="an int64 division by successive estimates", order=GENERIC + 1)
+@rule(ops.FloorDiv, ops.Div, description="an int64 division by successive estimates", order=GENERIC + 1)
 def divide_int64(node: Node, b: Builder) -> Value | None:
     dividend, divisor = node.inputs
     if dividend.dtype is not I64:
@@ -70,7 +70,7 @@ def _shifted(b: Builder, x: Value) -> Value:
     return b.add(x, I64.limits[0])
 
 
-@rule(ops.Comparison, ops.Max, ops.Min, says="uint64 compared as int64")
+@rule(ops.Comparison, ops.Max, ops.Min, description="uint64 compared as int64")
 def order_uint64(node: Node, b: Builder) -> Value | None:
     if node.inputs[0].dtype is not U64:
         return None
@@ -78,7 +78,7 @@ def order_uint64(node: Node, b: Builder) -> Value | None:
     return result if result.dtype is BOOL else b.emit(ops.BitCast(U64), _shifted(b, result))
 
 
-@rule(ops.ArgReduce, says="ArgMax of int64 by a comparison with the maximum")
+@rule(ops.ArgReduce, description="ArgMax of int64 by a comparison with the maximum")
 def arg_reduce_int64(node: Node, b: Builder) -> Value | None:
     op, (x,) = node.op_as(ops.ArgReduce), node.inputs
     if x.dtype is not I64:

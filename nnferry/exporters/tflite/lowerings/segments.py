@@ -36,7 +36,7 @@ def _last_writers(b: Builder, targets: Value, rows: Size) -> Value:
     return b.maximum(_segments(b, ops.Reduction.MAX, updates, targets, rows), _count_up(b, rows))
 
 
-@rule(ops.ScatterND, says="ScatterND as a reduction over segments")
+@rule(ops.ScatterND, description="ScatterND as a reduction over segments")
 def scatter_by_segments(node: Node, b: Builder) -> Value | None:
     op, (x, indices, updates) = node.op_as(ops.ScatterND), node.inputs
     depth = indices.shape[-1]
@@ -54,7 +54,7 @@ def scatter_by_segments(node: Node, b: Builder) -> Value | None:
     return reshaped(b, _segments(b, _REDUCTIONS[op.combine], both, segments, rows), sizes)
 
 
-@rule(ops.Unique, says="Unique's indices and counts as reductions over segments")
+@rule(ops.Unique, description="Unique's indices and counts as reductions over segments")
 def unique_vector(node: Node, b: Builder) -> list[Value] | None:
     (x,) = node.inputs
     if x.rank != 1:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nnferry.exporters.table import layout, max_rank, spatial_rank
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.operators.movement import write_slice
 from nnferry.exporters.tflite.subgraph import Tensor
@@ -15,7 +16,6 @@ from nnferry.exporters.tflite.table import DELEGABLE_RANK, F32, FLOAT, I16, I32,
 from nnferry.formats.tflite import TYPE_CODES
 from nnferry.ir import Dim, DType, Layout, Node, ops
 from nnferry.passes.lowering.windows import windowed
-from nnferry.targets.table import layout, max_rank, spatial_rank
 
 _SAME, _VALID = 0, 1
 _NHWC = layout(Layout.CHANNELS_LAST)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from nnferry.exporters.table import Condition, dtypes, max_rank
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.own_ops import ShiftWithinWidth
 from nnferry.exporters.tflite.sizes import holds_sizes
@@ -24,7 +25,6 @@ from nnferry.exporters.tflite.table import (
     plain,
 )
 from nnferry.ir import Node, Op, ops
-from nnferry.targets.table import Condition, dtypes, max_rank
 
 _NUMBERS = dtypes(F32, I32, I64)
 _CASTABLE = (BOOL, I8, U8, I16, U16, I32, U32, I64, F16, F32, F64)

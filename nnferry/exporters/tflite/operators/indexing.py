@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnferry.exporters.table import dtypes, max_rank
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.operators.movement import MOVABLE
 from nnferry.exporters.tflite.own_ops import FirstAppearances, SegmentReduce, SuppressOneClass
@@ -25,7 +26,6 @@ from nnferry.exporters.tflite.table import (
 )
 from nnferry.formats.tflite import TYPE_CODES
 from nnferry.ir import Node, ops
-from nnferry.targets.table import dtypes, max_rank
 
 _NEVER_NEGATIVE = has("negative indices", wraps=False)
 

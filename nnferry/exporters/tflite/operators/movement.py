@@ -7,13 +7,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from nnferry.exporters.table import dtypes, layout, max_rank, spatial_rank
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.subgraph import Subgraph, Tensor, constant_sizes
 from nnferry.exporters.tflite.table import BOOL, DELEGABLE_RANK, F16, F32, I8, I16, I32, I64, TABLE, U8, Call, has
 from nnferry.formats.tflite import TYPE_CODES
 from nnferry.ir import Layout, Node, ops
 from nnferry.ir.dims import is_nonnegative
-from nnferry.targets.table import dtypes, layout, max_rank, spatial_rank
 
 MOVABLE = dtypes(BOOL, F32, I8, U8, I16, I32, I64)
 _STORABLE = dtypes(*(dtype for dtype in TYPE_CODES if dtype.bits >= 8))

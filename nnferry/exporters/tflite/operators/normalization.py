@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnferry.exporters.table import max_rank, spatial_rank, static_shapes
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.subgraph import ExtraType
 from nnferry.exporters.tflite.table import DELEGABLE_RANK, F32, FLOAT, TABLE, Call, has, last_axis, plain
 from nnferry.ir import Node, ops
-from nnferry.targets.table import max_rank, spatial_rank, static_shapes
 
 # The float kernel's own bound on the norm.
 _L2_EPSILON = np.float32(1e-6)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from nnferry.executor.registry import evaluate
+from nnferry.exporters.table import constant, dtypes
 from nnferry.exporters.tflite.table import F32, I8, I16, I32, I64, TABLE, U8, Call, plain
 from nnferry.ir import DType, Node, Value, Weights, ops
-from nnferry.targets.table import constant, dtypes
 
 
 def _has_kernel(node: Node) -> str | None:

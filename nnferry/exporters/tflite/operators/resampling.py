@@ -8,12 +8,12 @@ from fractions import Fraction
 import numpy as np
 
 from nnferry.executor.interpolation import resize_taps
+from nnferry.exporters.table import dtypes, spatial_rank
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.subgraph import Tensor
 from nnferry.exporters.tflite.table import F32, FLOAT, I8, I32, TABLE, U8, Call, has
 from nnferry.ir import Array, Dim, Node, ops
 from nnferry.ir.ops import Coordinates, NearestRounding
-from nnferry.targets.table import dtypes, spatial_rank
 
 
 class _Placement(enum.Enum):

@@ -11,7 +11,7 @@ from nnferry.passes.lowering.arithmetic import pow_as_products
 from nnferry.passes.rules import rule
 
 
-@rule(ops.Pow, says="Pow with a whole exponent as products")
+@rule(ops.Pow, description="Pow with a whole exponent as products")
 def power_inside_xnnpack(node: Node, b: Builder) -> list[Value] | None:
     return pow_as_products(node, b)
 
@@ -41,7 +41,7 @@ def _one_hot_positions(x: Value) -> Value | None:
     return positions if counts_up else None
 
 
-@rule(ops.Linear, says="a product with one-hot rows as a Gather")
+@rule(ops.Linear, description="a product with one-hot rows as a Gather")
 def one_hot_product_as_lookup(node: Node, b: Builder) -> Value | None:
     x, weights, *bias = node.inputs
     positions = _one_hot_positions(x)

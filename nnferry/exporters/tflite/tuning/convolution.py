@@ -37,7 +37,7 @@ def _repeated_bias(b: Builder, node: Node, count: int) -> list[Value]:
     return [_like(b, bias, np.tile(bias.array(), count)) for bias in node.inputs[2:]]
 
 
-@rule(ops.Conv, says="a convolution with few filters as one that gives several pixels at a time", order=1)
+@rule(ops.Conv, description="a convolution with few filters as one that gives several pixels at a time", order=1)
 def widen_narrow_convolution(node: Node, b: Builder) -> Value | None:
     if not _is_plain(node) or node.inputs[1].type.static_shape[0] > _TILE // 2:
         return None
@@ -67,7 +67,7 @@ def widen_narrow_convolution(node: Node, b: Builder) -> Value | None:
     return cut(b, b.reshape(y, [-1, rows, steps * pixels, count]), 2, 0, columns)
 
 
-@rule(ops.ConvTranspose, says="a transposed convolution as a convolution and DepthToSpace, for XNNPACK")
+@rule(ops.ConvTranspose, description="a transposed convolution as a convolution and DepthToSpace, for XNNPACK")
 def transposed_by_subpixels(node: Node, b: Builder) -> Value | None:
     """XNNPACK takes TRANSPOSE_CONV only with a constant output shape."""
     window, (x, filters, *_) = node.op_as(ops.ConvTranspose).window, node.inputs
@@ -114,7 +114,7 @@ def absorbed_doubling(node: Node) -> tuple[Value, bool] | None:
     return (large.node.inputs[0], has_border) if fits else None
 
 
-@rule(ops.Conv, says="a nearest resize and a convolution as one transposed convolution")
+@rule(ops.Conv, description="a nearest resize and a convolution as one transposed convolution")
 def convolve_before_doubling(node: Node, b: Builder) -> Value | None:
     """Taps that read copies of one pixel are added beforehand, which saves over half the work of a 3x3 filter."""
     found = absorbed_doubling(node)

@@ -69,7 +69,7 @@ def _mirrored(b: Builder, x: Value, axis: int, start: int, count: int) -> list[V
     return [_joined(b, parts, axis)] if count > 2 else parts
 
 
-@rule(ops.Pad, ops.Fused, says="mirror padding as slices, for XNNPACK")
+@rule(ops.Pad, ops.Fused, description="mirror padding as slices, for XNNPACK")
 def mirror_by_slices(node: Node, b: Builder) -> Value | None:
     real, x = _copying_form(node), node.inputs[0]
     if (
@@ -91,7 +91,7 @@ def mirror_by_slices(node: Node, b: Builder) -> Value | None:
     return x
 
 
-@rule(ops.Resize, ops.Fused, says="a nearest resize as concatenations, for XNNPACK")
+@rule(ops.Resize, ops.Fused, description="a nearest resize as concatenations, for XNNPACK")
 def nearest_by_concatenation(node: Node, b: Builder) -> Value | None:
     real, x = _copying_form(node), node.inputs[0]
     factors = real and repetitions(real)

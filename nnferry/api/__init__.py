@@ -1,0 +1,1 @@
+"""One typed function a job. `nnferry` itself exports them."""

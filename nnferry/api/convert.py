@@ -1,0 +1,106 @@
+"""`nnferry.convert`: read, fit, write, verify, and only then touch the destination."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from nnferry.compiler.saving import write_model
+from nnferry.errors import ArgumentError
+from nnferry.formats.registry import format_of
+from nnferry.images.preprocessing import PictureOptions
+from nnferry.importers.reading import read_model
+from nnferry.options import ExportOptions, ImportOptions, PathLike, take_options
+from nnferry.support.destination import check_destination, staged
+
+if TYPE_CHECKING:
+    from nnferry.verify.given import Inputs
+    from nnferry.verify.results import Comparison
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What `convert` did. Sizes are in bytes, and count the files of weights too."""
+
+    source: Path
+    destination: Path
+    files: list[Path]  # all that were written
+    operators_before: int
+    operators_after: int
+    size_before: int
+    size_after: int
+    rewrites: dict[str, int]
+    notices: list[str]
+    warnings: list[str]  # what the back end that `target` names will not run
+    verification: Comparison | None  # None if it was turned off
+
+
+def convert(
+    src: PathLike,
+    dst: PathLike,
+    *,
+    verify: bool | Literal["strict"] = True,
+    verify_with: Inputs = (),
+    tolerance: float | None = None,
+    demo: bool = False,
+    browser: PathLike | None = None,
+    **options: Any,
+) -> Conversion:
+    """Convert a model to the format that the suffix of `dst` names, and compare the result with it.
+
+    A result that is wrong raises VerificationError and is not written; with `verify="strict"`, so does one that
+    cannot be checked. `options` are those of ImportOptions, ExportOptions and, for the page that `demo`
+    adds to a WebNN module, PictureOptions.
+    """
+    reading, pictures = (
+        ImportOptions(**take_options(ImportOptions, options)),
+        PictureOptions(**take_options(PictureOptions, options)),
+    )
+    writing = ExportOptions(**options)
+    source, destination = Path(src), Path(dst)
+    is_webnn = format_of(destination) == "webnn"
+    if (demo or browser) and not is_webnn:
+        raise ArgumentError("--demo and --browser are for WebNN", "end the destination's name with .mjs")
+    if pictures != PictureOptions() and not demo:
+        raise ArgumentError("the options for pictures are the first settings of a demo page", "add --demo")
+    if verify not in (True, False, "strict"):
+        raise ArgumentError(f'verify is {verify!r}, but must be True, False or "strict"')
+    check_destination(destination, [source])
+    model = read_model(source, reading)
+    size_before = sum(file.stat().st_size for file in set(model.files))
+    verifier = verification = None
+    if verify:
+        from nnferry.verify.verifier import Verifier, insist
+
+        verifier = Verifier(model, reading, verify_with, tolerance, _browser(browser) if is_webnn else None)
+    with staged(destination, model.files) as stage:
+        written = write_model(model, stage, writing)
+        size_after = sum(file.stat().st_size for file in stage.parent.iterdir())
+        if demo:
+            from nnferry.images.demo_page.writer import write_demo
+
+            write_demo(model, written.model, stage, pictures)
+        files = [destination.with_name(file.name) for file in sorted(stage.parent.iterdir())]
+        if verifier is not None:
+            verification = verifier.check(written.model, stage, writing)
+            insist(verification, destination, is_strict=verify == "strict")
+    return Conversion(
+        source=source,
+        destination=destination,
+        files=files,
+        operators_before=len(model.sources),
+        operators_after=written.operators,
+        size_before=size_before,
+        size_after=size_after,
+        rewrites=written.log.counts(),
+        notices=written.notices,
+        warnings=written.warnings,
+        verification=verification,
+    )
+
+
+def _browser(given: PathLike | None) -> Path | None:
+    from nnferry.engines.browser import find_browser
+
+    return find_browser(None if given is None else str(given))

@@ -1,0 +1,69 @@
+"""`nnferry.inspect`: what a model takes, gives and costs."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from nnferry.api.storage import check_model
+from nnferry.ir import Dim, Model, Node, Port, Value, ops
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    dtype: str
+    shape: list[int | str] | None  # text for a free size; None where the type is not known
+
+
+@dataclass(frozen=True)
+class Inspection:
+    format: str | None
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+    states: list[TensorInfo]
+    signatures: list[str]
+    operators: dict[str, int]  # under the source format's names, most frequent first
+    unsupported: dict[str, str]  # the operators that could not be imported, with the reason
+    parameters: int
+    multiply_adds: int | None  # for one call; None if that depends on free sizes. A loop's body counts once.
+    properties: dict[str, str]
+
+
+def inspect(model: Model) -> Inspection:
+    """Describe a loaded model."""
+    check_model(model)
+    graph, nodes = model.graph, list(model.graph.walk())
+    names = [source.qualified_op for source in model.sources] or [node.op.name for node in nodes]
+    work = [_multiply_adds(node) for node in nodes]
+    weights = {value.weights for value in graph.constants() if _is_parameter(value)}
+    return Inspection(
+        format=model.format,
+        inputs=list(map(_describe, model.inputs, graph.inputs)),
+        outputs=list(map(_describe, model.outputs, graph.outputs)),
+        states=[_describe(Port(state.name), v) for state, v in zip(model.states, graph.inputs[len(model.inputs) :])],
+        signatures=[each.signature for each in (model, *model.other_signatures) if each.signature],
+        operators=dict(Counter(names).most_common()),
+        unsupported={n.op.name: n.op.reason for n in nodes if isinstance(n.op, ops.Opaque) and not n.op.is_consequence},
+        parameters=sum(math.prod(each.shape) for each in weights if each is not None),
+        multiply_adds=sum(n for n in work if isinstance(n, int)) if all(isinstance(n, int) for n in work) else None,
+        properties=dict(model.properties),
+    )
+
+
+def _describe(port: Port, value: Value) -> TensorInfo:
+    shape = [size if isinstance(size, int) else str(size) for size in value.shape]
+    return TensorInfo(port.name, str(value.dtype), shape if value.type.is_known else None)
+
+
+def _multiply_adds(node: Node) -> Dim:
+    return node.op.multiply_adds(node.input_types, [value.type for value in node.outputs])
+
+
+def _is_parameter(constant: Value) -> bool:
+    """Learned numbers, as against sizes, indices, scalars and quantization parameters."""
+    uses = [(node.op, index) for node, index in constant.uses]
+    if any(isinstance(op, ops.Affine | ops.FakeQuantize) for op, _ in uses):
+        return any(index == 0 for _, index in uses)
+    return constant.type.is_float and constant.rank > 0

@@ -1,0 +1,128 @@
+"""`nnferry.quantize`: post-training int8, as Quantize and Dequantize nodes that the target then fuses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from nnferry.compiler.saving import write_model
+from nnferry.errors import ArgumentError
+from nnferry.formats.registry import format_of
+from nnferry.images.preprocessing import PictureOptions
+from nnferry.importers.reading import read_model
+from nnferry.options import ExportOptions, ImportOptions, PathLike, take_options
+from nnferry.quantizer.accuracy import OperatorCost, costliest, output_errors
+from nnferry.quantizer.equalization import equalize
+from nnferry.quantizer.insertion import Calibrated, quantized
+from nnferry.quantizer.plan import Plan, make_plan
+from nnferry.quantizer.preparation import float_model
+from nnferry.quantizer.ranges import METHODS, Method, choose_parameters
+from nnferry.quantizer.samples import Progress, Samples, SampleSource
+from nnferry.quantizer.statistics import observe
+from nnferry.support.destination import check_destination, staged
+from nnferry.verify.results import Comparison
+from nnferry.verify.verifier import Verifier, insist
+
+__all__ = ["OperatorCost", "Quantized", "quantize"]
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """What `quantize` did. An error is the L2 norm of the difference from the float model's output, over its norm."""
+
+    source: Path
+    destination: Path
+    samples: int  # 0 if the errors were measured on a generated input
+    layers: int  # operators with weights
+    quantized_layers: int
+    size_before: int
+    size_after: int
+    errors: dict[str, float]  # by output
+    costliest: list[OperatorCost]
+    notices: list[str]
+    warnings: list[str]
+    verification: Comparison | None  # of the file against the quantized model; None if it was turned off
+
+
+def quantize(
+    src: PathLike,
+    dst: PathLike,
+    calibrate: SampleSource | None = None,
+    *,
+    method: Method = "mse",
+    weights_only: bool = False,
+    keep_float: Sequence[str] = (),
+    verify: bool = True,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Quantized:
+    """Quantize a float model to int8, and write it in the format that the suffix of `dst` names.
+
+    `calibrate` is a folder of pictures or of .npy and .npz files, or a list of such files or of arrays by input.
+    `keep_float` has names of nodes, or patterns. `progress` is called with a stage, the steps done and their total.
+    `options` are those of ImportOptions, ExportOptions and PictureOptions.
+    """
+    reading = ImportOptions(**take_options(ImportOptions, options))
+    pictures = PictureOptions(**take_options(PictureOptions, options))
+    writing, source, destination = ExportOptions(**options), Path(src), Path(dst)
+    _check_arguments(calibrate, method, weights_only, writing)
+    format_of(destination)
+    check_destination(destination, [source])
+    original = read_model(source, reading)
+    model = float_model(original)
+    samples = Samples(model, calibrate, pictures, progress)
+    spared = [keep_float] if isinstance(keep_float, str) else keep_float
+    to_the_ports = writing.io_type in ("int8", "uint8")
+    plan = make_plan(model, spared, weights_only=weights_only, to_the_ports=to_the_ports)
+    if not weights_only and equalize(plan, samples):
+        plan = make_plan(model, spared, weights_only=False, to_the_ports=to_the_ports)
+    calibrated = Calibrated(model, plan, {}, {}) if weights_only else _calibrated(samples, plan, method)
+    result = quantized(calibrated, calibrated.plan.nodes)
+    errors, costs = output_errors(result, samples), costliest(calibrated, samples)
+    with staged(destination, original.files) as stage:
+        written, verification = write_model(result, stage, writing), None
+        size_after = sum(file.stat().st_size for file in stage.parent.iterdir())
+        if verify:
+            in_memory = replace(result, path=None, format=None, specialize=None)
+            verifier = Verifier(in_memory, ImportOptions(), samples.first_by_name(), None, None)
+            verification = verifier.check(written.model, stage, writing)
+            insist(verification, destination, is_strict=False)
+    return Quantized(
+        source=source,
+        destination=destination,
+        samples=0 if calibrate is None else len(samples),
+        layers=plan.layer_count,
+        quantized_layers=len(calibrated.plan.layers),
+        size_before=sum(file.stat().st_size for file in set(original.files)),
+        size_after=size_after,
+        errors=errors,
+        costliest=costs,
+        notices=[*samples.notices, *written.notices],
+        warnings=written.warnings,
+        verification=verification,
+    )
+
+
+def _calibrated(samples: Samples, plan: Plan, method: Method) -> Calibrated:
+    statistics = observe(plan, samples, with_histograms=method != "minmax")
+    reached = plan.reached(statistics.bounds)
+    if not reached.layers:
+        raise ArgumentError(
+            "no sample reaches an operator with weights", "give samples that take the model's other branches"
+        )
+    if missed := len(plan.layers) - len(reached.layers):
+        samples.notices.append(f"no sample reaches {missed} operator(s) with weights, so they stay in float")
+    return Calibrated(samples.model, reached, choose_parameters(reached, statistics, method), statistics.means)
+
+
+def _check_arguments(calibrate: SampleSource | None, method: str, weights_only: bool, writing: ExportOptions) -> None:
+    if calibrate is None and not weights_only:
+        raise ArgumentError("there are no samples to calibrate with", "give --calibrate DIR, or --weights-only")
+    if method not in METHODS:
+        raise ArgumentError(f'there is no method "{method}"', f"choose one of {', '.join(METHODS)}")
+    if weights_only and writing.io_type in ("int8", "uint8"):
+        raise ArgumentError(f"--io-type {writing.io_type} needs quantized activations", "leave out --weights-only")
+    if writing.dequantize:
+        raise ArgumentError("a model cannot be quantized and dequantized at once")

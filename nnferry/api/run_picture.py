@@ -1,0 +1,43 @@
+"""`nnferry.run_picture`: a picture through a model, and a picture back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from nnferry.api.storage import check_model
+from nnferry.images.files import PictureSource
+from nnferry.images.preprocessing import PictureOptions
+from nnferry.images.runner import PictureResult, PictureRunner
+from nnferry.ir import Model
+from nnferry.options import PathLike
+
+__all__ = ["PictureResult", "PictureRunner", "run_picture"]
+
+
+def run_picture(
+    model: Model,
+    picture: PictureSource,
+    output: PathLike | None = None,
+    *,
+    inputs: Mapping[str, ArrayLike | PictureSource] | None = None,
+    engine: str = "numpy",
+    tile: int | None = None,
+    side_by_side: PathLike | None = None,
+    reference: PictureSource | None = None,
+    repeat: int | None = None,
+    **options: Any,
+) -> PictureResult:
+    """Run a model from `nnferry.load` on a picture file or a Pillow image, and write the result to `output` if given.
+
+    `inputs` holds arrays or pictures for the model's other inputs. `options` are those of PictureOptions.
+    """
+    check_model(model)
+    runner = PictureRunner(model, PictureOptions(**options), engine, tile, inputs=inputs)
+    paths = [None if path is None else Path(path) for path in (output, side_by_side)]
+    result = runner.run(picture, paths[0], paths[1], reference, repeat)
+    return replace(result, notices=[*runner.notices, *result.notices])

@@ -1,0 +1,148 @@
+"""One cell of a target file, such as `rank <= 4`: how it reads, whether it holds, and how its failure is told."""
+
+from __future__ import annotations
+
+import difflib
+import operator
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from nnferry.backends.facts import FACT_NAMES, Item, is_fact
+
+_SYNTAX = re.compile(
+    r"(?P<fact>[\w.-]+)\s*(?P<relation><=|>=|!=|=|<|>)\s*(?P<values>[^<>=]+?)"
+    r"(?:\s+before\s+(?P<before>\S+))?(?P<unsure>\s+else\s+unknown)?",
+    re.IGNORECASE,
+)
+_RANGE = re.compile(r"(\d+)-(\d+)")
+_ORDERS: dict[str, tuple[Callable[[float, float], bool], str]] = {
+    "<=": (operator.le, "above"),
+    "<": (operator.lt, "not below"),
+    ">=": (operator.ge, "below"),
+    ">": (operator.gt, "not above"),
+}
+_TYPES = (
+    *("bool", "float16", "float32", "float64"),
+    *(f"{kind}int{bits}" for kind in ("", "u", "q", "qu") for bits in (4, 8, 16, 32, 64)),
+)
+_YES_OR_NO = ("yes", "no")
+# The facts whose answers are words, by their last part.
+_WORDS = {
+    "type": _TYPES,
+    "shapes": ("fixed", "free"),
+    "tensor": ("constant", "computed", "absent"),
+    **dict.fromkeys(("shrinks", "same_types", "same_quantization", "same_ranks"), _YES_OR_NO),
+}
+
+
+class Mistake(Exception):
+    """Something wrong in a line of a target file."""
+
+
+def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lower_case, 1, cutoff)
+    return f'; did you mean "{by_lower_case[close[0]]}"?' if close else ""
+
+
+def number(text: str) -> float:
+    above, _, below = text.partition("/")
+    try:
+        value = float(above) / float(below or 1)
+    except (ValueError, ZeroDivisionError):
+        value = float("nan")
+    if value != value:
+        raise Mistake(f'"{text}" is not a number like 4, 2.1 or 1/256')
+    return value
+
+
+@dataclass(frozen=True)
+class Condition:
+    fact: str
+    relation: str
+    words: tuple[str, ...]  # as written
+    choices: tuple[str | tuple[float, float], ...]  # words, and ranges of numbers
+    before: float | None  # the level from which it is lifted
+    is_unsure: bool  # a failure means "unknown", not "missing"
+
+    @staticmethod
+    def parse(text: str) -> Condition:
+        found = _SYNTAX.fullmatch(text)
+        if found is None:
+            raise Mistake(f'"{text}" is not a condition like "rank <= 4" or "attr.mode = constant reflect"')
+        fact, relation, words = found["fact"], found["relation"], tuple(found["values"].lower().split())
+        fact = fact if fact.startswith("attr.") else fact.lower()
+        if not is_fact(fact):
+            raise Mistake(f'there is no fact "{fact}"{suggestion(fact, FACT_NAMES)}')
+        if relation in _ORDERS and (len(words) > 1 or _subject(fact) in _WORDS):
+            raise Mistake(f'"{text}": {relation} compares one number with one number')
+        choices = tuple(_choice(fact, word, is_ordered=relation in _ORDERS) for word in words)
+        before = None if found["before"] is None else number(found["before"])
+        return Condition(fact, relation, words, choices, before, found["unsure"] is not None)
+
+    def holds(self, item: Item) -> bool:
+        limit = self.choices[0]
+        if self.relation in _ORDERS:
+            return (
+                not isinstance(item, str) and not isinstance(limit, str) and _ORDERS[self.relation][0](item, limit[0])
+            )
+        return any(_matches(item, choice) for choice in self.choices) == (self.relation == "=")
+
+    def complaint(self, item: Item) -> str:
+        """Why `item` fails, in a few words."""
+        name = self.fact.removeprefix("attr.")
+        name = (
+            name
+            if self.fact.startswith("attr.")
+            else re.sub(r"put(\d+)\.?", r"put \1 ", name).replace("_", " ").strip()
+        )
+        shown = item if isinstance(item, str) else f"{item:g}"
+        if self.relation in _ORDERS:
+            return f"{name} {shown}, {_ORDERS[self.relation][1]} {self.words[0]}"
+        if self.relation == "=" and not isinstance(item, str):
+            is_range = any(_RANGE.fullmatch(word) for word in self.words)
+            return f"{name} {shown}, {'outside' if is_range else 'not'} {' or '.join(self.words)}"
+        special = {
+            "free": "free dimensions",
+            "computed": f"{name} computed at run time",
+            "absent": f"no {name}",
+            "constant": f"a constant {name}",
+        }
+        if not self.fact.startswith("attr.") and shown in special:
+            return special[shown]
+        if name in ("mode", "order", "interpolation", "coordinates", "rounding"):
+            return f"{shown.upper() if name == 'order' else shown} {name}"
+        if name == "layout":
+            return shown.replace("_", " ")
+        return f"{name}: {shown}" if shown in _YES_OR_NO else f"{name} {shown}"
+
+
+def _subject(fact: str) -> str:
+    if fact.startswith("attr."):
+        return "attribute"
+    return "tensor" if fact[-1].isdecimal() else fact.rpartition(".")[2]
+
+
+def _choice(fact: str, word: str, *, is_ordered: bool) -> str | tuple[float, float]:
+    subject = _subject(fact)
+    if subject in _WORDS:
+        if word not in _WORDS[subject]:
+            raise Mistake(f'{fact} cannot be "{word}"{suggestion(word, _WORDS[subject])}')
+        return word
+    if not is_ordered and (bounds := _RANGE.fullmatch(word)):
+        if int(bounds[1]) > int(bounds[2]):
+            raise Mistake(f'the range "{word}" is empty')
+        return float(bounds[1]), float(bounds[2])
+    if subject == "attribute" and not is_ordered and word[0].isalpha():
+        return word
+    return number(word), number(word)
+
+
+def _matches(item: Item, choice: str | tuple[float, float]) -> bool:
+    """Yes and no are also 1 and 0, as formats have them."""
+    as_number = {"yes": 1.0, "no": 0.0}
+    if isinstance(choice, str):
+        return item == choice or item == as_number.get(choice)
+    value = as_number.get(item) if isinstance(item, str) else item
+    return value is not None and choice[0] <= value <= choice[1]

@@ -1,0 +1,81 @@
+"""`nnferry gaps`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nnferry.commands.shared import import_options, tell
+from nnferry.errors import Error
+from nnferry.render.text import printable_lines
+
+if TYPE_CHECKING:
+    from nnferry.gap_report.results import ModelReport
+
+
+@click.command("gaps")
+@click.argument("models", nargs=-1, required=True, metavar="MODEL...")
+@click.option(
+    "--target",
+    "targets",
+    multiple=True,
+    metavar="NAME|FILE",
+    help="A back end, or a target file. Repeat it for several; without it, all that `nnferry targets` lists.",
+)
+@click.option(
+    "--format",
+    type=click.Choice(["table", "markdown", "json", "html"], case_sensitive=False),
+    default="table",
+    show_default=True,
+    help="How to print the report.",
+)
+@click.option("--strict", is_flag=True, help="Exit with status 1 if anything is missing or unknown.")
+@import_options
+def command(models: tuple[str, ...], targets: tuple[str, ...], format: str, strict: bool, **options: Any) -> None:
+    """Tell whether a model runs on a back end, and what is missing.
+
+    Each operator is native, rewritten (as `convert` would), missing or unknown.
+
+    \b
+    Examples:
+      nnferry gaps model.onnx --target ort-webgl --target nnapi:29
+      nnferry gaps *.tflite --format html > gaps.html
+    """
+    from nnferry.api.storage import load
+    from nnferry.backends.catalog import SHIPPED, find_back_ends
+    from nnferry.gap_report.analysis import report_on
+
+    back_ends = find_back_ends(targets or SHIPPED)
+    paths = list(dict.fromkeys(models))
+    are_names_distinct = len({Path(path).name for path in paths}) == len(paths)
+    reports = []
+    for path in paths:
+        try:
+            model = load(path, **options)
+            tell("note", model.notices)
+            tell("note", [f'{path}: judged the signature "{model.signature}" only'] if model.other_signatures else [])
+            reports.append(report_on(model, Path(path).name if are_names_distinct else path, back_ends))
+        except Error as error:  # the other models still get their reports
+            click.echo(f"error: {printable_lines(error)}", err=True)
+    if reports:
+        _print(reports, format)
+    has_gaps = any(target.status in ("missing", "unknown") for report in reports for target in report.targets)
+    if len(reports) < len(paths) or (strict and has_gaps):
+        raise click.exceptions.Exit(1)
+
+
+def _print(reports: list[ModelReport], format: str) -> None:
+    if format == "table":
+        from rich.console import Console
+
+        from nnferry.render.gaps_terminal import print_gaps
+
+        print_gaps(reports, Console())
+        return
+    from nnferry.render.gaps import as_json
+    from nnferry.render.gaps_html import as_html
+    from nnferry.render.gaps_markdown import as_markdown
+
+    click.echo({"json": as_json, "html": as_html, "markdown": as_markdown}[format](reports))

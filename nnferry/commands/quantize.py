@@ -1,0 +1,68 @@
+"""`nnferry quantize`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+import nnferry
+from nnferry.commands.picture_options import picture_options
+from nnferry.commands.shared import export_options, import_options, json_option, tell
+
+
+@click.command("quantize")
+@click.argument("src")
+@click.argument("dst")
+@click.option("--calibrate", metavar="DIR", help="Typical inputs: pictures, or .npy or .npz files.")
+@click.option(
+    "--method",
+    type=click.Choice(["mse", "minmax", "percentile"]),
+    default="mse",
+    show_default=True,
+    help="Clip where that lowers the error, keep every value seen, or clip the outer 0.01%.",
+)
+@click.option("--weights-only", is_flag=True, help="Leave the activations in float; needs no samples.")
+@click.option("--keep-float", multiple=True, metavar="NAME", help="Spare this node, or those that match a pattern.")
+@picture_options
+@export_options
+@import_options
+@click.option("--no-verify", is_flag=True, help="Do not run the written file.")
+@json_option
+def command(src: str, dst: str, no_verify: bool, as_json: bool, **options: Any) -> None:
+    """Quantize a float model to int8, and report what that costs.
+
+    The suffix of DST names the format: .onnx, .tflite, .xml (OpenVINO IR) or .mjs (WebNN).
+
+    \b
+    Examples:
+      nnferry quantize model.onnx model.tflite --calibrate photos --preset imagenet
+      nnferry quantize model.onnx small.onnx --weights-only
+    """
+    from nnferry.render.conversion import render_json
+    from nnferry.render.quantization import render_quantized
+
+    if options["calibrate"] is None and not options["weights_only"]:
+        raise click.UsageError("give --calibrate DIR, or --weights-only")
+    with _progress_bar() as progress:
+        result = nnferry.quantize(src, dst, verify=not no_verify, progress=progress, **options)
+    tell("note", result.notices)
+    tell("warning", result.warnings)
+    click.echo(render_json(result) if as_json else render_quantized(result))
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[str, int, int], object]]:
+    """A bar on a terminal, and elsewhere a line a stage."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield lambda stage, done, _: None if done else click.echo(f"{stage}...", err=True)
+        return
+    with Progress(console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("reading the model", total=None)
+        yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)

@@ -1,0 +1,1 @@
+"""What can run a model: our NumPy executor, each format's own runtime, and the browser."""

@@ -1,0 +1,69 @@
+"""OpenVINO's CPU plug-in, in float32."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from nnferry.engines.base import Array, EngineError, Runtime, RuntimeOptions, RuntimePort
+from nnferry.formats.openvino_library import openvino
+
+
+class Adapter(Runtime):
+    title = "OpenVINO"
+
+    def _open(self, options: RuntimeOptions) -> None:
+        self._refuse_legacy()
+        core = openvino().Core()
+        model = core.read_model(self.path, options.weights) if options.weights else core.read_model(self.path)
+        if options.exposed:
+            _expose(model, options.exposed)
+        # Otherwise a processor that has bfloat16 computes in it, and compressed weights get int8 activations.
+        config: dict[str, object] = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+        if options.threads:
+            config["INFERENCE_NUM_THREADS"] = options.threads
+        compiled = None
+        if options.plain:
+            with suppress(RuntimeError):  # it fails on some 16-bit models that it otherwise takes
+                compiled = core.compile_model(model, "CPU", config | {"LP_TRANSFORMS_MODE": "NO"})
+        self._request = (compiled or core.compile_model(model, "CPU", config)).create_infer_request()
+        self.inputs = [_port(port, port.get_node()) for port in model.inputs]
+        self.outputs = [_port(port, port.get_node().input_value(0).get_node()) for port in model.outputs]
+
+    def _refuse_legacy(self) -> None:
+        """OpenVINO would try its readers of other formats on such a file, which print their complaints."""
+        with self.path.open("rb") as file:
+            found = re.search(rb"""<net\b[^>]*\sversion=["'](\d)["']""", file.read(4096))
+        if found:
+            raise EngineError(
+                f"{self.title} cannot open {self.path.name}: it no longer reads IR version {int(found[1])}"
+            )
+
+    def _run(self, values: list[Array]) -> list[Array]:
+        return [np.asarray(result) for result in self._request.infer(values).to_tuple()]
+
+    def reset(self) -> None:
+        self._request.reset_state()
+
+
+def _expose(model: Any, names: tuple[str, ...]) -> None:
+    """Add outputs, found by a tensor's name or else by its layer's."""
+    layers = [op for op in model.get_ordered_ops() if op.get_type_name() not in ("Result", "Parameter", "Assign")]
+    known = {layer.get_friendly_name(): layer.output(0) for layer in layers if layer.get_output_size() == 1}
+    known |= {name: output for layer in layers for output in layer.outputs() for name in output.get_names()}
+    for name in names:
+        if name in known:
+            known[name].add_names({name})
+    model.add_outputs([known[name] for name in names if name in known])
+
+
+def _port(port: Any, layer: Any) -> RuntimePort:
+    declared = port.get_partial_shape()
+    shape = None
+    if declared.rank.is_static:
+        shape = tuple(size.get_length() if size.is_static else None for size in declared)
+    names = tuple(sorted(port.get_names())) or (layer.get_friendly_name(),)
+    return RuntimePort(names, shape, np.dtype(port.get_element_type().to_dtype()))

@@ -1,0 +1,119 @@
+"""`nnferry.run`: a model on arrays, in our executor or in another engine."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Protocol
+
+from numpy.typing import ArrayLike
+
+from nnferry.api.storage import check_model
+from nnferry.errors import ArgumentError
+from nnferry.feeds.inputs import checked_inputs, find_port
+from nnferry.ir import Array, Model, Port, ops
+from nnferry.ir.copying import copy_model
+
+ENGINES = ("numpy", "onnxruntime", "litert", "openvino")
+# A specialized model has inputs of up to this many elements as constants.
+_MAX_SETTING = 64
+
+
+class Engine(Protocol):
+    """A model without state, prepared to run."""
+
+    def run(self, arrays: list[Array]) -> list[Array]: ...
+
+
+class Runner:
+    """A model that is prepared once, on its first inputs, and then runs any number of times.
+
+    `threads` is by default the engine's own choice. `runs_once` saves memory, as weights are then not kept.
+    """
+
+    def __init__(self, model: Model, engine: str = "numpy", *, threads: int | None = None, runs_once: bool = False):
+        check_engine(engine)
+        self.model = model
+        self._engine, self._threads, self._runs_once = engine, threads, runs_once
+        self._has_opaque = any(isinstance(node.op, ops.Opaque) for node in model.graph.walk())
+        self._prepared: Engine | None = None
+        self._prepared_for: list[tuple[object, ...]] = []
+
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """The outputs by name, in the model's order.
+
+        Each call starts from the model's initial state. Inputs named after states take its place, and the result
+        then ends with every new state under its name.
+        """
+        model, ports = self.model, _ports_with_state(self.model)
+        arrays = checked_inputs(model, ports, inputs)
+        results = self._engine_for(arrays).run(arrays)
+        gives_state = any(find_port(ports, name) >= len(model.inputs) for name in inputs)
+        wanted = [*model.outputs, *(ports[len(model.inputs) :] if gives_state else [])]
+        return {port.name: result for port, result in zip(wanted, results)}
+
+    def _engine_for(self, arrays: list[Array]) -> Engine:
+        model = self.model
+        if not self._has_opaque or model.specialize is None:
+            self._prepared = self._prepared or self._prepare(model)
+            return self._prepared
+        # A rank or an axis may depend on the inputs' sizes, or on the values of the small ones.
+        given = arrays[: len(model.inputs)]
+        key: list[tuple[object, ...]] = [(x.shape, x.size <= _MAX_SETTING and x.tobytes()) for x in given]
+        if self._prepared is None or key != self._prepared_for:
+            self._prepared = self._prepare(model.specialize({p.name: x for p, x in zip(model.inputs, given)}))
+            self._prepared_for = key
+        return self._prepared
+
+    def _prepare(self, model: Model) -> Engine:
+        if model.states:
+            states = _ports_with_state(model)[len(model.inputs) :]
+            outputs = [*model.outputs, *(Port(f"{port.name}_next") for port in states)]
+            model = replace(copy_model(model), inputs=[*model.inputs, *states], outputs=outputs, states=[])
+        if self._engine == "numpy":
+            from nnferry.engines.numpy_engine import NumpyEngine
+
+            return NumpyEngine(model, self._threads, keeps_constants=not self._runs_once)
+        from nnferry.engines.runtime_engine import RuntimeEngine
+
+        return RuntimeEngine(model, self._engine, self._threads)
+
+
+def run(model: Model, inputs: Mapping[str, ArrayLike], engine: str = "numpy") -> dict[str, Array]:
+    """Run a model from `nnferry.load` once, and return its outputs by name, in its order."""
+    check_model(model)
+    return Runner(model, engine, runs_once=True).run(inputs)
+
+
+def check_engine(engine: str) -> None:
+    if engine not in ENGINES:
+        raise ArgumentError(f'there is no engine "{engine}"', f"choose one of {', '.join(ENGINES)}")
+    if engine != "numpy":
+        from nnferry.engines import registry as runtimes
+
+        runtimes.ENGINES[engine].require()
+
+
+def latency(call: Callable[[], object], repeat: int) -> float:
+    """The median time of `repeat` calls, in seconds."""
+    seconds = []
+    for _ in range(repeat):
+        start = time.perf_counter()
+        call()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds)
+
+
+def _ports_with_state(model: Model) -> list[Port]:
+    """The model's inputs, then one for each state, under a name that no other port has."""
+    ports = list(model.inputs)
+    taken = {name for port in (*model.inputs, *model.outputs) for name in port.names}
+    for state in model.states:
+        name = state.name
+        while name in taken:
+            name += "_state"
+        taken.add(name)
+        ports.append(Port(name))
+    return ports

@@ -1,0 +1,30 @@
+"""IR to model files. Each format's package fits `Exporter`, and is loaded only when used."""
+
+from __future__ import annotations
+
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, cast
+
+from nnferry.ir import Model
+from nnferry.options import ExportOptions
+from nnferry.passes.legalize import Target
+
+
+@dataclass(frozen=True)
+class Receipt:
+    operators: int  # as the format counts them: a fused activation is none, and a bias may be one
+    notices: list[str]
+
+
+class Exporter(Protocol):
+    def target(self, model: Model, options: ExportOptions) -> Target:
+        """What the format accepts. Raises an Error if the model's interface cannot be written at all."""
+
+    def write(self, model: Model, path: Path, options: ExportOptions) -> Receipt:
+        """Write a model that fits the target to `path` and files beside it."""
+
+
+def exporter_for(format: str) -> Exporter:
+    return cast(Exporter, importlib.import_module(f"nnferry.exporters.{format}.exporter"))

@@ -1,0 +1,155 @@
+"""IR to ONNX."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import onnx
+
+from nnferry.errors import ArgumentError, UnsupportedError
+from nnferry.exporters.interface import Receipt
+from nnferry.exporters.onnx import dynamic_quantization, lowerings, operators, tuning
+from nnferry.exporters.onnx.files import write_files
+from nnferry.exporters.onnx.kernels import OLDEST_OPSET
+from nnferry.exporters.onnx.operators.control import is_standard
+from nnferry.exporters.onnx.protos import GraphEncoder, Initializer
+from nnferry.exporters.onnx.steps import TABLE, Body, Emitter, Step, Tensor, Unfit, rehearse
+from nnferry.exporters.onnx.unsigned import avoid_signed_activations
+from nnferry.formats.onnx import ForeignNode
+from nnferry.ir import Graph, Model, Node, Weights, ops
+from nnferry.options import ExportOptions
+from nnferry.passes.legalize import Target
+from nnferry.passes.quantization.tidying import tidy_qdq
+from nnferry.passes.rules import RewriteLog, rules_in
+from nnferry.support.discovery import modules_in
+
+__all__ = ["TABLE", "target", "write"]
+
+DEFAULT_OPSET = 17
+# The newest that a model may raise the default to, and that ONNX Runtime is known to load.
+NEWEST_OPSET = min(26, onnx.defs.onnx_opset_version())
+# Before this version, every initializer had to be an input too.
+_OLDEST_IR_VERSION = 4
+
+modules_in(operators)  # importing them fills the table
+
+
+def target(model: Model, options: ExportOptions) -> Target:
+    newest = onnx.defs.onnx_opset_version()
+    if options.opset is not None and not OLDEST_OPSET <= options.opset <= newest:
+        raise ArgumentError(f"cannot write opset {options.opset}", f"choose one from {OLDEST_OPSET} to {newest}")
+
+    fixed = _fixed_opset(model, options)
+
+    def refusal(node: Node) -> str | None:
+        try:
+            rehearse(node, fixed or NEWEST_OPSET)
+        except Unfit as unfit:
+            return unfit.reason
+        return None
+
+    def fuse(graph: Graph, log: RewriteLog) -> None:
+        dynamic_quantization.join_dynamic_quantization(graph, refusal)
+        tidy_qdq(graph, log, refusal)
+        avoid_signed_activations(graph, fixed, model.format)
+
+    name = f"ONNX opset {options.opset}" if options.opset else "ONNX"
+    return Target(name, refusal, rules_in(lowerings), (*rules_in(tuning), *rules_in(dynamic_quantization)), fuse)
+
+
+def opset_limit(model: Model, options: ExportOptions) -> int:
+    """The newest opset that the file may get."""
+    return _fixed_opset(model, options) or NEWEST_OPSET
+
+
+def _fixed_opset(model: Model, options: ExportOptions) -> int | None:
+    """The opset asked for, or else that of the source's standard nodes that are written back as they were."""
+    payloads = (node.op.payload for node in model.graph.walk() if isinstance(node.op, ops.Opaque))
+    versions = [each.version for each in payloads if isinstance(each, ForeignNode) and is_standard(each)]
+    return options.opset or (min(max(*versions, OLDEST_OPSET), NEWEST_OPSET) if versions else None)
+
+
+def write(model: Model, path: Path, options: ExportOptions) -> Receipt:
+    notices: list[str] = []
+    w, body = _emitted(model, _fixed_opset(model, options), notices)
+    graph = onnx.GraphProto(name=model.name or "model")
+    encoder = GraphEncoder(graph)
+    _name_interface(model, body, encoder, notices)
+    encoder.encode(body)
+    header = onnx.ModelProto(producer_name="nnferry")
+    header.opset_import.add(domain="", version=w.opset)
+    header.ir_version = max(onnx.helper.find_min_ir_version_for(header.opset_import), _OLDEST_IR_VERSION)
+    for domain, version in encoder.domains.items():
+        if domain not in ("", "ai.onnx"):
+            header.opset_import.add(domain=domain, version=version)
+            notices.append(f'kept the operators of the domain "{domain}" as they were: the runtime must have them')
+    for key, value in model.properties.items():
+        header.metadata_props.add(key=key, value=value)
+    if (data := write_files(header, graph, encoder.initializers, path)) is not None:
+        notices.append(f"the weights are too large for one ONNX file, and are in {data.name}: keep it beside the model")
+    if w.opset > NEWEST_OPSET:
+        notices.append(f"ONNX Runtime may not load opset {w.opset} yet")
+    return Receipt(encoder.node_count, notices)
+
+
+def _emitted(model: Model, asked: int | None, notices: list[str]) -> tuple[Emitter, Body]:
+    """The graph at the opset asked for, or else at the first one from the default that has every node."""
+    opset, cause = asked or DEFAULT_OPSET, None
+    while True:
+        w = Emitter(opset)
+        inputs = [Tensor(value.type) for value in model.graph.inputs]
+        try:
+            outputs = w.inline(model.graph, inputs)
+        except Unfit as unfit:
+            if asked or unfit.opset is None:
+                raise UnsupportedError(f"cannot write ONNX opset {opset}: {unfit.reason}") from unfit
+            opset, cause = unfit.opset, unfit.reason
+            continue
+        if cause:
+            notices.append(f"raised the opset from {DEFAULT_OPSET}: {cause}")
+        return w, Body(inputs, outputs, w.steps)
+
+
+def _name_interface(model: Model, body: Body, encoder: GraphEncoder, notices: list[str]) -> None:
+    """In ONNX an output's name is its tensor's: one that has a name already, or is constant, gets an Identity."""
+    own_inputs, own_outputs = len(model.inputs), len(model.outputs)
+    names: dict[Tensor, str] = {}
+    written: dict[tuple[Tensor, str], Tensor] = {}
+
+    def name(tensor: Tensor, wish: str, what: str) -> str:
+        names[tensor] = encoder.reserve(tensor, wish or what)
+        if names[tensor] != wish and what != "state":
+            notices.append(f'the {what} "{wish}" is named "{names[tensor]}", as ONNX needs a name of its own for each')
+        return names[tensor]
+
+    def name_output(index: int, wish: str, what: str) -> str:
+        source = tensor = body.outputs[index]
+        if (source, wish) not in written:
+            if tensor.weights is not None or tensor in names:
+                tensor = Tensor(source.type)
+                body.steps.append(Step("Identity", [source], [tensor], {}))
+            name(tensor, wish, what)
+            written[source, wish] = tensor
+        body.outputs[index] = written[source, wish]
+        return names[body.outputs[index]]
+
+    for tensor, port in zip(body.inputs, model.inputs):
+        name(tensor, port.name, "input")
+        written[tensor, port.name] = tensor
+    for index, port in enumerate(model.outputs):
+        name_output(index, port.name, "output")
+    for index, state in enumerate(model.states):
+        before = name(body.inputs[own_inputs + index], state.name, "state")
+        name_output(own_outputs + index, f"{before}_next", "state")
+        if state.initial.array().any():
+            encoder.initializers.append(Initializer(before, Weights.of(state.initial.array(), state.initial.dtype)))
+    if model.states:
+        notices.append(_state_notice(len(model.states), bool(encoder.initializers)))
+
+
+def _state_notice(count: int, has_defaults: bool) -> str:
+    start = "zeros, or leave out those that have a default" if has_defaults else "zeros"
+    return (
+        f"ONNX holds no state: the last {count} input(s) take it and the last {count} output(s) return it. "
+        f"Start with {start}, and pass each call's state to the next"
+    )

@@ -1,0 +1,91 @@
+"""IR to OpenVINO IR, version 11.
+
+The files are written directly. The `openvino` package would need a second copy of the graph and of every weight,
+takes longer to load than most models take to write, and numbers layers by a counter that the process shares.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+
+from nnferry.exporters.interface import Receipt
+from nnferry.exporters.openvino import faults, lowerings, operators, tuning
+from nnferry.exporters.openvino.conditions import fenced
+from nnferry.exporters.openvino.files import fits_xml, write_files
+from nnferry.exporters.openvino.net import TABLE, Net, Tensor, shape_text, type_name
+from nnferry.ir import DType, Model, Node, State, ops
+from nnferry.options import ExportOptions
+from nnferry.passes.legalize import Target
+from nnferry.passes.quantization.tidying import tidy_qdq
+from nnferry.passes.rules import rules_in
+from nnferry.support.discovery import modules_in
+
+__all__ = ["TABLE", "target", "write"]
+
+modules_in(operators)
+
+
+def target(model: Model, options: ExportOptions) -> Target:
+    return Target("OpenVINO IR", _refusal, rules_in(lowerings), rules_in(tuning), partial(tidy_qdq, refusal=_refusal))
+
+
+def _refusal(node: Node) -> str | None:
+    if faults.needs_float64(node):
+        return "log(1 + x) of a float64 input, which OpenVINO rounds to float32 first"
+    return TABLE.refusal(node)
+
+
+def write(model: Model, path: Path, options: ExportOptions) -> Receipt:
+    net, graph = Net(), model.graph
+    inputs = [net.parameter(value.type) for value in graph.inputs[: len(model.inputs)]]
+    for x, port in zip(inputs, model.inputs):
+        x.layer.name, x.names = port.name, [port.name, *port.aliases]
+    variables = _variable_ids(model.states)
+    inputs += [_read(net, state, variable) for state, variable in zip(model.states, variables)]
+    outputs = net.inline(graph, inputs)
+    for x, value, port in zip(outputs, graph.outputs, model.outputs):
+        if faults.shares_memory_with_a_transposition(value):
+            x = fenced(net, x)
+        result = net.result(x)
+        result.name, result.result_names = f"{port.name}/sink", (port.name, *port.aliases)
+        if x.layer.type != "Parameter":
+            x.names = list(dict.fromkeys([*x.names, *result.result_names]))
+    for x, variable in zip(outputs[len(model.outputs) :], variables):
+        net.add("Assign", 6, [x], x.type, variable_id=variable)
+    return Receipt(write_files(net, model.name, model.properties, path), _notices(model, net))
+
+
+def _variable_ids(states: list[State]) -> list[str]:
+    names = [state.name for state in states]
+    return names if all(names) and len(set(names)) == len(names) else [f"{name}#{n}" for n, name in enumerate(names)]
+
+
+def _read(net: Net, state: State, variable: str) -> Tensor:
+    initial = net.weights(state.initial)
+    described = {"variable_type": type_name(initial.type.dtype), "variable_shape": shape_text(initial.type.shape)}
+    return net.add("ReadValue", 6, [initial], initial.type, variable_id=variable, **described)
+
+
+def _notices(model: Model, net: Net) -> list[str]:
+    notices = []
+    texts = [port.name for port in (*model.inputs, *model.outputs)]
+    if not all(map(fits_xml, [*texts, *model.properties, *model.properties.values()])):
+        notices.append("XML cannot hold control characters: those in names and properties became U+FFFD")
+    if extensions := sorted({layer.type for layer in net.layers if not layer.version.startswith("opset")}):
+        notices.append(f"kept the layers {', '.join(extensions)} as they were: the runtime must have their extension")
+    if wide := next((node for node in model.graph.walk() if any(x.dtype is DType.FLOAT64 for x in node.inputs)), None):
+        notices.append(f'on a processor, OpenVINO computes float64 as float32, as in "{wide.label}"')
+    if rounded := next(filter(_is_rounded, model.graph.walk()), None):
+        notices.append(
+            f'on a processor, OpenVINO divides and reduces integers as float32: "{rounded.label}" is exact up to 2^24'
+        )
+    return notices
+
+
+def _is_rounded(node: Node) -> bool:
+    """Arithmetic on sizes stays far below the limit."""
+    if not isinstance(node.op, ops.Div | ops.FloorDiv | ops.Mod | ops.Rem | ops.Reduce):
+        return False
+    x = node.inputs[0]
+    return x.dtype.is_integer and x.type.contents is None and not x.made_by(ops.Cast) and not faults.is_exact_sum(node)

@@ -1,0 +1,63 @@
+"""IR to TFLite, with built-in operators only."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from nnferry.errors import UnsupportedError
+from nnferry.exporters.interface import Receipt
+from nnferry.exporters.tflite import lowerings, operators, tuning
+from nnferry.exporters.tflite.file import write_file
+from nnferry.exporters.tflite.lowerings.empty import is_empty, is_known_beforehand
+from nnferry.exporters.tflite.lowerings.recurrent import keeping_source_lstms
+from nnferry.exporters.tflite.signatures import translate
+from nnferry.exporters.tflite.table import TABLE
+from nnferry.formats.tflite import TYPE_CODES
+from nnferry.ir import Graph, Model, Node, Value, ops
+from nnferry.options import ExportOptions
+from nnferry.passes.legalize import Target
+from nnferry.passes.quantization.fusion import fuse_integer_kernels
+from nnferry.passes.rules import RewriteLog, rules_in
+from nnferry.support.discovery import modules_in
+
+__all__ = ["TABLE", "target", "write"]
+
+_MAX_SIZE = 2**31 - 1
+
+list(modules_in(operators))  # importing them fills the table
+
+
+def target(model: Model, options: ExportOptions) -> Target:
+    graph = model.graph
+    for port, value in [*zip(model.inputs, graph.inputs), *zip(model.outputs, graph.outputs)]:
+        if value.type.is_known and (value.dtype not in TYPE_CODES or value.dtype.bits < 8):
+            raise UnsupportedError(f'TFLite cannot take or give a tensor of type {value.dtype}, as "{port.name}" is')
+        if _is_oversized(value):
+            raise UnsupportedError(f'"{port.name}" is {value.type}, and TFLite keeps sizes in 32 bits')
+    return Target("TFLite", _refusal, (*rules_in(lowerings), keeping_source_lstms(model)), rules_in(tuning), _fuse)
+
+
+def write(model: Model, path: Path, options: ExportOptions) -> Receipt:
+    program = translate(model)
+    write_file(program, model, path)
+    return Receipt(sum(len(subgraph.needed_operators()) for subgraph in program.subgraphs), program.notices)
+
+
+def _refusal(node: Node) -> str | None:
+    if any(map(_is_oversized, node.outputs)):
+        return "a size above 32 bits"
+    if is_known_beforehand(node) or (isinstance(node.op, ops.Concat) and _joins_nothing(node)):
+        return "an empty tensor"
+    return TABLE.refusal(node)
+
+
+def _joins_nothing(node: Node) -> bool:
+    return any(map(is_empty, node.inputs))
+
+
+def _is_oversized(value: Value) -> bool:
+    return bool([size for size in value.shape if isinstance(size, int) and size > _MAX_SIZE])
+
+
+def _fuse(graph: Graph, log: RewriteLog) -> None:
+    fuse_integer_kernels(graph, log, _refusal)

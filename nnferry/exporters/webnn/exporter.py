@@ -1,0 +1,120 @@
+"""IR to a JavaScript module that builds the graph with WebNN, with its weights and its types beside it."""
+
+from __future__ import annotations
+
+import shlex
+import string
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from nnferry.errors import ArgumentError, UnsupportedError
+from nnferry.exporters.interface import Receipt
+from nnferry.exporters.webnn import elementwise, layers, movement, tuning  # noqa: F401  (some fill the table)
+from nnferry.exporters.webnn.calls import STORABLE, TABLE, data_type, held_in, tensor_problem
+from nnferry.exporters.webnn.script import Script, file_url, literal
+from nnferry.ir import Graph, Model, Port, Value
+from nnferry.options import ExportOptions
+from nnferry.passes.legalize import Target
+from nnferry.passes.quantization.tidying import tidy_qdq
+from nnferry.passes.rules import RewriteLog, rules_in
+
+__all__ = ["TABLE", "TARGET", "target", "write"]
+
+_MAX_ARRAY_BUFFER = 2**31 - 2**21
+
+
+def _arrange_quantization(graph: Graph, log: RewriteLog) -> None:
+    tidy_qdq(graph, log, TABLE.refusal)
+    tuning.sign_activations(graph)
+
+
+TARGET = Target("WebNN", TABLE.refusal, rules_in(elementwise), rules_in(tuning), _arrange_quantization)
+
+
+def target(model: Model, options: ExportOptions) -> Target:
+    _check_fixed_sizes(model)
+    states = [Port(state.name) for state in model.states]
+    names = [port.name for ports in (model.inputs, model.outputs) for port in (*ports, *states)]
+    for name, value in zip(names, (*model.graph.inputs, *model.graph.outputs)):
+        if value.type.is_known and value.type.is_static:
+            problem = tensor_problem(value) if value.dtype in STORABLE else f"type {value.dtype}"
+            if problem is not None:
+                raise UnsupportedError(f'WebNN cannot take or give "{name}", which is {value.type}: {problem}')
+    return TARGET
+
+
+def _check_fixed_sizes(model: Model) -> None:
+    free = [(port, x) for port, x in zip(model.inputs, model.graph.inputs) if not x.type.is_static]
+    if not free:
+        return
+    names = dict.fromkeys(size.name for _, x in free for size in x.shape if not isinstance(size, int))
+    if None in names:
+        sizes = (",".join(str(size) if isinstance(size, int) else "N" for size in x.shape) for _, x in free)
+        flags = [f"--shape {shlex.quote(f'{port.name}={shape}')}" for (port, _), shape in zip(free, sizes)]
+    else:
+        flags = [f"--dim {shlex.quote(f'{name}=N')}" for name in names]
+    listed = ", ".join(f'"{port.name}" is {x.type}' for port, x in free)
+    message = f"WebNN takes no free dimensions, but the input {listed}"
+    raise ArgumentError(message, f"add {' '.join(flags)}, with a size for each N")
+
+
+def write(model: Model, path: Path, options: ExportOptions) -> Receipt:
+    graph, weights_path = model.graph, path.with_suffix(".bin")
+    inputs, outputs = _described(model.inputs, graph.inputs), _described(model.outputs, graph.outputs)
+    with weights_path.open("wb") as weights:
+        script = Script(weights)
+        script.add_graph(graph)
+        states = _described([Port(state.name) for state in model.states], graph.inputs[len(inputs) :])
+        for description, state in zip(states, model.states):
+            description["offset"] = script.store(state.initial.array())
+        length = weights.tell()
+    if length > _MAX_ARRAY_BUFFER:
+        raise UnsupportedError("the weights take 2 GB or more, which a browser cannot load", "try --fp16")
+    module = _template("module.mjs").substitute(
+        inputs=_block("[]", (f"{literal(port)}," for port in inputs)),
+        outputs=_block("[]", (f"{literal(port)}," for port in outputs)),
+        states=_block("[]", (f"{literal(port)}," for port in states)),
+        weights_file=literal(file_url(weights_path)),
+        weights_length=length,
+        graph="\n".join(f"  {line}" for line in script.lines),
+    )
+    path.write_text(module, "ascii", newline="\n")
+    types = _template("module.d.ts").substitute(inputs=_fields(inputs), outputs=_fields(outputs))
+    # TypeScript looks for the types of an .mjs file in a .d.mts file; other tools in a .d.ts file.
+    for suffix in (".d.ts", ".d.mts"):
+        path.with_suffix(suffix).write_text(types, "ascii", newline="\n")
+    ports = zip((*model.inputs, *model.outputs), (*graph.inputs[: len(inputs)], *graph.outputs))
+    notices = [
+        f'WebNN has no {x.dtype}, so "{port.name}" is {held_in(x.dtype)}'
+        for port, x in ports
+        if held_in(x.dtype) is not x.dtype
+    ]
+    notices += ["webnn cannot carry the source's properties"] if model.properties else []
+    return Receipt(script.operators, notices)
+
+
+def _described(ports: Sequence[Port], values: Sequence[Value]) -> list[dict[str, object]]:
+    """The keys of an object must differ, so a name that comes again gets a number."""
+    described: dict[str, dict[str, object]] = {}
+    for port, value in zip(ports, values):
+        name = port.name
+        while name in described:
+            name += f"_{len(described)}"
+        described[name] = {"name": name, "dataType": data_type(value.dtype), "shape": value.type.static_shape}
+    return list(described.values())
+
+
+def _fields(ports: Sequence[dict[str, object]]) -> str:
+    def array_type(dtype: object) -> str:
+        return f"{'Big' if str(dtype).endswith('64') else ''}{str(dtype).capitalize()}Array"
+
+    return _block("{}", (f"{literal(p['name'])}: {array_type(p['dataType'])}; // {literal(p['shape'])}" for p in ports))
+
+
+def _block(brackets: str, lines: Iterable[str]) -> str:
+    body = "".join(f"\n  {line}" for line in lines)
+    return f"{brackets[0]}{body}\n{brackets[1]}" if body else brackets
+
+
+def _template(name: str) -> string.Template:
+    return string.Template(Path(__file__).with_name(name).read_text("ascii"))

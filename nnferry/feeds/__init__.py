@@ -1,0 +1,1 @@
+"""Inputs for a model, read from files or made up."""

@@ -1,0 +1,1 @@
+"""Chooses where tensors have their channels, and cancels transposes."""

@@ -1,0 +1,125 @@
+"""Puts Quantize and Dequantize nodes around the planned operators."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnferry.errors import UnsupportedError
+from nnferry.ir import Array, Builder, DType, Model, Node, Value, ops
+from nnferry.ir.copying import copy_model
+from nnferry.ir.graph import remove_unused
+from nnferry.quantizer.plan import Plan, data_operands, keeps_scale, results_of, weight_operands
+from nnferry.quantizer.ranges import FIXED, MIN_SCALE, Parameters
+
+# Leaves room in int32 for the sums that are added to a bias.
+_MAX_BIAS = 2**30
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """A float model, and all that is needed to quantize it."""
+
+    model: Model
+    plan: Plan
+    parameters: Mapping[Value, Parameters]
+    means: Mapping[Node, Array]
+
+
+def quantized(calibrated: Calibrated, nodes: Sequence[Node]) -> Model:
+    """A copy of the model in which `nodes`, some or all of the plan's, are quantized."""
+    model = copy_model(calibrated.model)
+    twins = dict(zip(calibrated.model.graph.walk(), model.graph.walk(), strict=True))
+    inserter = _Inserter(calibrated)
+    for node in nodes:
+        inserter.quantize(node, twins[node])
+    return model
+
+
+class _Inserter:
+    def __init__(self, calibrated: Calibrated) -> None:
+        self._calibrated = calibrated
+        self._b = Builder()
+        self._rounded: dict[tuple[Value, Parameters], Value] = {}
+        self._shared_weights: dict[tuple[Value, int], Value] = {}
+
+    def quantize(self, node: Node, twin: Node) -> None:
+        """Edit `twin`, the copy of `node`. Nodes must come in an order of execution."""
+        self._b.sources, parameters = node.sources, self._calibrated.parameters
+        for weights in weight_operands(node):
+            self._quantize_weights(node, twin, *weights)
+        if self._calibrated.plan.weights_only:
+            return
+        wanted, results = [parameters[value] for value in results_of(node)], results_of(twin)
+        for index, operand in enumerate(data_operands(node)):
+            own = wanted[0] if keeps_scale(node) else parameters.get(operand)
+            twin.set_input(index, self._round(twin.inputs[index], own or _covering(operand.array())))
+        for result, own in zip(results, wanted):
+            uses = list(result.uses)
+            rounded = self._round(self._swish(twin) if isinstance(twin.op, ops.Swish) else result, own)
+            rounded.name, result.name = result.name, None
+            for user, index in uses:
+                user.set_input(index, rounded)
+        remove_unused([twin])
+
+    def _swish(self, node: Node) -> Value:
+        """Back ends have integer kernels for its two steps only."""
+        (x,) = node.inputs
+        return self._b.mul(x, self._round(self._b.emit(ops.Sigmoid(), x), FIXED[ops.Sigmoid]))
+
+    def _round(self, x: Value, parameters: Parameters) -> Value:
+        if (x, parameters) not in self._rounded:
+            b = self._b
+            scale = b.constant(parameters.scale, DType.FLOAT32)
+            zero_point = b.constant(parameters.zero_point, DType.INT8)
+            if x.is_constant:
+                steps = np.rint(x.array() / parameters.scale) + parameters.zero_point
+                integers = b.constant(steps.clip(-128, 127), DType.INT8, x.name)
+            else:
+                integers = b.emit(ops.Quantize(), x, scale, zero_point)
+            rounded = b.emit(ops.Dequantize(), integers, scale, zero_point)
+            self._rounded[x, parameters] = self._rounded[rounded, parameters] = rounded
+        return self._rounded[x, parameters]
+
+    def _quantize_weights(self, node: Node, twin: Node, index: int, axis: int) -> None:
+        source, real = twin.inputs[index], twin.inputs[index].array()
+        others = tuple(n for n in range(real.ndim) if n != axis)
+        scales = np.maximum(real.max(others), -real.min(others)) / 127
+        if not np.isfinite(scales).all():
+            raise UnsupportedError(f'the weights of "{node.label}" hold NaN or infinity', "spare it with --keep-float")
+        scales = np.where(scales > 0, np.maximum(scales, MIN_SCALE), scales.max() or 1).astype(np.float32)
+        before = self._calibrated.parameters.get(node.inputs[0])
+        if before is None or len(node.inputs) != 3:
+            # With no integer bias to make room for, layers that share weights can share the integers.
+            if (source, axis) not in self._shared_weights:
+                steps = np.rint(real / np.expand_dims(scales, others))
+                self._shared_weights[source, axis] = self._per_channel(steps, DType.INT8, scales, axis, source.name)
+            twin.set_input(index, self._shared_weights[source, axis])
+            return
+        scales = np.maximum(scales, np.abs(node.inputs[2].array()) / np.float32(before.scale * _MAX_BIAS))
+        steps = np.rint(real / np.expand_dims(scales, others))
+        twin.set_input(index, self._per_channel(steps, DType.INT8, scales, axis, source.name))
+        bias = node.inputs[2].array() - self._drift(node, steps * np.expand_dims(scales, others) - real)
+        bias_scales = scales * np.float32(before.scale)
+        twin.set_input(2, self._per_channel(np.rint(bias / bias_scales), DType.INT32, bias_scales, 0, None))
+
+    def _drift(self, node: Node, errors: Array) -> Array:
+        """By how much the rounding of the weights moves the mean of each output channel."""
+        op, means = node.op, self._calibrated.means.get(node)
+        if means is None:
+            return np.zeros(len(errors))
+        groups = 1
+        if isinstance(op, ops.Conv):
+            errors, groups = errors.sum(op.layout.spatial_axes(errors.ndim)), op.groups
+        return np.ravel(errors.reshape(groups, -1, errors.shape[1]) @ means.reshape(groups, -1, 1))
+
+    def _per_channel(self, steps: Array, dtype: DType, scales: Array, axis: int, name: str | None) -> Value:
+        b = self._b
+        operands = b.constant(steps, dtype, name), b.constant(scales, DType.FLOAT32), b.constant(0 * scales, dtype)
+        return b.emit(ops.Dequantize(axis), *operands)
+
+
+def _covering(array: Array) -> Parameters:
+    return Parameters.covering(float(array.min(initial=0)), float(array.max(initial=0)))

@@ -1,0 +1,49 @@
+"""The float32 model that quantization starts from."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from nnferry.compiler.blockers import blocked
+from nnferry.compiler.pipeline import canonicalize
+from nnferry.errors import ArgumentError
+from nnferry.executor.folding import FoldingBuilder
+from nnferry.ir import DType, Graph, Model, Op, Value, ops
+from nnferry.ir.copying import copy_model, inline
+from nnferry.passes.legalize import Gap
+from nnferry.passes.rules import RewriteLog
+
+
+class _WideningBuilder(FoldingBuilder):
+    """Computes in float32 what the model computes in float16."""
+
+    def emit_all(self, op: Op, *inputs: Value) -> list[Value]:
+        operands = [self.widened(value) for value in inputs]
+        if op == ops.Cast(DType.FLOAT16):
+            return [self.cast(operands[0], DType.FLOAT32)]
+        return super().emit_all(op, *operands)
+
+    def widened(self, value: Value) -> Value:
+        return super().emit_all(ops.Cast(DType.FLOAT32), value)[0] if value.dtype is DType.FLOAT16 else value
+
+
+def float_model(original: Model) -> Model:
+    """Canonical, so that batch norms are folded before the weights are rounded."""
+    name, nodes = original.path.name if original.path else original.name, list(original.graph.walk())
+    if gaps := [Gap(node, node.op.reason) for node in nodes if isinstance(node.op, ops.Opaque)]:
+        raise blocked(f"quantize {name}", original, gaps)
+    if any(isinstance(node.op, ops.Quantize | ops.FakeQuantize | ops.Fused) for node in nodes):
+        raise ArgumentError(f"{name} is quantized already", "`nnferry convert --dequantize` makes it a float model")
+    if any(value.dtype is DType.FLOAT16 for node in nodes for value in node.outputs):
+        original = replace(original, graph=_in_float32(original.graph))
+    model = copy_model(canonicalize(original, RewriteLog()))
+    if model.other_signatures:
+        model.notices.append(f'only the signature "{model.signature}" is quantized and written')
+    return replace(model, other_signatures=[])
+
+
+def _in_float32(graph: Graph) -> Graph:
+    inputs = [Value(value.type, value.name) for value in graph.inputs]
+    b = _WideningBuilder()
+    results = inline(graph, b, [b.widened(value) for value in inputs])
+    return Graph(inputs, [FoldingBuilder().cast(new, old.dtype) for new, old in zip(results, graph.outputs)])

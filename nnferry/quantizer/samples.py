@@ -1,0 +1,141 @@
+"""The inputs to calibrate with. They are read again for each pass, so that any number of them fit in memory."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnferry.errors import ArgumentError, context
+from nnferry.executor.scheduler import Observer, Schedule
+from nnferry.feeds.array_files import is_array_file, read_arrays
+from nnferry.feeds.inputs import checked_inputs
+from nnferry.images.preprocessing import PictureOptions
+from nnferry.ir import Array, Model
+from nnferry.options import PathLike
+from nnferry.verify.given import Given
+from nnferry.verify.sampling import Recipe, Sampler
+from nnferry.verify.sizes import first_sizes
+
+_Sample: TypeAlias = Path | Mapping[str, ArrayLike]
+SampleSource: TypeAlias = PathLike | Sequence[PathLike | Mapping[str, ArrayLike]]
+Progress: TypeAlias = Callable[[str, int, int], object]
+
+
+class Samples:
+    def __init__(
+        self, model: Model, source: SampleSource | None, pictures: PictureOptions, progress: Progress | None
+    ) -> None:
+        self.model = model
+        self.notices: list[str] = []
+        self.progress: Progress = progress or (lambda *_: None)
+        self._pictures = pictures
+        self._samples = [_generated(model)] if source is None else _listed(source)
+        # An unreadable sample is reported before any work is done.
+        for _ in self._inputs("reading samples", len(self)):
+            pass
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def first(self) -> list[Array]:
+        """One array for each input and state."""
+        return self._read(0)
+
+    def first_by_name(self) -> dict[str, Array]:
+        return {port.name: array for port, array in zip(self.model.inputs, self.first())}
+
+    def run(
+        self, stage: str, models: Sequence[Model], observe: Observer | None = None, most: int | None = None
+    ) -> Iterator[list[list[Array]]]:
+        """For each sample, the outputs of each model. State is carried from one sample to the next."""
+        schedules = [Schedule(model.graph, keeps_constants=True) for model in models]
+        inputs, outputs = len(self.model.inputs), len(self.model.outputs)
+        results: list[list[Array]] = []
+        for label, arrays in self._inputs(stage, min(len(self), most or len(self))):
+            states = [result[outputs:] for result in results] or [arrays[inputs:]] * len(models)
+            with context(label):
+                results = [each.run([*arrays[:inputs], *state], observe) for each, state in zip(schedules, states)]
+            yield [result[:outputs] for result in results]
+
+    def _inputs(self, stage: str, count: int) -> Iterator[tuple[str, list[Array]]]:
+        for index in range(count):
+            self.progress(stage, index, count)
+            yield self._label(index), self._read(index)
+        self.progress(stage, count, count)
+
+    def _label(self, index: int) -> str:
+        sample = self._samples[index]
+        return f"the sample {sample if isinstance(sample, Path) else index + 1}"
+
+    def _read(self, index: int) -> list[Array]:
+        sample, model = self._samples[index], self.model
+        if isinstance(sample, Path):
+            sample = self._named(read_arrays(sample)) if is_array_file(sample) else self._from_picture(sample)
+        with context(self._label(index)):
+            arrays = checked_inputs(model, model.inputs, sample)
+            for port, array in zip(model.inputs, arrays):
+                if array.dtype.kind == "f" and not np.isfinite(array).all():
+                    raise ArgumentError(f'the input "{port.name}" holds NaN or infinity')
+        return arrays
+
+    def _named(self, content: Array | dict[str, Array]) -> Mapping[str, Array]:
+        """Arrays without names, as np.save and np.savez write them, go in the model's order."""
+        if isinstance(content, dict) and not all(name.startswith("arr_") for name in content):
+            return content
+        arrays = content.values() if isinstance(content, dict) else [content]
+        named = {}
+        for port, value, array in zip(self.model.inputs, self.model.graph.inputs, arrays):
+            named[port.name] = array[None] if array.ndim == value.rank - 1 else array  # a sample without its batch
+        return named
+
+    def _from_picture(self, path: Path) -> Mapping[str, Array]:
+        from nnferry.quantizer.pictures import picture_sample
+
+        tensors, notices = picture_sample(self.model, path, self._pictures)
+        self.notices += [notice for notice in notices if notice not in self.notices]
+        return tensors
+
+
+def _listed(source: SampleSource) -> list[_Sample]:
+    samples: list[_Sample] = []
+    for item in [source] if isinstance(source, str | os.PathLike | Mapping) else source:
+        samples += [item] if isinstance(item, Mapping) else _files(Path(item))
+    if not samples:
+        raise ArgumentError("there are no samples to calibrate with")
+    return samples
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise ArgumentError(f"cannot read the samples in {path}: there is no such folder or file")
+    if not path.is_dir():
+        return [path]
+    found = sorted(
+        file
+        for file in path.rglob("*")
+        if (is_array_file(file) or _is_picture(file))
+        and not any(part.startswith(".") for part in file.relative_to(path).parts)
+        and not file.is_dir()
+    )
+    if not found:
+        raise ArgumentError(f"the folder {path} has no samples", "put pictures, or .npy or .npz files, in it")
+    return found
+
+
+def _is_picture(path: Path) -> bool:
+    from nnferry.images.files import is_picture_file
+
+    return is_picture_file(path)
+
+
+def _generated(model: Model) -> Mapping[str, Array]:
+    shapes = next(first_sizes(model, {}), None)
+    if shapes is None:
+        raise ArgumentError("no sizes were found that the model takes", "give a sample with --calibrate")
+    calls = Sampler(model, Given()).make(Recipe(shapes, style=0))
+    return {port.name: arrays[0] for port, arrays in zip(model.inputs, calls)}

@@ -1,0 +1,69 @@
+"""What the float model's tensors look like on the samples."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nnferry.errors import ArgumentError
+from nnferry.ir import Array, Node, Value, ops
+from nnferry.quantizer.plan import Plan
+from nnferry.quantizer.samples import Samples
+
+BINS = 2048
+# Beyond this, products of scales overflow float32.
+_MAX_RANGE = 2.0**64
+
+
+@dataclass
+class Statistics:
+    bounds: dict[Value, tuple[float, float]] = field(default_factory=dict)  # these include 0
+    histograms: dict[Value, Array] = field(default_factory=dict)  # BINS counts between the bounds
+    means: dict[Node, Array] = field(default_factory=dict)  # of a layer's input, by channel
+
+
+def observe(plan: Plan, samples: Samples, *, with_histograms: bool) -> Statistics:
+    found, watched = Statistics(), set(plan.tensors())
+    counts: dict[Node, int] = {}
+    layers = set(plan.layers)
+
+    def note_bounds(value: Value, array: Array) -> None:
+        if value not in watched:
+            return
+        low, high = float(array.min(initial=0)), float(array.max(initial=0))
+        if not high - low < _MAX_RANGE:
+            raise _has_no_range(value)
+        before = found.bounds.get(value, (0, 0))
+        found.bounds[value] = min(low, before[0]), max(high, before[1])
+        for node in value.users:
+            if node in layers and array.size and (axis := _channel_axis(node)) is not None:
+                mean = array.mean(tuple(n for n in range(array.ndim) if n != axis), np.float64)
+                counts[node] = counts.get(node, 0) + 1
+                found.means[node] = found.means.get(node, 0) + (mean - found.means.get(node, 0)) / counts[node]
+
+    def note_histogram(value: Value, array: Array) -> None:
+        low, high = found.bounds.get(value, (0, 0))
+        if high - low > np.finfo(np.float32).tiny * BINS:
+            places = ((array - low) * (BINS / (high - low))).astype(np.int32).clip(0, BINS - 1)
+            found.histograms[value] = found.histograms.get(value, 0) + np.bincount(places.ravel("K"), minlength=BINS)
+
+    passes = {"finding ranges": note_bounds, **({"weighing outliers": note_histogram} if with_histograms else {})}
+    for stage, observer in passes.items():
+        for _ in samples.run(stage, [samples.model], observer):
+            pass
+    return found
+
+
+def _channel_axis(node: Node) -> int | None:
+    if isinstance(node.op, ops.Conv):
+        return node.op.layout.channel_axis(node.inputs[0].rank)
+    return node.inputs[0].rank - 1 if isinstance(node.op, ops.Linear) else None
+
+
+def _has_no_range(value: Value) -> ArgumentError:
+    what = f'the result of "{value.node.label}"' if value.node else f'"{value.name}"'
+    return ArgumentError(
+        f"{what} holds NaN, infinity or huge values, so it has no range",
+        "check that the samples are scaled as the model expects, or spare the nodes beside it with --keep-float",
+    )
