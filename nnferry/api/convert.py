@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from nnferry.compiler.saving import write_model
 from nnferry.errors import ArgumentError
+from nnferry.formats.destination import check_destination, staged
 from nnferry.formats.registry import format_of
 from nnferry.images.preprocessing import PictureOptions
 from nnferry.importers.reading import read_model
 from nnferry.options import ExportOptions, ImportOptions, PathLike, take_options
-from nnferry.support.destination import check_destination, staged
 
 if TYPE_CHECKING:
     from nnferry.verify.given import Inputs

@@ -9,6 +9,7 @@ from typing import Any
 
 from nnferry.compiler.saving import write_model
 from nnferry.errors import ArgumentError
+from nnferry.formats.destination import check_destination, staged
 from nnferry.formats.registry import format_of
 from nnferry.images.preprocessing import PictureOptions
 from nnferry.importers.reading import read_model
@@ -21,7 +22,6 @@ from nnferry.quantizer.preparation import float_model
 from nnferry.quantizer.ranges import METHODS, Method, choose_parameters
 from nnferry.quantizer.samples import Progress, Samples, SampleSource
 from nnferry.quantizer.statistics import observe
-from nnferry.support.destination import check_destination, staged
 from nnferry.verify.results import Comparison
 from nnferry.verify.verifier import Verifier, insist
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from nnferry.compiler.saving import write_model
 from nnferry.errors import ArgumentError
+from nnferry.formats.destination import staged
 from nnferry.importers.reading import read_model
 from nnferry.ir import Model
 from nnferry.options import ExportOptions, ImportOptions, PathLike
-from nnferry.support.destination import staged
 
 
 def load(path: PathLike, **options: Any) -> Model:

@@ -16,10 +16,10 @@ from nnferry.engines.runner import Runner, latency
 from nnferry.errors import ArgumentError, Error
 from nnferry.feeds.array_files import is_array_file, write_arrays
 from nnferry.feeds.input_files import InputFiles, read_input_files
+from nnferry.formats.destination import check_destination
 from nnferry.images.preprocessing import PictureOptions
 from nnferry.ir import Model
 from nnferry.render.text import printable
-from nnferry.support.destination import check_destination
 
 if TYPE_CHECKING:
     from nnferry.images.runner import PictureResult, PictureRunner

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.lib import format as npy
 
 from nnferry.errors import ArgumentError
+from nnferry.formats.destination import staged
 from nnferry.ir import Array
-from nnferry.support.destination import staged
 
 SUFFIXES = (".npy", ".npz")
 _DAMAGE = (ValueError, EOFError, SyntaxError, RuntimeError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)

@@ -14,9 +14,9 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from nnferry.errors import ArgumentError
+from nnferry.formats.destination import check_destination, staged
 from nnferry.ir import Array
 from nnferry.options import PathLike
-from nnferry.support.destination import check_destination, staged
 
 PictureSource: TypeAlias = PathLike | Image.Image
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from nnferry.support.destination import staged
+from nnferry.formats.destination import staged
 from tests.helpers.commands import contents
 
 PAIRS = [("m.xml", "m.bin"), ("m.onnx", "m.onnx.data")]
@@ -54,7 +54,7 @@ def test_an_interruption_between_the_moves_is_undone(tmp_path, monkeypatch, step
 
 WRITER = """
 import pathlib, sys
-from nnferry.support.destination import staged
+from nnferry.formats.destination import staged
 with staged(pathlib.Path(sys.argv[1])) as stage:
     stage.write_text("half")
     print(flush=True)

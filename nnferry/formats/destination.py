@@ -12,9 +12,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from nnferry.errors import ArgumentError, Error
+from nnferry.formats.registry import FORMATS
 
 _PREFIX = ".nnferry-"
-_SHARE_A_BIN = (".xml", ".mjs")
+_SHARE_A_BIN = [format.suffix for format in FORMATS.values() if format.has_bin]
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _ROOM_HINT = "free some space, or write to another disk"
 
