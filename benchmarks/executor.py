@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import nnferry
-from nnferry.engines.registry import ENGINE_OF
+from nnferry.engines.registry import engine_for
 from nnferry.engines.runner import Runner
 
 DEMO_MODELS = sorted((Path(__file__).parent.parent / "models").glob("*.onnx"))
@@ -54,7 +54,7 @@ def main():
     ratios, gains, their_gains = [], [], []
     for path in args.models:
         model = nnferry.load(path)
-        engine = ENGINE_OF[model.format]
+        engine = engine_for(model.format).name
         runners = [Runner(model, name, threads=count) for name in ("numpy", engine) for count in (1, 2)]
         one, two, theirs, their_two = best_times(runners, sample_inputs(model, args.size), args.seconds, clock)
         ratios.append(one / theirs)

@@ -16,7 +16,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from nnferry.engines.registry import ENGINE_OF, open_runtime
+from nnferry.engines.base import EngineOptions
+from nnferry.engines.registry import engine_for, open_engine
 from nnferry.formats.registry import FORMATS, format_of
 
 READABLE = ("onnx", "tflite", "openvino")
@@ -103,7 +104,7 @@ def convert(source, destination):
 
 
 def run(path, x):
-    return np.array(open_runtime(ENGINE_OF[format_of(path)], path, threads=1).run([x])[0])
+    return np.array(open_engine(engine_for(format_of(path)).name, path, EngineOptions(threads=1)).run([x])[0])
 
 
 def run_apart(path, x):

@@ -22,7 +22,8 @@ from onnxruntime.quantization import CalibrationDataReader, CalibrationMethod, Q
 from PIL import Image, ImageDraw
 
 import nnferry
-from nnferry.engines.registry import open_runtime
+from nnferry.engines.base import EngineOptions
+from nnferry.engines.registry import open_engine
 from nnferry.images.files import pictures_in
 from nnferry.images.ports import picture_input
 from nnferry.images.preprocessing import Preprocessing
@@ -66,7 +67,7 @@ def crops(model, value_range, files, count, seed, has_text):
 
 def outputs_of(path, arrays, is_fused=False):
     engine = "litert" if path.suffix == ".tflite" else "onnxruntime"
-    runtime = open_runtime(engine, path, threads=1, plain=engine == "onnxruntime" and not is_fused)
+    runtime = open_engine(engine, path, EngineOptions(threads=1, plain=engine == "onnxruntime" and not is_fused))
     return np.concatenate([np.ravel(output) for array in arrays for output in runtime.run([array])], dtype=np.float64)
 
 

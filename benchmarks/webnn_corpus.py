@@ -20,8 +20,8 @@ from collections import Counter
 from pathlib import Path
 
 import nnferry
-from nnferry.engines.base import RuntimeOptions
-from nnferry.engines.browser import Adapter
+from nnferry.engines.base import EngineOptions
+from nnferry.engines.browser import BrowserEngine
 from nnferry.engines.browser_session import BrowserSession
 
 BROWSER = Path(__file__).resolve().parent.parent / ".browser" / "chromium"
@@ -68,7 +68,7 @@ def verdict(entry, samples, session):
         except nnferry.Error as error:
             return refusal_verdict(entry.path, shapes, error)
         try:
-            runtime = Adapter(path, RuntimeOptions(), session)
+            runtime = BrowserEngine(path, EngineOptions(), session)
             results = runtime.run([tensor.value for tensor in inputs])
         except nnferry.Error as error:
             return "WRONG", error.message

@@ -10,6 +10,7 @@ import click
 
 from nnferry.commands.picture_options import output_range_option, picture_options
 from nnferry.commands.shared import import_options
+from nnferry.engines.registry import RUN_ENGINES
 from nnferry.images.preprocessing import PictureOptions
 
 _FILE = click.Path(path_type=Path)
@@ -28,7 +29,7 @@ _FILE = click.Path(path_type=Path)
 @click.option("-o", "--output", type=_FILE, help="A .npy or .npz file, a picture, or a folder for a folder.")
 @click.option(
     "--engine",
-    type=click.Choice(["numpy", "onnxruntime", "litert", "openvino"]),
+    type=click.Choice(RUN_ENGINES),
     default="numpy",
     help="What computes the model, which is converted where needed.  [default: numpy]",
 )

@@ -1,34 +1,37 @@
-"""What every runtime adapter offers."""
+"""The one interface to anything that runs a model. It loads no NumPy, so that `--help` can list the engines."""
 
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from nnferry.errors import Error
+from nnferry.options import ImportOptions
 
-Array: TypeAlias = NDArray[Any]
-_MAX_MESSAGE = 400
+if TYPE_CHECKING:
+    import numpy as np
+
+    from nnferry.executor.scheduler import Observer
+    from nnferry.ir import Array
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class EngineError(Error):
-    """A runtime refuses a file, or fails on an input."""
+    """An engine refuses a model, or fails on an input."""
 
 
 class EngineUnavailable(EngineError):
-    """A runtime cannot answer, through no fault of the model: it is not installed, or lacks time or memory."""
+    """An engine cannot answer, through no fault of the model: it is not installed, or lacks time or memory."""
 
 
 @dataclass(frozen=True)
-class RuntimePort:
-    """An input or output as the runtime sees it. None is a free size, or for `shape` an unknown rank."""
+class TensorInfo:
+    """An input or output as the engine sees it. None is a free size, or for `shape` an unknown one."""
 
     names: tuple[str, ...]
     shape: tuple[int | None, ...] | None
@@ -36,54 +39,35 @@ class RuntimePort:
 
 
 @dataclass(frozen=True)
-class RuntimeOptions:
-    plain: bool = False  # without the runtime's own fusions, delegates and integer shortcuts
-    threads: int | None = None  # None leaves the choice to the runtime
-    signature: str | None = None  # which of a TFLite model's signatures; by default its first subgraph
+class EngineOptions:
+    plain: bool = False  # without the engine's own fusions, delegates and integer shortcuts
+    threads: int | None = None  # None leaves the choice to the engine
+    exposed: tuple[str, ...] = ()  # inner tensors to give after the outputs; those that the model lacks are left out
+    signature: str | None = None  # which of a TFLite file's signatures; by default its first subgraph
     weights: Path | None = None  # an OpenVINO .bin that is not beside its .xml
     browser: Path | None = None  # the program that runs WebNN
-    exposed: tuple[str, ...] = ()  # inner tensors to give after the outputs; those that the file lacks are left out
+    import_options: ImportOptions = field(default_factory=ImportOptions)  # NumPy: how to read a file
+    keeps_weights: bool = False  # NumPy: load them once, and not for their node in each run
+    observer: Observer | None = None  # NumPy: sees each tensor as it is computed
 
 
-class Runtime(abc.ABC):
-    """One open model file. State that the file holds lasts from one `run` to the next."""
+class Engine(abc.ABC):
+    """One open model. State that it holds lasts from one `run` to the next."""
 
     title: str
-    inputs: list[RuntimePort]
-    outputs: list[RuntimePort]
-
-    def __init__(self, path: Path, options: RuntimeOptions) -> None:
-        self.path = path
-        with self._reporting("open"):
-            self._open(options)
-
-    def run(self, values: Sequence[Array]) -> list[Array]:
-        """One array for each of `outputs`, given one for each of `inputs`."""
-        if len(values) != len(self.inputs):
-            raise EngineError(f"{self.title} finds {len(self.inputs)} inputs in {self.path.name}, not {len(values)}")
-        with self._reporting("run"):
-            return self._run([np.array(value, order="C") for value in values])
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
 
     @abc.abstractmethod
-    def reset(self) -> None:
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        """One array for each of `outputs`, given one for each of `inputs`."""
+
+    def reset(self) -> None:  # noqa: B027
         """Put the state back to what it was before the first run."""
 
     def close(self) -> None:  # noqa: B027
         """Release what garbage collection would not."""
 
-    @abc.abstractmethod
-    def _open(self, options: RuntimeOptions) -> None: ...
-
-    @abc.abstractmethod
-    def _run(self, values: list[Array]) -> list[Array]: ...
-
-    @contextmanager
-    def _reporting(self, action: str) -> Iterator[None]:
-        try:
-            yield
-        except Error:
-            raise
-        except Exception as error:  # the runtimes' exceptions have no other common base
-            lines = [line for line in str(error).splitlines() if not line.startswith("Exception from src/")]
-            cause = " ".join(" ".join(lines).split())[:_MAX_MESSAGE] or type(error).__name__
-            raise EngineError(f"{self.title} cannot {action} {self.path.name}: {cause}") from error
+    def apply(self, function: Callable[Concatenate[Engine, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call `function` on this engine in the process that has it, so that only the result is copied."""
+        return function(self, *args, **kwargs)

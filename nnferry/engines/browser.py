@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from nnferry.engines.base import Array, EngineError, Runtime, RuntimeOptions, RuntimePort
+from nnferry.engines.base import EngineError, EngineOptions, EngineUnavailable, TensorInfo
 from nnferry.engines.browser_session import BrowserSession, Message
+from nnferry.engines.file_engine import Array, FileEngine
 from nnferry.errors import ArgumentError
 
 # Distributions build Chromium without WebNN, so its makers' builds come first.
@@ -25,16 +26,17 @@ def find_browser(given: str | None) -> Path | None:
     return None if found is None else Path(found).absolute()
 
 
-class Adapter(Runtime):
+class BrowserEngine(FileEngine):
     """Starts `options.browser`, unless it is lent a `session`. The module holds its state."""
 
     title = "WebNN"
     milliseconds: float  # what the last run took in the page
 
-    def __init__(self, path: Path, options: RuntimeOptions, session: BrowserSession | None = None) -> None:
+    def __init__(self, path: Path, options: EngineOptions, session: BrowserSession | None = None) -> None:
         self._owns_session = session is None
         if session is None:
-            assert options.browser is not None
+            if options.browser is None:
+                raise EngineUnavailable("no browser was found", "name one that has WebNN with --browser")
             session = BrowserSession(options.browser)
         self._session = session
         try:
@@ -50,9 +52,11 @@ class Adapter(Runtime):
         if self._owns_session:
             self._session.close()
 
-    def _open(self, options: RuntimeOptions) -> None:
+    def _open(self, options: EngineOptions) -> None:
         description, _ = self._ask("open", url=self._session.serve(self.path))
-        self.inputs, self.outputs = ([_port(port) for port in description[side]] for side in ("inputs", "outputs"))
+        self.inputs, self.outputs = (
+            [_tensor_info(port) for port in description[side]] for side in ("inputs", "outputs")
+        )
 
     def _run(self, values: list[Array]) -> list[Array]:
         header, buffers = self._ask(
@@ -72,5 +76,5 @@ class Adapter(Runtime):
             raise
 
 
-def _port(description: dict[str, Any]) -> RuntimePort:
-    return RuntimePort((description["name"],), tuple(description["shape"]), np.dtype(description["dataType"]))
+def _tensor_info(description: dict[str, Any]) -> TensorInfo:
+    return TensorInfo((description["name"],), tuple(description["shape"]), np.dtype(description["dataType"]))

@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from nnferry.engines.base import Array, EngineError, Runtime, RuntimeOptions, RuntimePort
+from nnferry.engines.base import EngineError, EngineOptions, TensorInfo
+from nnferry.engines.file_engine import Array, FileEngine
 
 
-class Adapter(Runtime):
+class LiteRTEngine(FileEngine):
     title = "LiteRT"
 
-    def _open(self, options: RuntimeOptions) -> None:
+    def _open(self, options: EngineOptions) -> None:
         self._options = options
         self._start()
         signatures = self._interpreter.get_signature_list()
         if options.signature is not None and options.signature not in signatures:
             raise EngineError(f'{self.path.name} has no signature "{options.signature}"')
-        # Only the wrapper reaches a subgraph's own ports in their order, and its inner tensors.
+        # Only the wrapper reaches a subgraph's own inputs and outputs in their order, and its inner tensors.
         subgraphs = {key: self._wrapper.GetSubgraphIndexFromSignature(key) for key in signatures}
         key = options.signature or next((key for key, index in subgraphs.items() if index == 0), None)
         self._subgraph = subgraphs.get(key, 0)
@@ -33,8 +34,8 @@ class Adapter(Runtime):
             indices = {self._wrapper.TensorName(index, self._subgraph): index for index in range(count)}
             found = (indices[name] for name in dict.fromkeys(options.exposed) if name in indices)
             self._sinks += [index for index in found if index not in self._sinks]
-        self.inputs = [self._port(int(index), signature["inputs"]) for index in self._sources]
-        self.outputs = [self._port(int(index), signature["outputs"]) for index in self._sinks]
+        self.inputs = [self._tensor_info(int(index), signature["inputs"]) for index in self._sources]
+        self.outputs = [self._tensor_info(int(index), signature["outputs"]) for index in self._sinks]
 
     def _start(self) -> None:
         is_plain = self._options.plain or bool(self._options.exposed)  # a delegate keeps inner tensors to itself
@@ -48,12 +49,12 @@ class Adapter(Runtime):
         self._wrapper: Any = self._interpreter._interpreter
         self._shapes: list[tuple[int, ...]] | None = None
 
-    def _port(self, index: int, keys: dict[str, int]) -> RuntimePort:
+    def _tensor_info(self, index: int, keys: dict[str, int]) -> TensorInfo:
         name = self._wrapper.TensorName(index, self._subgraph)
         sizes = self._wrapper.TensorSizeSignature(index, self._subgraph)
         dtype = np.dtype(self._wrapper.TensorType(index, self._subgraph))
         names = (name, *(key for key, tensor in keys.items() if tensor == index and key != name))
-        return RuntimePort(names, tuple(int(size) if size >= 0 else None for size in sizes), dtype)
+        return TensorInfo(names, tuple(int(size) if size >= 0 else None for size in sizes), dtype)
 
     def _run(self, values: list[Array]) -> list[Array]:
         shapes = [value.shape for value in values]

@@ -1,58 +1,57 @@
-"""Our executor as a target: it is fastest with channels last, and with the rewrites in `tuning`."""
+"""Our executor as an engine."""
 
 from __future__ import annotations
 
-from nnferry.compiler.blockers import blocked
-from nnferry.compiler.pipeline import fit
-from nnferry.engines import tuning
-from nnferry.engines.ties import sum_exactly_before_ties
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from nnferry.engines.base import Engine, EngineOptions, TensorInfo
+from nnferry.engines.matched import Interface, MatchedEngine
 from nnferry.errors import ArgumentError
 from nnferry.executor import threads
 from nnferry.executor.bands import copied
-from nnferry.executor.registry import has_kernel
 from nnferry.executor.scheduler import Schedule
-from nnferry.ir import Array, Graph, Layout, Model, Node, ops
-from nnferry.ir.op import Spatial
-from nnferry.passes.engine import rewrite
-from nnferry.passes.legalize import Target
-from nnferry.passes.quantization.exact import fuse_exact_layers
-from nnferry.passes.rules import RewriteLog, rules_in
+from nnferry.importers.reading import read_model
+from nnferry.ir import Array, Graph, Model
 
 
-def _refusal(node: Node) -> str | None:
-    if not (node.op.regions or has_kernel(node.op)):
-        return "no such operator"
-    if isinstance(node.op, Spatial) and node.op.layout is not Layout.CHANNELS_LAST:
-        return str(node.op.layout)
-    if (
-        isinstance(node.op, ops.DepthToSpace)
-        and node.op.order is ops.BlockOrder.CRD
-        and node.inputs[0].made_by(ops.Conv)
-    ):
-        return "CRD order"  # it copies single elements, and reordering the filters costs nothing
-    return None
+class NumpyEngine(Engine):
+    """Opened plain or with exposed tensors, it runs the graph as it is, before any pass.
 
+    States are its last inputs, and follow the model's outputs.
+    """
 
-def _fuse(graph: Graph, log: RewriteLog) -> None:
-    rewrite(graph, [fuse_exact_layers], log)
-    sum_exactly_before_ties(graph)
+    title = "nnferry's executor"
 
+    def __init__(self, model: Model, options: EngineOptions) -> None:
+        self._options, self._is_plain = options, options.plain or bool(options.exposed)
+        graph, wanted = model.graph, set(options.exposed)
+        if not self._is_plain:
+            from nnferry.engines.numpy_target import compile_for_numpy
 
-class NumpyEngine:
-    def __init__(self, model: Model, thread_count: int | None, *, keeps_constants: bool) -> None:
-        fitted = fit(model, Target("NumPy", _refusal, tuning=rules_in(tuning), fuse=_fuse))
-        # The kernels take either layout, so a node that stayed in the slower one is no gap.
-        gaps = [gap for gap in fitted.gaps if not has_kernel(gap.node.op)]
-        if gaps:
-            raise blocked(f"run {model.path.name if model.path else model.name}", fitted.model, gaps)
-        self._schedule = Schedule(fitted.model.graph, keeps_constants=keeps_constants)
-        self._threads = thread_count or threads.available()
+            graph = compile_for_numpy(model)
+        exposed = [value for node in graph.nodes() for value in node.outputs if value.name in wanted] if wanted else []
+        graph = Graph(graph.inputs, [*graph.outputs, *exposed]) if exposed else graph
+        self._schedule = Schedule(graph, keeps_constants=options.keeps_weights)
+        states = [(state.name,) for state in model.states]
+        inputs = [*(port.names for port in model.inputs), *states]
+        outputs = [*(port.names for port in model.outputs), *states, *((value.name or "",) for value in exposed)]
+        self.inputs = [TensorInfo(names, None, value.dtype.numpy) for names, value in zip(inputs, graph.inputs)]
+        self.outputs = [TensorInfo(names, None, value.dtype.numpy) for names, value in zip(outputs, graph.outputs)]
 
-    def run(self, arrays: list[Array]) -> list[Array]:
-        with threads.using(self._threads):
-            results = self._schedule.run(arrays)
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        if self._is_plain:
+            return self._schedule.run(arrays, self._options.observer)
+        with threads.using(self._options.threads or threads.available()):
+            results = self._schedule.run(arrays, self._options.observer)
             try:
                 # Copies, since a result may be a view of an input, of the weights or of another result.
                 return [copied(result) for result in results]
             except MemoryError as error:
                 raise ArgumentError(f"the outputs do not fit in memory: {error}") from error
+
+
+def open_numpy(source: Model | Path, options: EngineOptions) -> Engine:
+    model = read_model(source, options.import_options) if isinstance(source, Path) else source
+    return MatchedEngine(partial(NumpyEngine, model, options), Interface.of(model), bool(options.exposed))

@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from nnferry.engines.base import Array, Runtime, RuntimeOptions, RuntimePort
+from nnferry.engines.base import EngineOptions, TensorInfo
+from nnferry.engines.file_engine import Array, FileEngine
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 _FATAL_ONLY = 4
 _INTEGER_PRODUCTS = (b"QLinearConv", b"QLinearMatMul", b"QGemm", b"ConvInteger", b"MatMulInteger")
 
 
-class Adapter(Runtime):
+class OrtEngine(FileEngine):
     title = "ONNX Runtime"
 
-    def _open(self, options: RuntimeOptions) -> None:
+    def _open(self, options: EngineOptions) -> None:
         # From its import on, it would record usage in the user's cache folder and send that over the network.
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime
@@ -38,8 +39,8 @@ class Adapter(Runtime):
             folder = str(self.path.absolute().parent)
             settings.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         self._session = onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
-        self.inputs = [_port(argument) for argument in self._session.get_inputs()]
-        self.outputs = [_port(argument) for argument in self._session.get_outputs()]
+        self.inputs = [_tensor_info(argument) for argument in self._session.get_inputs()]
+        self.outputs = [_tensor_info(argument) for argument in self._session.get_outputs()]
 
     def _make_plain(self, settings: Any, levels: Any) -> None:
         settings.graph_optimization_level = levels.ORT_DISABLE_ALL
@@ -66,15 +67,12 @@ class Adapter(Runtime):
         feeds = {port.names[0]: value for port, value in zip(self.inputs, values)}
         return [np.asarray(result) for result in self._session.run(None, feeds)]
 
-    def reset(self) -> None:
-        """ONNX has no state."""
 
-
-def _port(argument: Any) -> RuntimePort:
+def _tensor_info(argument: Any) -> TensorInfo:
     element = argument.type.removeprefix("tensor(").removesuffix(")")
     try:
         dtype = np.dtype(_NUMPY_NAMES.get(element, element))
     except TypeError:
         dtype = np.dtype(object)
     shape = tuple(size if isinstance(size, int) and size >= 0 else None for size in argument.shape)
-    return RuntimePort((argument.name,), shape, dtype)
+    return TensorInfo((argument.name,), shape, dtype)

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from nnferry.engines.base import Array, EngineError, Runtime, RuntimeOptions, RuntimePort
+from nnferry.engines.base import EngineError, EngineOptions, TensorInfo
+from nnferry.engines.file_engine import Array, FileEngine
 from nnferry.formats.openvino_library import openvino
 
 
-class Adapter(Runtime):
+class OpenVINOEngine(FileEngine):
     title = "OpenVINO"
 
-    def _open(self, options: RuntimeOptions) -> None:
+    def _open(self, options: EngineOptions) -> None:
         self._refuse_legacy()
         core = openvino().Core()
         model = core.read_model(self.path, options.weights) if options.weights else core.read_model(self.path)
@@ -30,8 +31,8 @@ class Adapter(Runtime):
             with suppress(RuntimeError):  # it fails on some 16-bit models that it otherwise takes
                 compiled = core.compile_model(model, "CPU", config | {"LP_TRANSFORMS_MODE": "NO"})
         self._request = (compiled or core.compile_model(model, "CPU", config)).create_infer_request()
-        self.inputs = [_port(port, port.get_node()) for port in model.inputs]
-        self.outputs = [_port(port, port.get_node().input_value(0).get_node()) for port in model.outputs]
+        self.inputs = [_tensor_info(port, port.get_node()) for port in model.inputs]
+        self.outputs = [_tensor_info(port, port.get_node().input_value(0).get_node()) for port in model.outputs]
 
     def _refuse_legacy(self) -> None:
         """OpenVINO would try its readers of other formats on such a file, which print their complaints."""
@@ -60,10 +61,10 @@ def _expose(model: Any, names: tuple[str, ...]) -> None:
     model.add_outputs([known[name] for name in names if name in known])
 
 
-def _port(port: Any, layer: Any) -> RuntimePort:
+def _tensor_info(port: Any, layer: Any) -> TensorInfo:
     declared = port.get_partial_shape()
     shape = None
     if declared.rank.is_static:
         shape = tuple(size.get_length() if size.is_static else None for size in declared)
     names = tuple(sorted(port.get_names())) or (layer.get_friendly_name(),)
-    return RuntimePort(names, shape, np.dtype(port.get_element_type().to_dtype()))
+    return TensorInfo(names, shape, np.dtype(port.get_element_type().to_dtype()))

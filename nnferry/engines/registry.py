@@ -1,45 +1,83 @@
-"""Thin adapters for each format's own runtime. A runtime can abort the process on a bad file: see `isolated`."""
+"""The engines, and the one way to open a model in any of them."""
 
 from __future__ import annotations
 
-import importlib
 import importlib.util
+import os
+import pkgutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from nnferry.engines.base import EngineError, EngineUnavailable, Runtime, RuntimeOptions, RuntimePort
+from nnferry.engines.base import Engine, EngineOptions, EngineUnavailable
+from nnferry.errors import ArgumentError
 from nnferry.options import PathLike
 
-__all__ = ["ENGINES", "ENGINE_OF", "EngineError", "EngineUnavailable", "Runtime", "RuntimePort", "open_runtime"]
+if TYPE_CHECKING:
+    from nnferry.ir import Model
 
 
 @dataclass(frozen=True)
-class Engine:
+class EngineSpec:
+    name: str
     title: str
-    format: str
-    module: str
-    requirement: str
+    opener: str  # in this package; it takes a file, or if there is no `format` a model too, and the options
+    format: str | None = None  # of the files that it opens
+    module: str | None = None  # the library that it needs; None for one that is a program of its own
+    requirement: str | None = None  # what installs that library
 
     @property
     def is_installed(self) -> bool:
-        return importlib.util.find_spec(self.module) is not None
-
-    def require(self) -> None:
-        if not self.is_installed:
-            raise EngineUnavailable(f"{self.title} is not installed", f"pip install {self.requirement}")
+        return self.module is None or importlib.util.find_spec(self.module) is not None
 
 
+# The first engine of a format is the one that verifies it.
 ENGINES = {
-    "onnxruntime": Engine("ONNX Runtime", "onnx", "onnxruntime", "onnxruntime"),
-    "litert": Engine("LiteRT", "tflite", "ai_edge_litert", "ai-edge-litert"),
-    "openvino": Engine("OpenVINO", "openvino", "openvino", "openvino"),
+    spec.name: spec
+    for spec in (
+        EngineSpec("numpy", "nnferry's executor", "numpy_engine:open_numpy", None, "numpy", "numpy"),
+        EngineSpec("onnxruntime", "ONNX Runtime", "onnxruntime:OrtEngine", "onnx", "onnxruntime", "onnxruntime"),
+        EngineSpec("litert", "LiteRT", "litert:LiteRTEngine", "tflite", "ai_edge_litert", "ai-edge-litert"),
+        EngineSpec("openvino", "OpenVINO", "openvino:OpenVINOEngine", "openvino", "openvino", "openvino"),
+        EngineSpec("webnn", "WebNN", "browser:BrowserEngine", "webnn"),
+    )
 }
-ENGINE_OF = {engine.format: name for name, engine in ENGINES.items()}
+# What `run` offers. It has no option to name a program with.
+RUN_ENGINES = tuple(name for name, spec in ENGINES.items() if spec.module)
 
 
-def open_runtime(engine: str, path: PathLike, **options: Any) -> Runtime:
-    """Open a file of the engine's own format, in this process. `options` are those of RuntimeOptions."""
-    ENGINES[engine].require()
-    adapter: type[Runtime] = importlib.import_module(f"nnferry.engines.{engine}").Adapter
-    return adapter(Path(path), RuntimeOptions(**options))
+def engine_for(format: str | None) -> EngineSpec:
+    return next(spec for spec in ENGINES.values() if spec.format == format)
+
+
+def check_engine(name: str) -> None:
+    """Raise unless `run` can use the engine."""
+    if name not in RUN_ENGINES:
+        raise ArgumentError(f'there is no engine "{name}"', f"choose one of {', '.join(RUN_ENGINES)}")
+    _require(ENGINES[name])
+
+
+def open_engine(name: str, source: Model | PathLike, options: EngineOptions | None = None) -> Engine:
+    """Open a file or a model in this process. A runtime can abort on a bad file: see `IsolatedEngine`.
+
+    A file has the inputs and outputs that the engine finds in it. A model has its own, in its order, and is
+    converted where the engine needs that.
+    """
+    spec, options = ENGINES[name], options or EngineOptions()
+    _require(spec)
+    opener = pkgutil.resolve_name(f"{__package__}.{spec.opener}")
+    engine: Engine
+    if isinstance(source, str | os.PathLike):
+        engine = opener(Path(source), options)
+    elif spec.format is None:
+        engine = opener(source, options)
+    else:
+        from nnferry.engines.converted import ConvertedEngine
+
+        engine = ConvertedEngine(source, spec.format, opener, options)
+    return engine
+
+
+def _require(spec: EngineSpec) -> None:
+    if not spec.is_installed:
+        raise EngineUnavailable(f"{spec.title} is not installed", f"pip install {spec.requirement}")

@@ -6,25 +6,19 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Protocol
 
 from numpy.typing import ArrayLike
 
 from nnferry.api.storage import check_model
-from nnferry.errors import ArgumentError
-from nnferry.feeds.inputs import checked_inputs, find_port
+from nnferry.engines.base import Engine, EngineOptions
+from nnferry.engines.registry import check_engine, open_engine
+from nnferry.feeds.inputs import checked_inputs
+from nnferry.feeds.matching import find_input
 from nnferry.ir import Array, Model, Port, ops
 from nnferry.ir.copying import copy_model
 
-ENGINES = ("numpy", "onnxruntime", "litert", "openvino")
 # A specialized model has inputs of up to this many elements as constants.
 _MAX_SETTING = 64
-
-
-class Engine(Protocol):
-    """A model without state, prepared to run."""
-
-    def run(self, arrays: list[Array]) -> list[Array]: ...
 
 
 class Runner:
@@ -36,7 +30,7 @@ class Runner:
     def __init__(self, model: Model, engine: str = "numpy", *, threads: int | None = None, runs_once: bool = False):
         check_engine(engine)
         self.model = model
-        self._engine, self._threads, self._runs_once = engine, threads, runs_once
+        self._engine, self._options = engine, EngineOptions(threads=threads, keeps_weights=not runs_once)
         self._has_opaque = any(isinstance(node.op, ops.Opaque) for node in model.graph.walk())
         self._prepared: Engine | None = None
         self._prepared_for: list[tuple[object, ...]] = []
@@ -50,7 +44,7 @@ class Runner:
         model, ports = self.model, _ports_with_state(self.model)
         arrays = checked_inputs(model, ports, inputs)
         results = self._engine_for(arrays).run(arrays)
-        gives_state = any(find_port(ports, name) >= len(model.inputs) for name in inputs)
+        gives_state = any(find_input(ports, name) >= len(model.inputs) for name in inputs)
         wanted = [*model.outputs, *(ports[len(model.inputs) :] if gives_state else [])]
         return {port.name: result for port, result in zip(wanted, results)}
 
@@ -72,28 +66,13 @@ class Runner:
             states = _ports_with_state(model)[len(model.inputs) :]
             outputs = [*model.outputs, *(Port(f"{port.name}_next") for port in states)]
             model = replace(copy_model(model), inputs=[*model.inputs, *states], outputs=outputs, states=[])
-        if self._engine == "numpy":
-            from nnferry.engines.numpy_engine import NumpyEngine
-
-            return NumpyEngine(model, self._threads, keeps_constants=not self._runs_once)
-        from nnferry.engines.runtime_engine import RuntimeEngine
-
-        return RuntimeEngine(model, self._engine, self._threads)
+        return open_engine(self._engine, model, self._options)
 
 
 def run(model: Model, inputs: Mapping[str, ArrayLike], engine: str = "numpy") -> dict[str, Array]:
     """Run a model from `nnferry.load` once, and return its outputs by name, in its order."""
     check_model(model)
     return Runner(model, engine, runs_once=True).run(inputs)
-
-
-def check_engine(engine: str) -> None:
-    if engine not in ENGINES:
-        raise ArgumentError(f'there is no engine "{engine}"', f"choose one of {', '.join(ENGINES)}")
-    if engine != "numpy":
-        from nnferry.engines import registry as runtimes
-
-        runtimes.ENGINES[engine].require()
 
 
 def latency(call: Callable[[], object], repeat: int) -> float:
@@ -107,7 +86,7 @@ def latency(call: Callable[[], object], repeat: int) -> float:
 
 
 def _ports_with_state(model: Model) -> list[Port]:
-    """The model's inputs, then one for each state, under a name that no other port has."""
+    """The model's inputs, then one for each state, under a name that no input or output has."""
     ports = list(model.inputs)
     taken = {name for port in (*model.inputs, *model.outputs) for name in port.names}
     for state in model.states:

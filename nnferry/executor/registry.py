@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
 
-from nnferry.executor import kernels
 from nnferry.ir import Array, Node, Op, ops
 from nnferry.support.discovery import modules_in
 
@@ -29,7 +29,8 @@ def kernel(*kinds: type[Op]) -> Callable[[KernelT], KernelT]:
 
 @functools.cache
 def _all_kernels() -> dict[type[Op], Kernel]:
-    modules_in(kernels)
+    # Kernels are plug-ins, found by name: they import this module to register.
+    modules_in(importlib.import_module(f"{__package__}.kernels"))
     return _kernels
 
 

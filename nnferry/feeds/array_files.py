@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import IO
 
-import numpy as np
 from numpy.lib import format as npy
 
 from nnferry.errors import ArgumentError
@@ -25,32 +22,28 @@ def is_array_file(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-def read_arrays(path: Path) -> Array | dict[str, Array]:
-    """The array of a .npy file, or those of a .npz file by name."""
+def read_arrays(path: Path) -> dict[str, Array]:
+    """The arrays of a .npz file by name, or that of a .npy file under the name that np.savez would give it."""
     try:
+        # np.load would take any other content for a pickle, and advise loading it as one.
         if path.suffix.lower() == ".npy":
             with path.open("rb") as file:
-                return _read_array(file, path.stat().st_size)
+                return {"arr_0": npy.read_array(file, allow_pickle=False)}
         with zipfile.ZipFile(path) as archive:
             return {
-                member.filename.removesuffix(".npy"): _read_array(archive.open(member), member.file_size)
-                for member in archive.infolist()
+                name.removesuffix(".npy"): npy.read_array(archive.open(name), allow_pickle=False)
+                for name in archive.namelist()
             }
     except OSError as error:
         raise ArgumentError(f"cannot read {path}: {error.strerror or error}") from error
-    except (*_DAMAGE, MemoryError) as error:
-        raise ArgumentError(f"cannot read {path} as NumPy arrays: {error}") from error
+    except (*_DAMAGE, OverflowError, MemoryError) as error:
+        hint = "give a whole file from np.save or np.savez; pickled objects are refused, since they can run code"
+        raise ArgumentError(f"cannot read {path} as NumPy arrays: {error}", hint) from error
 
 
-def _read_array(file: IO[bytes], size: int) -> Array:
-    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read_header(file)
-    if dtype.hasobject:
-        raise ValueError("it holds pickled objects")
-    if math.prod(shape) * dtype.itemsize > size:
-        raise ValueError(f"it is too short for {dtype.name}{list(shape)}")
-    file.seek(0)
-    return np.asarray(npy.read_array(file, allow_pickle=False))
+def are_unnamed(arrays: Mapping[str, Array]) -> bool:
+    """Whether they were saved without names, so that they go to a model's inputs in order."""
+    return list(arrays) == [f"arr_{n}" for n in range(len(arrays))]
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nnferry.errors import ArgumentError
-from nnferry.feeds.array_files import is_array_file, read_arrays
+from nnferry.feeds.array_files import are_unnamed, is_array_file, read_arrays
 from nnferry.ir import Array, Model
 
 
@@ -25,8 +25,7 @@ def read_input_files(model: Model, items: Sequence[str]) -> InputFiles:
     inputs, unnamed = InputFiles(), []
     for name, path in (_split(model, item) for item in items):
         inputs.paths.append(path)
-        data = read_arrays(path) if is_array_file(path) else path
-        found = _members(data, name, path) if isinstance(data, dict) else [(name, data)]
+        found = _members(read_arrays(path), name, path) if is_array_file(path) else [(name, path)]
         for key, item in found:
             if key is None:
                 unnamed.append(item)
@@ -68,11 +67,10 @@ def _place(model: Model, unnamed: list[Array | Path], inputs: InputFiles) -> Non
 
 
 def _members(arrays: dict[str, Array], name: str | None, path: Path) -> list[tuple[str | None, Array | Path]]:
-    """The arrays of a .npz file, each with the input that it is for."""
+    """The arrays of a file, each with the input that it is for."""
     if name is None:
-        # np.savez calls them arr_0, arr_1... when they have no names.
-        is_positional = list(arrays) == [f"arr_{n}" for n in range(len(arrays))]
-        return [(None if is_positional else key, array) for key, array in arrays.items()]
+        is_in_order = are_unnamed(arrays)
+        return [(None if is_in_order else key, array) for key, array in arrays.items()]
     if name not in arrays and len(arrays) != 1:
         raise ArgumentError(f'{path} has {len(arrays)} arrays, and none is named "{name}"')
     return [(name, arrays[name] if name in arrays else next(iter(arrays.values())))]

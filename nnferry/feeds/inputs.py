@@ -8,17 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnferry.errors import ArgumentError
+from nnferry.feeds.matching import find_input
 from nnferry.ir import Array, DType, Free, Model, Port, TensorType
-
-
-def find_port(ports: Sequence[Port], name: str) -> int:
-    """The position of the port with this name, or failing that, this alias or signature key."""
-    matches = [n for n, port in enumerate(ports) if port.name == name]
-    matches = matches or [n for n, port in enumerate(ports) if name in port.names]
-    if not matches:
-        known = ", ".join(f'"{port.name}"' for port in ports)
-        raise ArgumentError(f'the model has no input "{name}"', f"its inputs are {known}" if ports else "it has none")
-    return matches[0]
 
 
 def checked_arrays(model: Model, ports: Sequence[Port], given: Mapping[str, ArrayLike]) -> dict[int, Array]:
@@ -28,7 +19,7 @@ def checked_arrays(model: Model, ports: Sequence[Port], given: Mapping[str, Arra
     arrays: dict[int, Array] = {}
     sizes: dict[Free, int] = {}
     for name, data in given.items():
-        index = find_port(ports, name)
+        index = find_input(ports, name)
         if index in arrays:
             raise ArgumentError(f'the input "{ports[index].name}" is given twice')
         expected = model.graph.inputs[index].type

@@ -12,9 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from nnferry.engines.runner import check_engine, latency
+from nnferry.engines.registry import check_engine
+from nnferry.engines.runner import latency
 from nnferry.errors import ArgumentError
-from nnferry.feeds.inputs import checked_arrays, find_port
+from nnferry.feeds.inputs import checked_arrays
+from nnferry.feeds.matching import find_input
 from nnferry.images import rendering
 from nnferry.images.colours import bicubic, resampled, to_unit, with_channels
 from nnferry.images.files import Picture, PictureSource, check_picture_path, read_picture, write_picture
@@ -65,8 +67,8 @@ class PictureRunner:
             key: item for key, item in inputs.items() if isinstance(item, str | os.PathLike | Image.Image)
         }
         arrays = checked_arrays(model, model.inputs, {k: np.asarray(v) for k, v in inputs.items() if k not in named})
-        given = {find_port(model.inputs, key): source for key, source in named.items()}
-        first = {} if name is None else {(index := find_port(model.inputs, name)): picture_input(model, index)}
+        given = {find_input(model.inputs, key): source for key, source in named.items()}
+        first = {} if name is None else {(index := find_input(model.inputs, name)): picture_input(model, index)}
         left = open_picture_inputs(model, [*inputs, *filter(None, [name])], len(pictures) + (name is None))
         given.update(zip(list(left)[name is None :], pictures))
         ports = {**first, **left, **{index: picture_input(model, index) for index in given}}

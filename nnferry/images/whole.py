@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 
 from nnferry.errors import ArgumentError
-from nnferry.feeds.inputs import find_port
+from nnferry.feeds.matching import find_input
 from nnferry.images.files import PictureSource
 from nnferry.images.ports import PicturePort, picture_input, picture_tensor
 from nnferry.images.preprocessing import PictureOptions, Preprocessing, range_text
@@ -15,7 +15,7 @@ from nnferry.ir import Array, Model
 
 def open_picture_inputs(model: Model, taken: Collection[str], wanted: int) -> dict[int, PicturePort]:
     """By position, the inputs that are not taken and can be pictures. There must be at least `wanted`."""
-    used = {find_port(model.inputs, name) for name in taken if name not in {state.name for state in model.states}}
+    used = {find_input(model.inputs, name) for name in taken if name not in {state.name for state in model.states}}
     ports, failures = {}, []
     for index in (index for index in range(len(model.inputs)) if index not in used):
         try:
@@ -39,7 +39,7 @@ def picture_tensors(
     Pictures without a name go to the picture inputs that are left, in order. One picture also serves a second,
     larger input, as in Intel's super-resolution models.
     """
-    given = [(picture_input(model, find_port(model.inputs, name)), source) for name, source in named.items()]
+    given = [(picture_input(model, find_input(model.inputs, name)), source) for name, source in named.items()]
     left = list(open_picture_inputs(model, [*named, *arrays], len(pictures)).values())
     if len(pictures) == 1:
         left.sort(key=lambda port: math.prod(size or 0 for size in port.size))

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnferry.executor.scheduler import execute
 from nnferry.ir import Array, Model, Node
 from nnferry.quantizer.insertion import Calibrated, quantized
-from nnferry.quantizer.samples import Samples
+from nnferry.quantizer.samples import Samples, open_plain
 
 MAX_MEASURED_SAMPLES = 32
 COSTLIEST = 5
@@ -34,8 +33,8 @@ def output_errors(model: Model, samples: Samples) -> dict[str, float]:
 
 def costliest(calibrated: Calibrated, samples: Samples) -> list[OperatorCost]:
     """Sections of the model are tried first, so that n operators take a few times sqrt(n) runs."""
-    inputs, count = samples.first(), len(calibrated.model.outputs)
-    exact, nodes = execute(calibrated.model.graph, inputs)[:count], calibrated.plan.nodes
+    inputs = samples.first()
+    exact, nodes = open_plain(calibrated.model).run(inputs), calibrated.plan.nodes
     length = math.ceil(math.sqrt(len(nodes) / _SEARCHED_SECTIONS))
     sections = [nodes[start : start + length] for start in range(0, len(nodes), length)]
     is_searched = len(nodes) > len(sections) + _SEARCHED_SECTIONS * length
@@ -45,7 +44,7 @@ def costliest(calibrated: Calibrated, samples: Samples) -> list[OperatorCost]:
         nonlocal done
         samples.progress("ranking operators", done, total)
         done += 1
-        rounded = execute(quantized(calibrated, part).graph, inputs)
+        rounded = open_plain(quantized(calibrated, part)).run(inputs)
         return max(_relative(*_energies(*pair)) for pair in zip(exact, rounded))
 
     if is_searched:

@@ -10,16 +10,17 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nnferry.engines.base import Engine, EngineOptions
+from nnferry.engines.registry import open_engine
 from nnferry.errors import ArgumentError, context
-from nnferry.executor.scheduler import Observer, Schedule
-from nnferry.feeds.array_files import is_array_file, read_arrays
+from nnferry.executor.scheduler import Observer
+from nnferry.feeds.array_files import are_unnamed, is_array_file, read_arrays
 from nnferry.feeds.inputs import checked_inputs
+from nnferry.feeds.sampling import Given, InputSpec, Sampler
+from nnferry.feeds.sizes import first_sizes
 from nnferry.images.preprocessing import PictureOptions
 from nnferry.ir import Array, Model
 from nnferry.options import PathLike
-from nnferry.verify.given import Given
-from nnferry.verify.sampling import Recipe, Sampler
-from nnferry.verify.sizes import first_sizes
 
 _Sample: TypeAlias = Path | Mapping[str, ArrayLike]
 SampleSource: TypeAlias = PathLike | Sequence[PathLike | Mapping[str, ArrayLike]]
@@ -43,7 +44,6 @@ class Samples:
         return len(self._samples)
 
     def first(self) -> list[Array]:
-        """One array for each input and state."""
         return self._read(0)
 
     def first_by_name(self) -> dict[str, Array]:
@@ -53,14 +53,11 @@ class Samples:
         self, stage: str, models: Sequence[Model], observe: Observer | None = None, most: int | None = None
     ) -> Iterator[list[list[Array]]]:
         """For each sample, the outputs of each model. State is carried from one sample to the next."""
-        schedules = [Schedule(model.graph, keeps_constants=True) for model in models]
-        inputs, outputs = len(self.model.inputs), len(self.model.outputs)
-        results: list[list[Array]] = []
+        engines = [open_plain(model, observe, keeps_weights=True) for model in models]
         for label, arrays in self._inputs(stage, min(len(self), most or len(self))):
-            states = [result[outputs:] for result in results] or [arrays[inputs:]] * len(models)
             with context(label):
-                results = [each.run([*arrays[:inputs], *state], observe) for each, state in zip(schedules, states)]
-            yield [result[:outputs] for result in results]
+                results = [engine.run(arrays) for engine in engines]
+            yield results
 
     def _inputs(self, stage: str, count: int) -> Iterator[tuple[str, list[Array]]]:
         for index in range(count):
@@ -83,13 +80,11 @@ class Samples:
                     raise ArgumentError(f'the input "{port.name}" holds NaN or infinity')
         return arrays
 
-    def _named(self, content: Array | dict[str, Array]) -> Mapping[str, Array]:
-        """Arrays without names, as np.save and np.savez write them, go in the model's order."""
-        if isinstance(content, dict) and not all(name.startswith("arr_") for name in content):
-            return content
-        arrays = content.values() if isinstance(content, dict) else [content]
+    def _named(self, arrays: dict[str, Array]) -> Mapping[str, Array]:
+        if not are_unnamed(arrays):
+            return arrays
         named = {}
-        for port, value, array in zip(self.model.inputs, self.model.graph.inputs, arrays):
+        for port, value, array in zip(self.model.inputs, self.model.graph.inputs, arrays.values()):
             named[port.name] = array[None] if array.ndim == value.rank - 1 else array  # a sample without its batch
         return named
 
@@ -99,6 +94,11 @@ class Samples:
         tensors, notices = picture_sample(self.model, path, self._pictures)
         self.notices += [notice for notice in notices if notice not in self.notices]
         return tensors
+
+
+def open_plain(model: Model, observer: Observer | None = None, keeps_weights: bool = False) -> Engine:
+    """The model's own graph in our executor, since ranges and errors belong to its tensors."""
+    return open_engine("numpy", model, EngineOptions(plain=True, keeps_weights=keeps_weights, observer=observer))
 
 
 def _listed(source: SampleSource) -> list[_Sample]:
@@ -137,5 +137,5 @@ def _generated(model: Model) -> Mapping[str, Array]:
     shapes = next(first_sizes(model, {}), None)
     if shapes is None:
         raise ArgumentError("no sizes were found that the model takes", "give a sample with --calibrate")
-    calls = Sampler(model, Given()).make(Recipe(shapes, style=0))
+    calls = Sampler(model, Given()).make(InputSpec(shapes, style=0))
     return {port.name: arrays[0] for port, arrays in zip(model.inputs, calls)}

@@ -1,4 +1,4 @@
-"""Which port of the second model stands for which of the first, and how arrays cross between them."""
+"""Which input or output of the second model stands for which of the first, and how arrays cross between them."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnferry.errors import ArgumentError
+from nnferry.feeds.encodings import Encoding, input_encoding, output_encoding
+from nnferry.feeds.matching import namesakes, stem
 from nnferry.ir import Array, Layout, Perm, Port, Shape, Value
 from nnferry.ir.types import differ, inverse, permute
-from nnferry.verify.encodings import Encoding, input_encoding, output_encoding
 from nnferry.verify.side import Side
 
 _MAX_GUESSES = 12
@@ -27,10 +28,10 @@ class Link:
 
 
 class Bridge:
-    """The guess of how the ports correspond. Names and shapes narrow it down, and the numbers decide."""
+    """The guess of how inputs and outputs correspond. Names and shapes narrow it down, and the numbers decide."""
 
     def __init__(self, first: Side, second: Side, is_foreign: bool) -> None:
-        """Unless the second model `is_foreign`, it was converted from the first, and keeps the order of ports."""
+        """Unless the second model `is_foreign`, it was converted from the first, and keeps the order of both."""
         self._first, self._second = first, second
         if len(first.inputs) != len(second.inputs):
             hint = "cut one of the models with `nnferry convert --inputs`"
@@ -109,7 +110,7 @@ def _own_choices(
 def _foreign_choices(
     ports: Sequence[Port], values: Sequence[Value], other_ports: Sequence[Port], others: Sequence[Value]
 ) -> list[list[Link]]:
-    named = [[n for n, other in enumerate(other_ports) if _stems(port) & _stems(other)] for port in ports]
+    named = [namesakes(port.names, [other.names for other in other_ports], stem) for port in ports]
     unnamed = [n for n in range(len(others)) if not any(n in positions for positions in named)]
     choices = []
     for position, (value, positions) in enumerate(zip(values, named)):
@@ -118,16 +119,6 @@ def _foreign_choices(
         evident = positions or [n for n in unnamed if n == position and len(values) == len(others)]
         choices.append(links or [Link(n, tuple(range(value.rank))) for n in evident if value.node is not None])
     return choices
-
-
-def _stems(port: Port) -> set[str]:
-    return {stem(name) for name in port.names} - {""}
-
-
-def stem(name: str) -> str:
-    """A name without what converters add to it or replace in it."""
-    name = name.removeprefix("serving_default_").removesuffix(":0")
-    return "".join(character if character.isalnum() else "_" for character in name).strip("_")
 
 
 def _links(shape: Shape, other: Shape, position: int) -> list[Link]:

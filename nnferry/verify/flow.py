@@ -34,7 +34,7 @@ def is_decision(node: Node) -> bool:
     return isinstance(node.op, _DECISIONS)
 
 
-def is_blinding(node: Node) -> bool:
+def is_saturating(node: Node) -> bool:
     """Whether the node may give the same for operands that differ much."""
     return is_decision(node) or isinstance(node.op, _SATURATING)
 

@@ -4,25 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from numpy.typing import ArrayLike
 
 from nnferry.feeds.input_files import read_input_files
-from nnferry.feeds.inputs import checked_arrays, find_port
+from nnferry.feeds.inputs import checked_arrays
+from nnferry.feeds.matching import find_input
+from nnferry.feeds.sampling import Given
 from nnferry.images.preprocessing import PictureOptions
 from nnferry.ir import Model
 from nnferry.options import PathLike
 
 # Arrays by name, or what `nnferry run -i` takes.
 Inputs: TypeAlias = Mapping[str, ArrayLike] | PathLike | Sequence[PathLike]
-
-
-@dataclass(frozen=True)
-class Given:
-    arrays: Mapping[str, ArrayLike] = field(default_factory=dict)
-    pictures: tuple[str, ...] = ()  # those of `arrays` that hold a picture in 0..1, to be tried in every usual range
 
 
 def read_given(model: Model, inputs: Inputs) -> Given:
@@ -36,7 +31,7 @@ def read_given(model: Model, inputs: Inputs) -> Given:
             from nnferry.images.whole import picture_tensors
 
             tensors, _ = picture_tensors(model, files.pictures, files.named_pictures, files.arrays, PictureOptions())
-            floats = (name for name in tensors if model.graph.inputs[find_port(model.inputs, name)].type.is_float)
+            floats = (name for name in tensors if model.graph.inputs[find_input(model.inputs, name)].type.is_float)
             given = Given({**files.arrays, **tensors}, tuple(floats))
     checked_arrays(model, model.inputs, given.arrays)
     return given

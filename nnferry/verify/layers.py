@@ -9,19 +9,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnferry.engines.harness import Sketch, is_spoilt
+from nnferry.feeds.encodings import Encoding, inner_encodings, real_values
+from nnferry.feeds.matching import stem
 from nnferry.ir import Array, Model, Source, ops
-from nnferry.verify.bridge import stem
-from nnferry.verify.encodings import Encoding, inner_encodings, real_values
-from nnferry.verify.flow import is_blinding
-from nnferry.verify.gauge import Gauge
+from nnferry.verify.calls import TensorSample, is_not_finite
+from nnferry.verify.comparator import Comparator
+from nnferry.verify.flow import is_saturating
 from nnferry.verify.pair import Pair
 from nnferry.verify.results import Divergence, TensorError
 from nnferry.verify.side import Side
 
 _MAX_SUSPECTS = 4
-_MAX_RIVALS = 64  # tensors of one size that a tensor is held against
-_GLANCE = 251  # elements that narrow the rivals down
+_MAX_CANDIDATES = 64  # tensors of one size that a tensor is held against
+_PREVIEW = 251  # elements that narrow the candidates down
 _FINALISTS = 4
 _CARRIERS = (ops.Affine, ops.Cast, ops.Concat, ops.FakeQuantize)  # they may vanish in a conversion
 _MAX_STEPS_BACK = 8  # nodes before the one that hides the signal
@@ -53,13 +53,13 @@ def _layers_of(model: Model) -> dict[str, _Layer]:
     return layers
 
 
-def _sketches(side: Side, layers: Mapping[str, _Layer], inputs: Sequence[Array]) -> dict[str, Sketch]:
-    found = side.sketch(inputs, tuple(key for key, layer in layers.items() if key == layer.name))
+def _samples(side: Side, layers: Mapping[str, _Layer], inputs: Sequence[Array]) -> dict[str, TensorSample]:
+    found = side.sample(inputs, tuple(key for key, layer in layers.items() if key == layer.name))
     return {key: _decoded(found[key], layer.encoding) for key, layer in layers.items() if key in found}
 
 
-def _decoded(sketch: Sketch, encoding: Encoding | None) -> Sketch:
-    return replace(sketch, views=[real_values(view, encoding) for view in sketch.views])
+def _decoded(sample: TensorSample, encoding: Encoding | None) -> TensorSample:
+    return replace(sample, views=[real_values(view, encoding) for view in sample.views])
 
 
 def _is_whole(array: Array) -> bool:
@@ -80,31 +80,33 @@ class Layers:
         """Unless it `trusts_names`, a tensor that differs from its namesake may still agree with another."""
         self._pair, self._trusts_names = pair, trusts_names
         self._layers = _layers_of(pair.first.imported)
-        self._ours = _sketches(pair.first, self._layers, inputs)
-        self._shaken = _sketches(pair.first, self._layers, pair.jittered(inputs, 0))
-        self._theirs = _sketches(pair.second, _layers_of(pair.second.imported), pair.second_inputs(inputs))
+        self._ours = _samples(pair.first, self._layers, inputs)
+        self._perturbed = _samples(pair.first, self._layers, pair.jittered(inputs, 0))
+        self._theirs = _samples(pair.second, _layers_of(pair.second.imported), pair.second_inputs(inputs))
         self.errors = dict(self._pairs())
 
     def _pairs(self) -> Iterator[tuple[str, TensorError]]:
         by_size, by_stem = defaultdict(list), defaultdict(list)
-        for name, sketch in self._theirs.items():
-            by_size[math.prod(sketch.shape)].append(name)
+        for name, sample in self._theirs.items():
+            by_size[math.prod(sample.shape)].append(name)
             by_stem[stem(name)].append(name)
         named = {name: [name] if name in self._theirs else by_stem[stem(name)] for name in self._ours}
         named = {name: [] if self._layers[name].is_ambiguous else others for name, others in named.items()}
         claimed = {other for namesakes in named.values() for other in namesakes}
         latest: dict[int, int] = {}  # by size, the place of the last tensor that agreed
-        for name, sketch in self._ours.items():
-            elements, size = sketch.views[0], math.prod(sketch.shape)
-            if is_spoilt(elements):
+        for name, sample in self._ours.items():
+            elements, size = sample.views[0], math.prod(sample.shape)
+            if is_not_finite(elements):
                 continue
             allowance = self._allowance(name)
             best = self._closest(name, named[name])
             is_in_doubt = best is None or (best[0] > allowance and not self._trusts_names)
             if is_in_doubt and np.unique(elements).size > min(2, size - 1):
-                start = max(latest.get(size, 0) - _MAX_RIVALS // 4, 0)
-                rivals = by_size[size][start : start + _MAX_RIVALS]
-                twin = self._closest(name, [rival for rival in rivals if best is None or rival not in claimed])
+                start = max(latest.get(size, 0) - _MAX_CANDIDATES // 4, 0)
+                candidates = by_size[size][start : start + _MAX_CANDIDATES]
+                twin = self._closest(
+                    name, [candidate for candidate in candidates if best is None or candidate not in claimed]
+                )
                 best = twin if twin is not None and twin[0] <= allowance else best
             if best is not None:
                 yield name, TensorError(name, best[1], best[0], allowance, self._layers[name].source.name)
@@ -113,27 +115,27 @@ class Layers:
 
     def _closest(self, name: str, others: Sequence[str]) -> tuple[float, str] | None:
         """The least error among the tensors of the same size, in any layout."""
-        ours, gauge = self._ours[name], self._gauge(name)
+        ours, comparator = self._ours[name], self._comparator(name)
         elements = ours.views[0]
         views = [
-            (other, _rescaled(view, elements) if gauge.is_quantized else view)
+            (other, _rescaled(view, elements) if comparator.is_quantized else view)
             for other in others
             if math.prod(self._theirs[other].shape) == math.prod(ours.shape)
             for view in self._theirs[other].views
         ]
-        glance = slice(None, None, elements.size // _GLANCE + 1)
-        views.sort(key=lambda item: np.nan_to_num(np.abs(item[1][glance] - 1.0 * elements[glance]), nan=np.inf).sum())
-        return min(((gauge.error(elements, view), other) for other, view in views[:_FINALISTS]), default=None)
+        preview = slice(None, None, elements.size // _PREVIEW + 1)
+        views.sort(key=lambda item: np.nan_to_num(np.abs(item[1][preview] - 1.0 * elements[preview]), nan=np.inf).sum())
+        return min(((comparator.error(elements, view), other) for other, view in views[:_FINALISTS]), default=None)
 
     def _allowance(self, name: str) -> float:
-        gauge = self._gauge(name)
-        noise = gauge.error(self._ours[name].views[0], self._shaken[name].views[0])
-        return min(gauge.allowance(noise), gauge.ceiling)
+        comparator = self._comparator(name)
+        noise = comparator.error(self._ours[name].views[0], self._perturbed[name].views[0])
+        return min(comparator.allowance(noise), comparator.ceiling)
 
-    def _gauge(self, name: str) -> Gauge:
+    def _comparator(self, name: str) -> Comparator:
         encoding, is_integer = self._layers[name].encoding, self._ours[name].views[0].dtype.kind != "f"
-        gauge = self._pair.gauge(self._pair.is_quantized)
-        return replace(gauge, step=encoding.scale if encoding else float(is_integer))
+        comparator = self._pair.comparator(self._pair.is_quantized)
+        return replace(comparator, step=encoding.scale if encoding else float(is_integer))
 
     def divergence(self, outputs: Iterable[str]) -> Divergence | None:
         """The first tensor that leads to one of `outputs`, and neither agrees nor leads to one that does."""
@@ -167,16 +169,16 @@ class Layers:
                 pending += self._layers[name].operands
         return {name: None for name in self._layers if name in found}
 
-    def before_blinding(self, outputs: Iterable[str], other_inputs: list[Array]) -> list[TensorError]:
+    def before_saturation(self, outputs: Iterable[str], other_inputs: list[Array]) -> list[TensorError]:
         """The last tensors that still respond to the input, before an ArgMax, a Sigmoid or the like hides that."""
         nodes = self._pair.first.model.graph.nodes()
         decided = {s for node in nodes if not self._pair.flow.decided.isdisjoint(node.outputs) for s in node.sources}
-        blinding = decided | {source for node in nodes if is_blinding(node) for source in node.sources}
+        saturating = decided | {source for node in nodes if is_saturating(node) for source in node.sources}
         only_moves = (node.op.moves_data or isinstance(node.op, _CARRIERS) for node in nodes)
         computing = {source for node, moves in zip(nodes, only_moves) if not moves for source in node.sources}
-        elsewhere = _sketches(self._pair.first, self._layers, other_inputs)
+        elsewhere = _samples(self._pair.first, self._layers, other_inputs)
         found: dict[str, TensorError] = {}
-        pending: list[tuple[str, int | None]] = [(name, None) for name in outputs]  # with the steps since blinding
+        pending: list[tuple[str, int | None]] = [(name, None) for name in outputs]  # with the steps since saturation
         seen = set()
         while pending:
             name, steps = item = pending.pop()
@@ -185,15 +187,15 @@ class Layers:
             seen.add(item)
             layer, error = self._layers[name], self.errors.get(name)
             if steps is not None and name in self._ours and layer.source not in decided:
-                gauge = self._gauge(name)
-                response = gauge.error(self._ours[name].views[0], elsewhere[name].views[0])
+                comparator = self._comparator(name)
+                response = comparator.error(self._ours[name].views[0], elsewhere[name].views[0])
                 allowance = self._allowance(name)
-                if gauge.is_telling(response, allowance) and (allowance < gauge.ceiling or gauge.is_fixed):
+                if comparator.responds(response, allowance) and (allowance < comparator.ceiling or comparator.is_fixed):
                     if error is not None:
                         found[name] = error
                         continue
-                    if layer.source in computing and layer.source not in blinding:
+                    if layer.source in computing and layer.source not in saturating:
                         return []  # the second model should have this tensor: agreement before it would prove little
-            after = 0 if layer.source in blinding else None if steps is None else steps + 1
+            after = 0 if layer.source in saturating else None if steps is None else steps + 1
             pending += [(operand, after) for operand in layer.operands]
         return list(found.values())

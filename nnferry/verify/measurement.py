@@ -1,4 +1,4 @@
-"""Two models on one set of inputs, and whether anything innocent explains how they differ."""
+"""Two models on one set of inputs, and whether noise or ties explain how they differ."""
 
 from __future__ import annotations
 
@@ -15,25 +15,25 @@ _NOISE_RUNS = 3
 
 
 @dataclass(frozen=True)
-class Reading:
+class Difference:
     """One output on one set of inputs."""
 
     error: float
     allowance: float
-    is_excused: bool = False  # the output is so uncertain that the error shows nothing
+    is_explained: bool = False  # the output is so uncertain that the error shows nothing
     ignored: Array | None = None  # the elements that ties decide
-    is_undefined: bool = False  # it is excused because the inputs were not valid
+    is_undefined: bool = False  # it is explained because the inputs were not valid
 
     @property
     def agrees(self) -> bool:
-        return self.error <= self.allowance and not self.is_excused
+        return self.error <= self.allowance and not self.is_explained
 
     @property
     def diverges(self) -> bool:
-        return self.error > self.allowance and not self.is_excused
+        return self.error > self.allowance and not self.is_explained
 
 
-def measure(pair: Pair, inputs: list[Array], expected: list[Array]) -> list[Reading]:
+def measure(pair: Pair, inputs: list[Array], expected: list[Array]) -> list[Difference]:
     """Compare every output. Each explanation of a difference costs more than the last, so they come in turn."""
     measurement = _Measurement(pair, inputs, expected)
     if measurement.diverges:
@@ -41,10 +41,10 @@ def measure(pair: Pair, inputs: list[Array], expected: list[Array]) -> list[Read
     for seed in range(_NOISE_RUNS):
         if measurement.diverges and pair.settings.tolerance is None:
             measurement.allow_for_noise(seed)
-    # Where noise excused a float model, ties may have made that noise, and the other elements can still be judged.
+    # Ties may have made the noise that explains a float model's error, and the other elements can still be judged.
     if measurement.diverges or (measurement.was_noisy and not pair.is_quantized):
         measurement.leave_out_ties()
-    return measurement.readings
+    return measurement.differences
 
 
 class _Measurement:
@@ -52,18 +52,20 @@ class _Measurement:
         self._pair, self._inputs = pair, inputs
         self._expectations, self._actuals = [expected], [pair.actual(inputs, expected)]
         self._variants: list[list[Array]] = []  # the first model's outputs, on runs that should give about the same
-        self.readings = [
-            Reading(self._error(n), gauge.tolerance, is_excused=pair.bridge.outputs[n] is None)
-            for n, gauge in enumerate(pair.gauges)
+        self.differences = [
+            Difference(self._error(n), comparator.tolerance, is_explained=pair.bridge.outputs[n] is None)
+            for n, comparator in enumerate(pair.comparators)
         ]
 
     @property
     def diverges(self) -> bool:
-        return any(reading.diverges for reading in self.readings)
+        return any(difference.diverges for difference in self.differences)
 
     @property
     def was_noisy(self) -> bool:
-        return any(reading.is_excused and link for reading, link in zip(self.readings, self._pair.bridge.outputs))
+        return any(
+            difference.is_explained and link for difference, link in zip(self.differences, self._pair.bridge.outputs)
+        )
 
     def rerun_plain(self) -> None:
         """A runtime's own fusions are not the model's doing, and its integer ones vary with the processor."""
@@ -77,48 +79,52 @@ class _Measurement:
         # Both of LiteRT's sets of kernels are right. The others' fusions may overflow, which is no noise.
         if pair.is_quantized and pair.first.format == "tflite":
             self._variants += self._expectations[1:]
-        self.readings = [replace(reading, error=self._error(n)) for n, reading in enumerate(self.readings)]
+        self.differences = [replace(difference, error=self._error(n)) for n, difference in enumerate(self.differences)]
 
     def allow_for_noise(self, seed: int) -> None:
         with suppress(Error):
             self._variants.append(self._pair.first.run(self._pair.jittered(self._inputs, seed)))
-        self.readings = [self._with_noise(n, reading) for n, reading in enumerate(self.readings)]
+        self.differences = [self._with_noise(n, difference) for n, difference in enumerate(self.differences)]
 
     def leave_out_ties(self) -> None:
         masks = self._pair.unstable(self._inputs)
         if masks is None:
-            self.readings = [replace(reading, is_excused=True, is_undefined=True) for reading in self.readings]
+            self.differences = [
+                replace(difference, is_explained=True, is_undefined=True) for difference in self.differences
+            ]
             return
         for n, mask in enumerate(masks):
-            if self.readings[n].agrees or not mask.any() or self._pair.bridge.outputs[n] is None:
+            if self.differences[n].agrees or not mask.any() or self._pair.bridge.outputs[n] is None:
                 continue
             # Layers spread each turned decision, so what the trials moved is only a sample of what ties can move.
             is_spread = self._pair.flow.has_decided_layers and 2 * mask.sum() > np.count_nonzero(
                 self._expectations[0][n]
             )
             if mask.all() or is_spread:
-                self.readings[n] = replace(self.readings[n], is_excused=True)
+                self.differences[n] = replace(self.differences[n], is_explained=True)
             elif mask.shape == self._expectations[0][n].shape:
-                reading = Reading(self._error(n, mask), self._pair.gauges[n].tolerance, ignored=mask)
-                self.readings[n] = self._with_noise(n, reading)
+                difference = Difference(self._error(n, mask), self._pair.comparators[n].tolerance, ignored=mask)
+                self.differences[n] = self._with_noise(n, difference)
 
     def _error(self, n: int, ignored: Array | None = None) -> float:
         errors = (
-            self._pair.gauges[n].error(expected[n], actual, ignored)
+            self._pair.comparators[n].error(expected[n], actual, ignored)
             for expected in self._expectations
             for actuals in self._actuals
             if (actual := actuals[n]) is not None
         )
         return min(errors, default=np.inf)
 
-    def _with_noise(self, n: int, reading: Reading) -> Reading:
-        if reading.error <= reading.allowance:
-            return reading
-        gauge, expected = self._pair.gauges[n], self._expectations[0][n]
-        noise = max((gauge.error(expected, variant[n], reading.ignored) for variant in self._variants), default=0.0)
-        explained = gauge.allowance(noise)
+    def _with_noise(self, n: int, difference: Difference) -> Difference:
+        if difference.error <= difference.allowance:
+            return difference
+        comparator, expected = self._pair.comparators[n], self._expectations[0][n]
+        noise = max(
+            (comparator.error(expected, variant[n], difference.ignored) for variant in self._variants), default=0.0
+        )
+        explained = comparator.allowance(noise)
         # After a decision, that much noise means that the rows or classes themselves change, so no error is small.
         is_decided = self._pair.first.outputs[n] in self._pair.flow.decided
-        least = 0 if explained > gauge.ceiling and is_decided else gauge.ceiling
-        is_excused = reading.is_excused or least < reading.error <= explained
-        return replace(reading, allowance=min(explained, gauge.ceiling), is_excused=is_excused)
+        least = 0 if explained > comparator.ceiling and is_decided else comparator.ceiling
+        is_explained = difference.is_explained or least < difference.error <= explained
+        return replace(difference, allowance=min(explained, comparator.ceiling), is_explained=is_explained)

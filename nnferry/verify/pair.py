@@ -7,14 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from nnferry.errors import Error
+from nnferry.feeds.encodings import output_encoding
+from nnferry.feeds.sampling import Given, Sampler
 from nnferry.ir import Array, Value
-from nnferry.verify import gauge as gauges
+from nnferry.verify import comparator as limits
 from nnferry.verify.bridge import Bridge
-from nnferry.verify.encodings import output_encoding
+from nnferry.verify.comparator import Comparator
 from nnferry.verify.flow import Flow
-from nnferry.verify.gauge import Gauge
-from nnferry.verify.given import Given
-from nnferry.verify.sampling import Sampler
 from nnferry.verify.side import Side
 
 # In steps of an 8-bit quantizer, a fraction of one: enough to turn some roundings, which turn the others.
@@ -25,7 +24,7 @@ _QUANTIZED_JITTER = 0.005
 class Settings:
     given: Given
     tolerance: float | None = None
-    is_foreign: bool = False  # the second model was not just converted from the first, so its ports may differ
+    is_foreign: bool = False  # the second model was not just converted from the first, so its interface may differ
     has_rounded_weights: bool = False  # the second model's were rounded to float16
     is_dequantized: bool = False  # the second model has lost its inner quantization
 
@@ -37,50 +36,52 @@ class Pair:
         self.sampler = Sampler(first.driven, settings.given)
         self.bridge = Bridge(first, second, settings.is_foreign)
         self._is_settled = not self.bridge.is_ambiguous
-        self.gauges = [self._output_gauge(position, value) for position, value in enumerate(first.outputs)]
+        self.comparators = [self._output_comparator(position, value) for position, value in enumerate(first.outputs)]
 
-    def gauge(self, is_quantized: bool) -> Gauge:
+    def comparator(self, is_quantized: bool) -> Comparator:
         """For real numbers, which are computed from quantized ones in either model or not."""
         flows = (self.flow, self._other_flow)
         if self.settings.tolerance is not None:
-            return Gauge(self.settings.tolerance, is_quantized, is_fixed=True)
+            return Comparator(self.settings.tolerance, is_quantized, is_fixed=True)
         if not is_quantized and self.settings.has_rounded_weights:
-            return Gauge(gauges.ROUNDED_TOLERANCE)
+            return Comparator(limits.ROUNDED_TOLERANCE)
         if not is_quantized:
             is_half = any(flow.has_half_arithmetic for flow in flows)
-            return Gauge(gauges.HALF_TOLERANCE if is_half else gauges.FLOAT_TOLERANCE)
+            return Comparator(limits.HALF_TOLERANCE if is_half else limits.FLOAT_TOLERANCE)
         is_uneven = self.settings.is_dequantized or len({flow.has_quantized_activations for flow in flows}) > 1
         is_coarse = is_uneven or any(flow.has_quantized_recurrence for flow in flows)
-        return Gauge(gauges.COARSE_TOLERANCE if is_coarse else gauges.QUANTIZED_TOLERANCE, True)
+        return Comparator(limits.COARSE_TOLERANCE if is_coarse else limits.QUANTIZED_TOLERANCE, True)
 
     @property
     def is_quantized(self) -> bool:
-        return any(gauge.is_quantized for gauge in self.gauges)
+        return any(comparator.is_quantized for comparator in self.comparators)
 
     def is_varying(self, output: Value) -> bool:
         return output in self.flow.varying and 0 not in output.shape
 
-    def _output_gauge(self, position: int, value: Value) -> Gauge:
+    def _output_comparator(self, position: int, value: Value) -> Comparator:
         others = [self.second.outputs[link.position] for link in self.bridge.output_choices[position]]
-        gauge = self.gauge(value in self.flow.quantized or not self._other_flow.quantized.isdisjoint(others))
+        comparator = self.comparator(value in self.flow.quantized or not self._other_flow.quantized.isdisjoint(others))
         encoding = output_encoding(value)
         if value.type.is_float:
             link = self.bridge.outputs[position]
             if encoding is None and link is not None and self.second.outputs[link.position].dtype.is_integer:
                 encoding = output_encoding(self.second.imported.graph.outputs[link.position])
-            return replace(gauge, step=encoding.scale if encoding else 0.0)
+            return replace(comparator, step=encoding.scale if encoding else 0.0)
         is_picture = value.dtype.is_integer and value.dtype.bits <= 16 and value in self.flow.inexact
-        if encoding is not None or (is_picture and (gauge.is_quantized or gauge.tolerance > gauges.FLOAT_TOLERANCE)):
-            return replace(gauge, is_quantized=True, step=1.0)
-        is_exact = value not in self.flow.inexact and not gauge.is_fixed
-        return replace(gauge, tolerance=0.0 if is_exact else gauge.tolerance, is_discrete=True)
+        if encoding is not None or (
+            is_picture and (comparator.is_quantized or comparator.tolerance > limits.FLOAT_TOLERANCE)
+        ):
+            return replace(comparator, is_quantized=True, step=1.0)
+        is_exact = value not in self.flow.inexact and not comparator.is_fixed
+        return replace(comparator, tolerance=0.0 if is_exact else comparator.tolerance, is_discrete=True)
 
     def second_inputs(self, inputs: list[Array]) -> list[Array]:
         return self.bridge.forward(self.first.entering(inputs))
 
     def jittered(self, inputs: list[Array], seed: int) -> list[Array]:
         """Inputs that differ by about as much as rounding makes the tensors after them differ."""
-        amount = _QUANTIZED_JITTER if self.is_quantized else self.gauge(False).tolerance / 20
+        amount = _QUANTIZED_JITTER if self.is_quantized else self.comparator(False).tolerance / 20
         return self.sampler.jittered(inputs, amount, seed)
 
     def actual(self, inputs: list[Array], expected: Sequence[Array], plain: bool = False) -> list[Array | None]:
@@ -91,7 +92,7 @@ class Pair:
         return [self.bridge.backward(outputs, n, link) if link else None for n, link in enumerate(self.bridge.outputs)]
 
     def _settle(self, inputs: list[Array], expected: Sequence[Array]) -> None:
-        """Take the correspondence of ports under which the models agree best."""
+        """Take the matching of inputs and outputs under which the models agree best."""
         bridge, trials, failure = self.bridge, [], None
         for guess in bridge.input_guesses:
             bridge.inputs = guess
@@ -100,7 +101,7 @@ class Pair:
             except Error as error:
                 failure = failure or error
                 continue
-            total = bridge.settle_outputs(outputs, lambda n, array: self.gauges[n].error(expected[n], array))
+            total = bridge.settle_outputs(outputs, lambda n, array: self.comparators[n].error(expected[n], array))
             trials.append((total, bridge.inputs, bridge.outputs))
         if failure and not trials:
             raise failure
@@ -114,5 +115,5 @@ class Pair:
             if self.first.meets_nan(inputs):
                 return None
         with suppress(Error):
-            return self.first.unstable(inputs, self.gauge(self.is_quantized).tolerance)
+            return self.first.unstable(inputs, self.comparator(self.is_quantized).tolerance)
         return []

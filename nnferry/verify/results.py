@@ -78,11 +78,11 @@ class Comparison:
         return text + (f"\n  it cannot be told apart from what follows: {others}" if others else "")
 
     def _omissions(self) -> str:
-        silent = [tensor.name for tensor in self.outputs if tensor.error is None]
-        if not silent:
+        constant = [tensor.name for tensor in self.outputs if tensor.error is None]
+        if not constant:
             return ""
-        what = f'"{silent[0]}"' + (f" and {len(silent) - 1} more" if silent[1:] else "")
-        return f"; {what} told nothing" + (", so tensors before were compared" if self.layers else "")
+        what = f'"{constant[0]}"' + (f" and {len(constant) - 1} more" if constant[1:] else "")
+        return f"; {what} stayed constant or unstable" + (", so tensors before were compared" if self.layers else "")
 
 
 def _figures(tensor: TensorError) -> str:

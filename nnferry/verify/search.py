@@ -10,21 +10,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnferry.engines.base import EngineUnavailable
-from nnferry.engines.harness import is_spoilt
 from nnferry.engines.isolated import TimeLimitError
 from nnferry.errors import Error
+from nnferry.feeds.sampling import STYLES, InputSpec
+from nnferry.feeds.sizes import Shapes, first_sizes, second_sizes
 from nnferry.ir import Array
+from nnferry.verify.calls import is_not_finite
 from nnferry.verify.layers import Layers
-from nnferry.verify.measurement import Reading, measure
+from nnferry.verify.measurement import Difference, measure
 from nnferry.verify.pair import Pair
 from nnferry.verify.results import SUPPLY_INPUTS, Comparison, TensorError
-from nnferry.verify.sampling import STYLES, Recipe
-from nnferry.verify.sizes import Shapes, first_sizes, second_sizes
 
 _MAX_REFUSALS = 40
 _RETRIES = 2
-_MAX_EXCUSES = 3
-_PATIENCE = 30.0  # seconds, after which no further input is tried just in case it tells more
+_MAX_EXPLAINED = 3
+_TIME_BUDGET = 30.0  # seconds, after which no further input is tried just in case it shows more
 _QUICK = 1.0  # seconds; if the first model takes less and the second never ends, the second is wrong
 _SAFE_STYLES = (2, 4, 6)  # positive numbers, ones and zeros: for a model that fails on the first
 
@@ -35,33 +35,33 @@ class FirstModelFails(Error):
 
 @dataclass(frozen=True)
 class _Probe:
-    recipe: Recipe
+    spec: InputSpec
     inputs: list[Array]
     expected: list[Array]
     seconds: float
 
     @property
-    def is_spoilt(self) -> bool:
-        return any(map(is_spoilt, self.expected))
+    def is_not_finite(self) -> bool:
+        return any(map(is_not_finite, self.expected))
 
 
 class _Mismatch(Exception):
-    def __init__(self, probe: _Probe, readings: list[Reading], reason: str | None = None) -> None:
-        self.probe, self.readings, self.reason = probe, readings, reason
+    def __init__(self, probe: _Probe, differences: list[Difference], reason: str | None = None) -> None:
+        self.probe, self.differences, self.reason = probe, differences, reason
 
 
 class Search:
     def __init__(self, pair: Pair) -> None:
         self._pair = pair
-        self._deadline = time.monotonic() + _PATIENCE
+        self._deadline = time.monotonic() + _TIME_BUDGET
         self._refusals: list[Error] = []
         self._probes: list[_Probe] = []
         self._has_inner_evidence = False
         self._doubtful: _Mismatch | None = None  # a difference on inputs that may not be valid
         outputs = pair.first.outputs
-        self._agreed: list[list[tuple[_Probe, Reading]]] = [[] for _ in outputs]
+        self._agreed: list[list[tuple[_Probe, Difference]]] = [[] for _ in outputs]
         # An output that no input's elements reach has been seen whole after one run.
-        self._silent = {n for n, value in enumerate(outputs) if pair.is_varying(value)}
+        self._constant = {n for n, value in enumerate(outputs) if pair.is_varying(value)}
 
     def run(self, with_layers: bool) -> Comparison:
         try:
@@ -81,58 +81,58 @@ class Search:
         if first is None:
             raise FirstModelFails(self._refusals[0].message if self._refusals else "no size was found that it accepts")
         self._try_styles(first)
-        if self._doubtful is not None and not any(self._agreed) and not self._doubtful.probe.is_spoilt:
+        if self._doubtful is not None and not any(self._agreed) and not self._doubtful.probe.is_not_finite:
             raise self._doubtful
         self._refusals.clear()
-        good = next((agreed[0][0] for agreed in self._agreed if agreed), first).recipe
+        good = next((agreed[0][0] for agreed in self._agreed if agreed), first).spec
         if second := self._first_that_runs(second_sizes(model, sampler.known_sizes, good.shapes), good.style):
             self._judge(second)
 
     def _try_styles(self, first: _Probe) -> None:
         """Judge two inputs of one size, and more while an output has yet to respond to them."""
         is_free = not self._pair.sampler.is_all_given
-        spoilt = [first] if first.is_spoilt else []
-        if not spoilt:
+        not_finite = [first] if first.is_not_finite else []
+        if not not_finite:
             self._judge(first)
-        for style in range(first.recipe.style + 1, STYLES) if is_free else ():
-            if len(self._probes) >= 2 and (not self._hopeful() or time.monotonic() > self._deadline):
+        for style in range(first.spec.style + 1, STYLES) if is_free else ():
+            if len(self._probes) >= 2 and (not self._undecided() or time.monotonic() > self._deadline):
                 break
-            if probe := self._probe(Recipe(first.recipe.shapes, style)):
-                if probe.is_spoilt:
-                    spoilt.append(probe)
-                elif len(self._probes) < 2 or any(self._may_tell(n, probe) for n in self._hopeful()):
+            if probe := self._probe(InputSpec(first.spec.shapes, style)):
+                if probe.is_not_finite:
+                    not_finite.append(probe)
+                elif len(self._probes) < 2 or any(self._may_respond(n, probe) for n in self._undecided()):
                     self._judge(probe)
         if not self._probes:  # every input gives some NaN, so compare what is beside it
-            for probe in spoilt[:_MAX_EXCUSES]:
+            for probe in not_finite[:_MAX_EXPLAINED]:
                 self._judge(probe)
         elif len(self._probes) == 1 and is_free:  # only one style is valid
-            again = self._probe(replace(self._probes[0].recipe, seed=_RETRIES + 1))
+            again = self._probe(replace(self._probes[0].spec, seed=_RETRIES + 1))
             if again is not None:
                 self._judge(again)
 
-    def _hopeful(self) -> list[int]:
-        """The outputs that have told nothing yet, but for those that noise or ties keep deciding."""
-        return [n for n in self._silent if len(self._probes) - len(self._agreed[n]) < _MAX_EXCUSES]
+    def _undecided(self) -> list[int]:
+        """The outputs that have been constant so far, but for those that noise or ties keep deciding."""
+        return [n for n in self._constant if len(self._probes) - len(self._agreed[n]) < _MAX_EXPLAINED]
 
-    def _may_tell(self, n: int, probe: _Probe) -> bool:
-        return not self._agreed[n] or self._tells(n, probe, Reading(0, self._pair.gauges[n].tolerance))
+    def _may_respond(self, n: int, probe: _Probe) -> bool:
+        return not self._agreed[n] or self._responds(n, probe, Difference(0, self._pair.comparators[n].tolerance))
 
     def _first_that_runs(self, candidates: Iterator[Shapes], style: int) -> _Probe | None:
         may_vary = not self._probes and not self._pair.sampler.is_all_given
         has_integers = not all(value.type.is_float for value in self._pair.first.driven.graph.inputs)
         for shapes in candidates:
             for each in (style, *(_SAFE_STYLES if may_vary and has_integers else ())):
-                if probe := self._probe(Recipe(shapes, each)):
+                if probe := self._probe(InputSpec(shapes, each)):
                     return probe
-            if len(self._refusals) >= _MAX_REFUSALS or time.monotonic() > self._deadline + _PATIENCE:
+            if len(self._refusals) >= _MAX_REFUSALS or time.monotonic() > self._deadline + _TIME_BUDGET:
                 break
         return None
 
-    def _probe(self, recipe: Recipe) -> _Probe | None:
-        inputs = self._pair.sampler.make(recipe)
+    def _probe(self, spec: InputSpec) -> _Probe | None:
+        inputs = self._pair.sampler.make(spec)
         try:
             start = time.monotonic()
-            return _Probe(recipe, inputs, self._pair.first.run(inputs), time.monotonic() - start)
+            return _Probe(spec, inputs, self._pair.first.run(inputs), time.monotonic() - start)
         except EngineUnavailable:
             raise
         except Error as error:
@@ -140,19 +140,19 @@ class Search:
             return None
 
     def _judge(self, probe: _Probe) -> None:
-        readings = self._measure(probe)
-        if any(reading.diverges for reading in readings) and self._is_confirmed(probe, readings):
-            raise _Mismatch(probe, readings)
+        differences = self._measure(probe)
+        if any(difference.diverges for difference in differences) and self._is_confirmed(probe, differences):
+            raise _Mismatch(probe, differences)
         self._probes.append(probe)
-        for n, reading in enumerate(readings):
-            if reading.agrees:
-                if n in self._silent and self._tells(n, probe, reading):
-                    self._silent.remove(n)
-                self._agreed[n].append((probe, reading))
+        for n, difference in enumerate(differences):
+            if difference.agrees:
+                if n in self._constant and self._responds(n, probe, difference):
+                    self._constant.remove(n)
+                self._agreed[n].append((probe, difference))
 
-    def _measure(self, probe: _Probe) -> list[Reading]:
+    def _measure(self, probe: _Probe) -> list[Difference]:
         try:
-            readings = measure(self._pair, probe.inputs, probe.expected)
+            differences = measure(self._pair, probe.inputs, probe.expected)
         except TimeLimitError as error:
             if self._pair.second.weaker or probe.seconds > _QUICK:
                 raise
@@ -164,61 +164,67 @@ class Search:
             if self._pair.unstable(probe.inputs) is not None:
                 raise mismatch from error
             self._doubtful = self._doubtful or mismatch
-            return [Reading(np.inf, 0, is_excused=True) for _ in probe.expected]
-        if any(reading.is_undefined for reading in readings):
-            plain = [replace(reading, is_excused=False) for reading in readings]
+            return [Difference(np.inf, 0, is_explained=True) for _ in probe.expected]
+        if any(difference.is_undefined for difference in differences):
+            plain = [replace(difference, is_explained=False) for difference in differences]
             self._doubtful = self._doubtful or _Mismatch(probe, plain)
-        return readings
+        return differences
 
-    def _is_confirmed(self, probe: _Probe, readings: list[Reading]) -> bool:
+    def _is_confirmed(self, probe: _Probe, differences: list[Difference]) -> bool:
         """Where chance has a part, a difference must show again on other inputs of the same kind."""
         pair = self._pair
-        wrong = [n for n, reading in enumerate(readings) if reading.diverges]
-        is_chancy = all(pair.gauges[n].is_quantized or pair.first.outputs[n] in pair.flow.decided for n in wrong)
-        if not is_chancy or pair.sampler.is_all_given:
+        wrong = [n for n, difference in enumerate(differences) if difference.diverges]
+        involves_chance = all(
+            pair.comparators[n].is_quantized or pair.first.outputs[n] in pair.flow.decided for n in wrong
+        )
+        if not involves_chance or pair.sampler.is_all_given:
             return True
-        retries = (self._probe(replace(probe.recipe, seed=seed + 1)) for seed in range(_RETRIES))
+        retries = (self._probe(replace(probe.spec, seed=seed + 1)) for seed in range(_RETRIES))
         return any(retry is None or any(r.diverges for r in self._measure(retry)) for retry in retries)
 
-    def _tells(self, n: int, probe: _Probe, reading: Reading) -> bool:
+    def _responds(self, n: int, probe: _Probe, difference: Difference) -> bool:
         """Whether the output follows the input by well over the error that is allowed."""
-        array, gauge = probe.expected[n], self._pair.gauges[n]
+        array, comparator = probe.expected[n], self._pair.comparators[n]
         if self._pair.sampler.is_all_given:
             finite = array[np.isfinite(array)]
             return bool(finite.size and (array[0].size == 1 or (finite != finite[0]).any()))
         for earlier, its in self._agreed[n]:
-            if earlier.recipe.shapes != probe.recipe.shapes:
+            if earlier.spec.shapes != probe.spec.shapes:
                 continue
             other = earlier.expected[n]
             if other.shape != array.shape:
                 return True
-            masks = [each.ignored for each in (reading, its) if each.ignored is not None]
+            masks = [each.ignored for each in (difference, its) if each.ignored is not None]
             ignored = np.logical_or.reduce([np.isnan(array), np.isnan(other), *masks])
-            response = max(gauge.error(array, other, ignored), gauge.error(other, array, ignored))
-            if gauge.is_telling(response, max(reading.allowance, its.allowance), max(reading.error, its.error)):
+            response = max(comparator.error(array, other, ignored), comparator.error(other, array, ignored))
+            if comparator.responds(
+                response, max(difference.allowance, its.allowance), max(difference.error, its.error)
+            ):
                 return True
         return False
 
     def _result(self) -> Comparison:
         worst = [
-            None if n in self._silent else max((r for _, r in agreed), key=lambda r: r.error, default=None)
+            None if n in self._constant else max((r for _, r in agreed), key=lambda r: r.error, default=None)
             for n, agreed in enumerate(self._agreed)
         ]
         return self._comparison(self._probes, worst)
 
-    def _comparison(self, probes: list[_Probe], readings: list[Reading | None]) -> Comparison:
+    def _comparison(self, probes: list[_Probe], differences: list[Difference | None]) -> Comparison:
         pair = self._pair
         outputs = [
             TensorError(
                 port.name,
                 pair.second.model.outputs[link.position].name if link else "",
-                reading.error if reading else None,
-                reading.allowance if reading else gauge.tolerance,
+                difference.error if difference else None,
+                difference.allowance if difference else comparator.tolerance,
             )
-            for port, link, reading, gauge in zip(pair.first.model.outputs, pair.bridge.outputs, readings, pair.gauges)
+            for port, link, difference, comparator in zip(
+                pair.first.model.outputs, pair.bridge.outputs, differences, pair.comparators
+            )
         ]
         names = [port.name for port in pair.first.driven.inputs]
-        sizes = [dict(zip(names, map(list, shapes))) for shapes in dict.fromkeys(p.recipe.shapes for p in probes)]
+        sizes = [dict(zip(names, map(list, shapes))) for shapes in dict.fromkeys(p.spec.shapes for p in probes)]
         engines = pair.first.title, pair.second.title
         return Comparison("verified", engines, runs=len(probes), sizes=sizes, outputs=outputs)
 
@@ -227,12 +233,14 @@ class Search:
         return [name for n in positions for name in (*model.outputs[n].names, model.graph.outputs[n].name or "")]
 
     def _look_inside(self, result: Comparison, with_layers: bool) -> Comparison:
-        silent = [n for n in sorted(self._silent) if self._pair.bridge.outputs[n]]
-        if not with_layers and not (silent and len(self._probes) > 1):
+        constant = [n for n in sorted(self._constant) if self._pair.bridge.outputs[n]]
+        if not with_layers and not (constant and len(self._probes) > 1):
             return result
         # The verdict rests on these tensors, and a file may use a name for something else.
         layers = Layers(self._pair, self._probes[0].inputs, trusts_names=False)
-        found = layers.before_blinding(self._output_names(silent), self._probes[1].inputs) if self._probes[1:] else []
+        found = (
+            layers.before_saturation(self._output_names(constant), self._probes[1].inputs) if self._probes[1:] else []
+        )
         margin = 2 if self._pair.is_quantized else 1
         if wrong := [tensor.name for tensor in found if (tensor.error or 0) > margin * tensor.tolerance]:
             result = replace(result, status="mismatch", divergence=layers.divergence(wrong))
@@ -242,9 +250,11 @@ class Search:
         return replace(result, layers=list(layers.errors.values()) if with_layers else found)
 
     def _mismatch(self, mismatch: _Mismatch, with_layers: bool) -> Comparison:
-        probe, readings = mismatch.probe, mismatch.readings
-        result = self._comparison([probe], [None if reading.is_excused else reading for reading in readings])
-        wrong = [n for n, reading in enumerate(readings) if reading.diverges]
+        probe, differences = mismatch.probe, mismatch.differences
+        result = self._comparison(
+            [probe], [None if difference.is_explained else difference for difference in differences]
+        )
+        wrong = [n for n, difference in enumerate(differences) if difference.diverges]
         result = replace(result, status="mismatch", reason=mismatch.reason)
         with suppress(Error):
             if wrong:

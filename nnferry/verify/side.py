@@ -6,42 +6,41 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
-from nnferry.engines.base import EngineUnavailable, Runtime, RuntimeOptions
-from nnferry.engines.harness import Harness, Sketch, Wiring
-from nnferry.engines.isolated import Isolated
-from nnferry.engines.registry import ENGINE_OF, ENGINES, open_runtime
+from nnferry.engines.base import Engine, EngineOptions, EngineUnavailable
+from nnferry.engines.isolated import IsolatedEngine
+from nnferry.engines.matched import Interface, MatchedEngine
+from nnferry.engines.registry import engine_for, open_engine
 from nnferry.errors import Error
+from nnferry.feeds.encodings import inner_encodings, real_values
 from nnferry.importers.reading import read_model
 from nnferry.ir import Array, Model, Port, Value
-from nnferry.ir.copying import copy_model
 from nnferry.options import ImportOptions
-from nnferry.verify import interpreter
-from nnferry.verify.encodings import inner_encodings, real_values
-from nnferry.verify.examiner import Examiner
+from nnferry.verify.calls import TensorSample, meets_nan, run_calls, sample_outputs
+from nnferry.verify.ties import PerturbedEngine, unstable_elements
 
 
 class Side:
     """A model's file, run by its format's runtime in a child process, or failing that by our executor.
 
-    `model` gives the ports. It is what was imported from the file, or with `is_imported` unset, written to it.
+    `model` gives the interface. It is what was imported from the file, or with `is_imported` unset, written to it.
     """
 
-    _host: type[Isolated | _Local] = Isolated
-
-    def __init__(self, model: Model, path: Path, format: str, reading: ImportOptions, is_imported: bool = True) -> None:
+    def __init__(
+        self, model: Model, path: Path, format: str | None, import_options: ImportOptions, is_imported: bool = True
+    ) -> None:
         self.model = model
         self.path = path.absolute()
         self.format = format
-        self.reading = reading
+        self.import_options = import_options
         self.weaker: str | None = None  # why the executor runs it
         self._is_imported = is_imported
-        self._children: dict[object, Isolated | _Local] = {}
+        self._source: Model | Path = self.path
+        self._engines: dict[object, Engine] = {}
 
     @property
     def title(self) -> str:
-        return interpreter.TITLE if self.weaker else ENGINES[ENGINE_OF[self.format]].title
+        return engine_for(None if self.weaker else self.format).title
 
     @property
     def driven(self) -> Model:
@@ -51,7 +50,7 @@ class Side:
     @cached_property
     def imported(self) -> Model:
         """The model as the file has it, which names every inner tensor."""
-        return self.model if self._is_imported else read_model(self.path, self.reading)
+        return self.model if self._is_imported else read_model(self.path, self.import_options)
 
     @property
     def inputs(self) -> list[Value]:
@@ -63,9 +62,10 @@ class Side:
 
     def start(self) -> None:
         """Begin to open the file, without waiting."""
-        if not self.weaker and not ENGINES[ENGINE_OF[self.format]].is_installed:
-            self.weaker = f"{self.title} is not installed (pip install {ENGINES[ENGINE_OF[self.format]].requirement})"
-        self._child()
+        spec = engine_for(self.format)
+        if not self.weaker and not spec.is_installed:
+            self.weaker = f"{spec.title} is not installed (pip install {spec.requirement})"
+        self._engine()
 
     def stand_in(self, why: str) -> None:
         self.close()
@@ -73,56 +73,54 @@ class Side:
 
     def check(self) -> None:
         """Raise unless the file opens."""
-        self._child().call("check")
+        self._engine().inputs  # noqa: B018
 
     def run(self, inputs: Sequence[Array], plain: bool = False) -> list[Array]:
-        outputs: list[Array] = self._child(plain).call("run", inputs)
-        return outputs
+        return self._engine(plain).apply(run_calls, inputs)
 
     def entering(self, inputs: list[Array]) -> list[Array]:
         """What `model` takes when `driven` is given `inputs`."""
         return inputs
 
-    def sketch(self, inputs: Sequence[Array], names: tuple[str, ...]) -> dict[str, Sketch]:
-        sketches: dict[str, Sketch] = self._child(True, names).call("sketch", inputs)
-        return sketches
+    def sample(self, inputs: Sequence[Array], names: tuple[str, ...]) -> dict[str, TensorSample]:
+        return self._engine(True, names).apply(sample_outputs, inputs)
 
     def meets_nan(self, inputs: Sequence[Array]) -> bool:
         tensors = (tensor for source in self.model.sources for tensor in source.outputs if tensor)
         names = tuple(tensor.name for tensor in tensors if tensor.weights is None)
-        return bool(self._child(True, names).call("meets_nan", inputs))
+        return self._engine(True, names).apply(meets_nan, inputs)
 
     def unstable(self, inputs: list[Array], tolerance: float) -> list[Array] | None:
-        """See `Examiner.unstable`."""
-        if "examiner" not in self._children:
-            arguments = (self.path, self._loader(), wiring_of(self.model))
-            self._children["examiner"] = self._host(interpreter.TITLE, Examiner, *arguments)
-        masks: list[Array] | None = self._children["examiner"].call("unstable", self.entering(inputs), tolerance)
-        return masks
+        if "perturbed" not in self._engines:
+            open = partial(PerturbedEngine, self._source, self.import_options)
+            self._engines["perturbed"] = self._host(engine_for(None).title, open)
+        return self._engines["perturbed"].apply(unstable_elements, self.entering(inputs), tolerance)
 
     def close(self) -> None:
-        while self._children:
-            self._children.popitem()[1].close()
+        while self._engines:
+            self._engines.popitem()[1].close()
 
-    def _child(self, plain: bool = False, exposed: tuple[str, ...] = ()) -> Isolated | _Local:
+    def _engine(self, plain: bool = False, exposed: tuple[str, ...] = ()) -> Engine:
         key = (plain and not self.weaker, exposed)
-        if key not in self._children:
-            self._children[key] = self._host(self.title, Harness, *self._opening(*key))
-        return self._children[key]
+        if key not in self._engines:
+            options, interface = self._settings(*key)
+            open = partial(open_engine, engine_for(None if self.weaker else self.format).name, self._source, options)
+            self._engines[key] = self._host(self.title, partial(MatchedEngine, open, interface, bool(exposed)))
+        return self._engines[key]
 
-    def _loader(self) -> Callable[[], Model]:
-        return partial(read_model, self.path, self.reading)
+    def _host(self, title: str, open: Callable[[], Engine]) -> Engine:
+        return IsolatedEngine(title, open)
 
-    def _opening(self, plain: bool, exposed: tuple[str, ...]) -> tuple[Callable[[], Runtime], Wiring]:
+    def _settings(self, plain: bool, exposed: tuple[str, ...]) -> tuple[EngineOptions, Interface]:
         if self.weaker:
-            options = RuntimeOptions(exposed=exposed)
-            return partial(interpreter.Interpreter, self.path, options, self._loader()), wiring_of(self.model)
-        signature = self.model.signature if self._is_imported else self.reading.signature
+            return EngineOptions(plain=True, exposed=exposed, import_options=self.import_options), Interface.of(
+                self.model
+            )
+        signature = self.model.signature if self._is_imported else self.import_options.signature
         # The importer may have found the weights where the runtime would not look.
         is_pair = self._is_imported and self.format == "openvino"
         weights = next((file.absolute() for file in self.model.files[1:] if is_pair), None)
-        settings = {"plain": plain, "exposed": exposed, "signature": signature, "weights": weights}
-        return partial(open_runtime, ENGINE_OF[self.format], self.path, **settings), wiring_of(self.driven)
+        return EngineOptions(plain, exposed=exposed, signature=signature, weights=weights), Interface.of(self.driven)
 
 
 class CutSide(Side):
@@ -134,7 +132,7 @@ class CutSide(Side):
 
     @cached_property
     def _whole(self) -> Model:
-        return read_model(self.path, replace(self.reading, inputs=(), outputs=()))
+        return read_model(self.path, replace(self.import_options, inputs=(), outputs=()))
 
     def start(self) -> None:
         try:
@@ -160,12 +158,12 @@ class CutSide(Side):
         outer = {name for port in self._whole.inputs for name in port.names}
         return [port for port in self.model.inputs if port.name not in outer]
 
-    def _opening(self, plain: bool, exposed: tuple[str, ...]) -> tuple[Callable[[], Runtime], Wiring]:
+    def _settings(self, plain: bool, exposed: tuple[str, ...]) -> tuple[EngineOptions, Interface]:
         if self.weaker:
-            return super()._opening(plain, exposed)
+            return super()._settings(plain, exposed)
         shown = [*self.model.outputs, *self._inner_inputs]
-        opening, wiring = super()._opening(plain, (*(port.name for port in shown), *exposed))
-        return opening, replace(wiring, outputs=[port.names for port in shown], is_cut=True)
+        options, interface = super()._settings(plain, (*(port.name for port in shown), *exposed))
+        return options, replace(interface, outputs=[port.names for port in shown], is_cut=True)
 
     def _as_imported(self, array: Array, port: Port, value: Value) -> Array:
         if value.type.is_float:
@@ -173,71 +171,43 @@ class CutSide(Side):
         return array.astype(value.dtype.numpy, copy=False)
 
 
-class _Local:
-    """Stands for `Isolated` where the object has to be in this process."""
+class _LocalSide(Side):
+    """Its engines are in this process, and open when they are first used."""
 
-    def __init__(self, title: str, build: Callable[..., object], *arguments: object) -> None:
-        self._build = partial(build, *arguments)
-        self._held: object = None
+    def start(self) -> None:
+        pass
 
-    def call(self, method: str, *arguments: object) -> Any:
-        self._held = self._held or self._build()
-        return getattr(self._held, method)(*arguments)
-
-    def close(self) -> None:
-        if isinstance(self._held, Harness):
-            self._held.close()
-        self._held = None
+    def _host(self, title: str, open: Callable[[], Engine]) -> Engine:
+        return open()
 
 
-class MemorySide(Side):
+class MemorySide(_LocalSide):
     """A model that is in no file, so that only our executor can run it."""
 
-    _host = _Local
-
     def __init__(self, model: Model) -> None:
-        super().__init__(model, Path(model.name), "", ImportOptions())
-        self.weaker = "the model to compare with is in no file"
-
-    def _loader(self) -> Callable[[], Model]:
-        return partial(copy_model, self.model)
+        super().__init__(model, Path(model.name), None, ImportOptions())
+        self.weaker, self._source = "the model to compare with is in no file", model
 
 
-class BrowserSide(Side):
+class BrowserSide(_LocalSide):
     """A WebNN module. The browser is a process of its own already."""
-
-    _host = _Local
 
     def __init__(self, model: Model, path: Path, browser: Path | None) -> None:
         super().__init__(model, path, "webnn", ImportOptions())
         self._browser = browser
 
-    @property
-    def title(self) -> str:
-        return "WebNN"
-
-    def start(self) -> None:
-        if self._browser is None:
-            raise EngineUnavailable("no browser was found", "name one that has WebNN with --browser")
-
     def run(self, inputs: Sequence[Array], plain: bool = False) -> list[Array]:
         return super().run(inputs)
 
-    def sketch(self, inputs: Sequence[Array], names: tuple[str, ...]) -> dict[str, Sketch]:
-        raise EngineUnavailable("a browser does not show inner tensors")
-
-    def _opening(self, plain: bool, exposed: tuple[str, ...]) -> tuple[Callable[[], Runtime], Wiring]:
-        from nnferry.engines import browser
-
-        return partial(browser.Adapter, self.path, RuntimeOptions(browser=self._browser)), wiring_of(self.model)
+    def _settings(self, plain: bool, exposed: tuple[str, ...]) -> tuple[EngineOptions, Interface]:
+        if plain or exposed:
+            raise EngineUnavailable("a browser does not show inner tensors")
+        return EngineOptions(browser=self._browser), Interface.of(self.model)
 
 
-def side_of(model: Model, reading: ImportOptions) -> Side:
+def side_of(model: Model, import_options: ImportOptions) -> Side:
     if model.path is None or model.format is None:
         return MemorySide(model)
-    return (CutSide if reading.inputs or reading.outputs else Side)(model, model.path, model.format, reading)
-
-
-def wiring_of(model: Model) -> Wiring:
-    states = [(state.name, state.initial.array()) for state in model.states]
-    return Wiring([port.names for port in model.inputs], [port.names for port in model.outputs], states)
+    return (CutSide if import_options.inputs or import_options.outputs else Side)(
+        model, model.path, model.format, import_options
+    )

@@ -11,11 +11,12 @@ import numpy as np
 
 from nnferry.engines.base import EngineUnavailable
 from nnferry.errors import ArgumentError, Error
+from nnferry.feeds.sampling import Given
 from nnferry.formats.registry import format_of
 from nnferry.importers.reading import read_model
 from nnferry.ir import Model, ops
 from nnferry.options import ExportOptions, ImportOptions, PathLike
-from nnferry.verify.given import Given, Inputs, read_given
+from nnferry.verify.given import Inputs, read_given
 from nnferry.verify.pair import Pair, Settings
 from nnferry.verify.results import SUPPLY_INPUTS, Comparison, VerificationError
 from nnferry.verify.search import FirstModelFails, Search
@@ -104,7 +105,7 @@ def _compare(
 ) -> Comparison:
     with closing(first), closing(second), np.errstate(all="ignore"):
         try:
-            if any(name in settings.given.arrays for name in first.reading.inputs):
+            if any(name in settings.given.arrays for name in first.import_options.inputs):
                 first.stand_in(f"{first.title} cannot start from an inner tensor")
             first.start()
             second.start()

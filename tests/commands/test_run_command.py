@@ -85,7 +85,7 @@ def test_a_folder_goes_on_after_a_bad_picture():
         ("two.onnx -i both.npz -o out.txt", "cannot write out.txt"),
         ("two.onnx -i absent.npy -o out.npz", "no such file"),
         ("two.onnx -i pickled.npy -o out.npz", "pickled objects"),
-        ("two.onnx -i short.npy -o out.npz", "too short"),
+        ("two.onnx -i short.npy -o out.npz", "give a whole file"),
         ("two.onnx -i broken.npz -o out.npz", "cannot read broken.npz"),
         ("two.onnx -i photo.png -o out.png", "which is no picture"),
         ("predict.onnx -i photo.png -o out.png", "no output of the model is a picture"),

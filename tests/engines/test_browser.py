@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import nnferry
-from nnferry.engines.base import EngineError, EngineUnavailable, RuntimeOptions
-from nnferry.engines.browser import Adapter, find_browser
+from nnferry.engines.base import EngineError, EngineOptions, EngineUnavailable
+from nnferry.engines.browser import BrowserEngine, find_browser
 from tests.helpers.browser import installed_browser
 from tests.helpers.graphs import model_of, tensor
 
@@ -38,7 +38,7 @@ def test_a_browser_is_found_on_path(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("source", "cause"), [("exit(3)", "ended with status 3"), (WITHOUT_WEBNN, "has no WebNN")])
 def test_a_browser_that_cannot_answer_is_not_the_models_fault(tmp_path, source, cause):
     with pytest.raises(EngineUnavailable, match=cause):
-        Adapter(tmp_path / "model.mjs", RuntimeOptions(browser=program(tmp_path / "browser", source)))
+        BrowserEngine(tmp_path / "model.mjs", EngineOptions(browser=program(tmp_path / "browser", source)))
 
 
 @pytest.mark.browser
@@ -46,5 +46,5 @@ def test_weights_of_another_model_are_noticed(tmp_path):
     nnferry.save(model_of(lambda b, x: b.add(x, b.constant([1, 2], x.dtype)), tensor(2)), tmp_path / "model.mjs")
     (tmp_path / "model.bin").write_bytes(b"1234")
     with pytest.raises(EngineError, match="the weights have 4 bytes, but this model's have 8") as raised:
-        Adapter(tmp_path / "model.mjs", RuntimeOptions(browser=installed_browser()))
+        BrowserEngine(tmp_path / "model.mjs", EngineOptions(browser=installed_browser()))
     assert not isinstance(raised.value, EngineUnavailable)

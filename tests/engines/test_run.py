@@ -8,7 +8,7 @@ import pytest
 
 import nnferry
 from nnferry.engines import registry as runtimes
-from nnferry.engines.runner import ENGINES, Runner
+from nnferry.engines.runner import Runner
 from nnferry.executor.scheduler import execute
 from nnferry.ir import DType, Layout, Port, State, Weights, ops
 from tests.helpers.commands import write_onnx
@@ -56,7 +56,7 @@ def test_results_share_no_memory():
     np.testing.assert_array_equal(list(runner.run({"x0": x}).values()), [noise(2, seed=1)] * 2 + [noise(2)])
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", runtimes.RUN_ENGINES)
 def test_state_is_returned_only_when_it_is_given(engine):
     model = model_of(lambda b, x, total: [b.mul(x, total), b.add(x, total)], tensor(1), tensor(1))
     state = State("total", Weights.of(np.float32([10])))

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import nnferry
-from nnferry.engines.base import RuntimeOptions
-from nnferry.engines.browser import Adapter
+from nnferry.engines.base import EngineOptions
+from nnferry.engines.browser import BrowserEngine
 from nnferry.engines.browser_session import BrowserSession
 
 BROWSER = Path(__file__).parents[2] / ".browser" / "chromium"
@@ -33,7 +33,7 @@ def in_browser(model, **options):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.mjs")
         nnferry.save(model, path, **options)
-        yield Adapter(path, RuntimeOptions(), _session())
+        yield BrowserEngine(path, EngineOptions(), _session())
 
 
 def run_in_browser(model, inputs, **options):

@@ -4,15 +4,16 @@ import tempfile
 from pathlib import Path
 
 import nnferry
-from nnferry.engines.registry import ENGINE_OF, open_runtime
+from nnferry.engines.base import EngineOptions
+from nnferry.engines.registry import engine_for, open_engine
 from nnferry.formats.registry import FORMATS, format_of
 
 READABLE = ("onnx", "tflite", "openvino")
 
 
 def open_file(path, **options):
-    """The file in the runtime that its suffix names. `options` are those of RuntimeOptions."""
-    return open_runtime(ENGINE_OF[format_of(Path(path))], path, threads=1, **options)
+    """The file in the runtime that its suffix names. `options` are those of EngineOptions."""
+    return open_engine(engine_for(format_of(Path(path))).name, path, EngineOptions(threads=1, **options))
 
 
 def run_file(path, inputs, **options):

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import nnferry
-from nnferry.engines.runner import ENGINES
+from nnferry.engines.registry import RUN_ENGINES
 from nnferry.images.preprocessing import PictureOptions
 from nnferry.images.quality import quality
 from nnferry.images.whole import picture_tensors
@@ -105,7 +105,7 @@ def test_quality_by_its_definitions():
 def test_the_demo_model_beats_bicubic_on_every_engine():
     truth = Image.open(MODELS / "photo.jpg").crop((100, 60, 260, 180))
     small, model = truth.resize((80, 60), Image.Resampling.BICUBIC), nnferry.load(MODELS / "super_resolution_x2.onnx")
-    first, *others = (nnferry.run_picture(model, small, engine=engine, reference=truth) for engine in ENGINES)
+    first, *others = (nnferry.run_picture(model, small, engine=engine, reference=truth) for engine in RUN_ENGINES)
     assert first.quality.psnr > first.baseline.psnr + 0.5
     for other in others:
         assert np.abs(np.asarray(other.image, int) - first.image).max() <= 1

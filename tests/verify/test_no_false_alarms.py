@@ -1,5 +1,7 @@
 """Models that are hard to find inputs for, or whose right results may differ."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -7,6 +9,7 @@ from PIL import Image
 import nnferry
 from nnferry.engines import isolated
 from nnferry.engines import registry as runtimes
+from nnferry.verify.calls import run_calls
 from tests.helpers.commands import contents, nnferry_command, onnx_text, small_network, write_onnx
 from tests.helpers.graphs import noise
 from tests.verify.test_faults import network, quantized
@@ -62,7 +65,7 @@ def test_the_tensor_before_a_saturated_sigmoid_is_compared(tmp_path):
     text = "(float[1,8] x) => (float[1,8] y) { t = Sin(x) logits = Sub(t, far) y = Sigmoid(logits) }"
     found = verification(tmp_path, text, far=np.float32(40))
     assert [layer.name for layer in found.layers] == ["logits"]
-    assert '"y" told nothing, so tensors before were compared' in str(found)
+    assert '"y" stayed constant or unstable, so tensors before were compared' in str(found)
 
 
 def test_without_a_telling_input_the_file_is_written_unless_strict(tmp_path):
@@ -115,7 +118,7 @@ def test_the_executor_stands_in_where_the_runtime_refuses_the_sizes(tmp_path):
 
 
 def test_the_executor_stands_in_for_a_missing_runtime(tmp_path, monkeypatch):
-    monkeypatch.setitem(runtimes.ENGINES, "litert", runtimes.Engine("LiteRT", "tflite", "absent", "ai-edge-litert"))
+    monkeypatch.setitem(runtimes.ENGINES, "litert", replace(runtimes.ENGINES["litert"], module="absent"))
     (tmp_path / "a.onnx").write_bytes(small_network().SerializeToString())
     found = nnferry.convert(tmp_path / "a.onnx", tmp_path / "b.tflite").verification
     assert (found.status, found.engines) == ("verified", ("ONNX Runtime", "nnferry's executor"))
@@ -131,14 +134,14 @@ def test_an_endless_loop_meets_the_time_limit(tmp_path, monkeypatch):
         }>
     }"""
     (tmp_path / "a.onnx").write_bytes(onnx_text(text, yes=True, two=np.float32(2)).SerializeToString())
-    run = isolated.Isolated.call
+    apply = isolated.IsolatedEngine.apply
 
-    def impatient(self, method, *arguments):
-        run(self, "check")
-        monkeypatch.setattr(isolated, "TIME_LIMIT", 0.2 if method == "run" else 120)
-        return run(self, method, *arguments)
+    def impatient(self, function, *arguments):
+        apply(self, id)
+        monkeypatch.setattr(isolated, "TIME_LIMIT", 0.2 if function is run_calls else 120)
+        return apply(self, function, *arguments)
 
-    monkeypatch.setattr(isolated.Isolated, "call", impatient)
+    monkeypatch.setattr(isolated.IsolatedEngine, "apply", impatient)
     found = nnferry.convert(tmp_path / "a.onnx", tmp_path / "b.onnx").verification
     assert str(found) == "not verified: ONNX Runtime took more than 0.2 s"
 

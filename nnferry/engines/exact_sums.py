@@ -1,4 +1,8 @@
-"""Near a tie, one rounding error moves a whole value in max unpooling, or a whole step in quantization."""
+"""Makes our executor compute a convolution in float64 where a tiny error in it would become a large one.
+
+When two values in a pooling window are nearly equal, rounding decides which is the maximum, and max unpooling then
+puts it in another place. When a value lies nearly halfway between two quantization steps, rounding picks the step.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ from nnferry.ir.graph import dependencies, remove_unused, replace_uses
 
 
 def sum_exactly_before_ties(graph: Graph) -> None:
-    """Have the convolutions before such a decision sum in float64, so that they round only once."""
+    """Have the float32 convolutions that such a node depends on sum in float64, so that they round only once."""
     b = FoldingBuilder()
     compared = [x for node in graph.nodes() if _decides_ties(node) for x in node.inputs]
     for node in dependencies(compared):

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from nnferry.feeds.inputs import checked_arrays, find_port
+from nnferry.feeds.domains import Domain, domain_of
+from nnferry.feeds.inputs import checked_arrays
+from nnferry.feeds.matching import find_input
+from nnferry.feeds.sizes import Shapes
 from nnferry.ir import Array, DType, Free, Model
-from nnferry.verify.domains import Domain, domain_of
-from nnferry.verify.given import Given
-from nnferry.verify.sizes import Shapes
 
 # For inputs whose range the graph does not tell, one entry a style.
 _PICTURE_RANGES = ((-1, 1), (0, 255), (0, 1), (0, 255), (-128, 128), (-2.5, 2.5), (0, 1), (0, 0.01))
@@ -23,7 +25,15 @@ _MIN_PICTURE_SIDE = 24
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Given:
+    """The inputs that the user gave."""
+
+    arrays: Mapping[str, ArrayLike] = field(default_factory=dict)
+    pictures: tuple[str, ...] = ()  # those of `arrays` that hold a picture in 0..1, to be tried in every usual range
+
+
+@dataclass(frozen=True)
+class InputSpec:
     """Everything that decides a set of inputs."""
 
     shapes: Shapes
@@ -40,7 +50,7 @@ class Sampler:
         self._domains = [domain_of(value) for value in values]
         self._calls = _CALLS_WITH_STATE if model.states else 1
         self._given = checked_arrays(model, model.inputs, given.arrays)
-        self._pictures = {find_port(model.inputs, name) for name in given.pictures}
+        self._pictures = {find_input(model.inputs, name) for name in given.pictures}
         self.is_all_given = len(self._given) == len(values) and not self._pictures
         self.known_sizes: dict[Free, int] = {
             dim: size
@@ -49,31 +59,29 @@ class Sampler:
             if isinstance(dim, Free)
         }
 
-    def make(self, recipe: Recipe) -> list[Array]:
+    def make(self, spec: InputSpec) -> list[Array]:
         return [
-            np.stack([self._make(recipe, position, call) for call in range(self._calls)])
+            np.stack([self._make(spec, position, call) for call in range(self._calls)])
             for position in range(len(self._types))
         ]
 
-    def _make(self, recipe: Recipe, position: int, call: int) -> Array:
+    def _make(self, spec: InputSpec, position: int, call: int) -> Array:
         if position in self._pictures:
             dtype, unit = self._types[position].dtype, self._given[position]
-            low, high = _bounds(self._domains[position], dtype, recipe.style, is_picture=True)
+            low, high = _bounds(self._domains[position], dtype, spec.style, is_picture=True)
             # Where the range is known, every style has the same, and would show the same picture.
-            return np.asarray(low + (high - low) * np.roll(unit, recipe.style + recipe.seed, -2), dtype.numpy)
+            return np.asarray(low + (high - low) * np.roll(unit, spec.style + spec.seed, -2), dtype.numpy)
         if position in self._given:
             return np.asarray(self._given[position])
-        shape, dtype, domain = recipe.shapes[position], self._types[position].dtype, self._domains[position]
-        rng = np.random.default_rng([recipe.style, recipe.seed, position, call])
+        shape, dtype, domain = spec.shapes[position], self._types[position].dtype, self._domains[position]
+        rng = np.random.default_rng([spec.style, spec.seed, position, call])
         if dtype is DType.BOOL:
-            return np.asarray(
-                rng.random(shape) < 0.5 if math.prod(shape) > 1 else np.full(shape, recipe.style % 2 == 0)
-            )
-        if domain.landmarks and math.prod(shape) == 1 and recipe.style % 3 != 2 and not domain.is_exact:
-            return np.full(shape, domain.landmarks[recipe.style % len(domain.landmarks)]).astype(dtype.numpy)
+            return np.asarray(rng.random(shape) < 0.5 if math.prod(shape) > 1 else np.full(shape, spec.style % 2 == 0))
+        if domain.constants and math.prod(shape) == 1 and spec.style % 3 != 2 and not domain.is_exact:
+            return np.full(shape, domain.constants[spec.style % len(domain.constants)]).astype(dtype.numpy)
         channel_axis = _channel_axis(shape)
-        low, high = _bounds(domain, dtype, recipe.style, is_picture=channel_axis is not None)
-        is_smooth = channel_axis is not None and not domain.is_exact and recipe.style % 4 != 3
+        low, high = _bounds(domain, dtype, spec.style, is_picture=channel_axis is not None)
+        is_smooth = channel_axis is not None and not domain.is_exact and spec.style % 4 != 3
         unit = _picture(rng, shape, channel_axis or 0) if is_smooth else rng.random(shape, np.float32)
         if dtype.is_float and not domain.is_exact:
             return np.asarray(low + (high - low) * unit, dtype.numpy)
@@ -85,7 +93,7 @@ class Sampler:
         rng = np.random.default_rng(seed)
         changed = []
         for array, type, domain in zip(inputs, self._types, self._domains):
-            if domain.is_exact or not array.size or (domain.landmarks and array[0].size == 1):
+            if domain.is_exact or not array.size or (domain.constants and array[0].size == 1):
                 changed.append(array)
             elif type.is_float:
                 spread = amount * np.abs(array, dtype=np.float32).mean()

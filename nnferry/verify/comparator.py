@@ -24,7 +24,7 @@ _PLAIN_RESPONSE = 0.05  # a tensor that inputs move by this much plainly follows
 
 
 @dataclass(frozen=True)
-class Gauge:
+class Comparator:
     tolerance: float
     is_quantized: bool = False
     is_discrete: bool = False  # classes, indices or truth values, which are equal or not
@@ -62,7 +62,7 @@ class Gauge:
         """The error that a model explains if a trifling change of its input has the effect `noise`."""
         return self.tolerance if self.is_fixed else max(self.tolerance, _NOISE_MARGIN * noise)
 
-    def is_telling(self, response: float, allowance: float, error: float = 0.0) -> bool:
+    def responds(self, response: float, allowance: float, error: float = 0.0) -> bool:
         """Whether a tensor that two inputs move by `response` would show a fault."""
         if self.is_quantized:
             return response > max(allowance, 2 * self.tolerance, 2 * error)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from nnferry.feeds.encodings import encoding_at
 from nnferry.ir import Dim, Node, Value, ops
-from nnferry.verify.encodings import encoding_at
 
 _MAX_VISITS = 400
 _MAX_COUNT = 4  # for an input that sets a size
@@ -22,7 +22,7 @@ class Domain:
     low: float | None = None
     high: float | None = None
     is_exact: bool = False  # indices, lengths or counts: only whole numbers within the bounds are valid
-    landmarks: list[float] = field(default_factory=list)  # constants that it is tested for being equal to
+    constants: list[float] = field(default_factory=list)  # constants that it is tested for being equal to
 
     def restrict(self, low: float, high: float) -> None:
         if self.is_exact and self.low is not None and self.high is not None:
@@ -64,7 +64,7 @@ def _note(domain: Domain, image: _Image, node: Node, index: int) -> None:
     elif isinstance(node.op, ops.Equal | ops.NotEqual):
         other = node.inputs[1 - index]
         if other.is_constant and other.type.size == 1:
-            domain.landmarks.append((float(other.array().item()) - image.offset) / image.scale)
+            domain.constants.append((float(other.array().item()) - image.offset) / image.scale)
 
 
 def _valid_operands(node: Node, index: int) -> tuple[int, int] | None:

@@ -1,0 +1,75 @@
+"""Any engine in a model's terms: inputs and outputs in the model's order, and state carried between runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from nnferry.engines.base import Engine, EngineError
+from nnferry.feeds.matching import Names, match, namesakes
+
+if TYPE_CHECKING:
+    from nnferry.ir import Array, Model
+
+
+@dataclass(frozen=True)
+class Interface:
+    inputs: list[Names]
+    outputs: list[Names]
+    states: list[tuple[str, Array]]  # with their first values, for a file that has them as last inputs and outputs
+    is_cut: bool = False  # `outputs` are some of the file's tensors, so only their names can find them
+
+    @classmethod
+    def of(cls, model: Model) -> Interface:
+        states = [(state.name, state.initial.array()) for state in model.states]
+        return cls([port.names for port in model.inputs], [port.names for port in model.outputs], states)
+
+
+class MatchedEngine(Engine):
+    """With `keeps_others`, the engine's other outputs, such as exposed tensors, follow those of the interface."""
+
+    def __init__(self, open: Callable[[], Engine], interface: Interface, keeps_others: bool = False) -> None:
+        self._engine = engine = open()
+        self.title, self._interface, self._has_run = engine.title, interface, False
+        inputs, outputs = ([tensor.names for tensor in side] for side in (engine.inputs, engine.outputs))
+        state_count = len(inputs) - len(interface.inputs)
+        lacks_outputs = len(outputs) < len(interface.outputs) + state_count and not interface.is_cut
+        if lacks_outputs or not 0 <= state_count <= len(interface.states):
+            counts = f"{len(inputs)} inputs and {len(outputs)} outputs"
+            raise EngineError(f"{self.title} finds {counts}, not {len(interface.inputs)} and {len(interface.outputs)}")
+        self._inputs = match(interface.inputs, inputs)
+        self._outputs = (_by_name if interface.is_cut else match)(interface.outputs, outputs)
+        self._others = [n for n in range(len(outputs)) if n not in self._outputs]
+        self._outputs += self._others if keeps_others else []
+        self.inputs = [engine.inputs[n] for n in self._inputs]
+        self.outputs = [engine.outputs[n] for n in self._outputs]
+        # A file may lack states that nothing reads, and then only names tell which it has.
+        states = interface.states
+        self._first_state: dict[int, Array] = {}
+        for index, n in enumerate(n for n in range(len(inputs)) if n not in self._inputs):
+            named = namesakes(inputs[n], [(name,) for name, _ in states]) if len(states) != state_count else []
+            self._first_state[n] = states[named[0] if named else index][1]
+        self._state = self._first_state
+
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        given = self._state | dict(zip(self._inputs, arrays, strict=True))
+        self._has_run = True
+        results = self._engine.run([given[n] for n in range(len(given))])
+        self._state = {n: results[other] for n, other in zip(self._state, self._others)}
+        return [results[n] for n in self._outputs]
+
+    def reset(self) -> None:
+        if self._has_run and self._interface.states:
+            self._engine.reset()
+        self._state, self._has_run = self._first_state, False
+
+    def close(self) -> None:
+        self._engine.close()
+
+
+def _by_name(wanted: Sequence[Names], among: Sequence[Names]) -> list[int]:
+    for names in wanted:
+        if not namesakes(names, among):
+            raise EngineError(f'the runtime does not show the tensor "{names[0]}"')
+    return [namesakes(names, among)[0] for names in wanted]
