@@ -43,6 +43,7 @@ class EngineOptions:
     plain: bool = False  # without the engine's own fusions, delegates and integer shortcuts
     threads: int | None = None  # None leaves the choice to the engine
     exposed: tuple[str, ...] = ()  # inner tensors to give after the outputs; those that the model lacks are left out
+    has_state: bool = False  # so in ONNX, the inputs that have a default are states, and are among the inputs
     signature: str | None = None  # which of a TFLite file's signatures; by default its first subgraph
     weights: Path | None = None  # an OpenVINO .bin that is not beside its .xml
     browser: Path | None = None  # the program that runs WebNN

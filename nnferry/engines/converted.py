@@ -27,6 +27,7 @@ class ConvertedEngine(MatchedEngine):
     ) -> None:
         self._output_types = [value.type for value in model.graph.outputs[: len(model.outputs)]]
         interface, keeps_others = Interface.of(model), bool(options.exposed)
+        options = replace(options, has_state=bool(model.states))
         if model.is_as_in_file and model.format == format and model.path is not None:
             # The runtime may refuse its own format, as OpenVINO does legacy files. It then gets a conversion.
             with suppress(EngineError):

@@ -39,8 +39,14 @@ class OrtEngine(FileEngine):
             folder = str(self.path.absolute().parent)
             settings.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         self._session = onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
-        self.inputs = [_tensor_info(argument) for argument in self._session.get_inputs()]
         self.outputs = [_tensor_info(argument) for argument in self._session.get_outputs()]
+        inputs = self._session.get_inputs()
+        if options.has_state:
+            # The session lists those with a default apart, so the outputs have to show the order.
+            order = {tensor.names[0]: n for n, tensor in enumerate(self.outputs)}
+            inputs = [*inputs, *self._session.get_overridable_initializers()]
+            inputs.sort(key=lambda argument: order.get(f"{argument.name}_next", -1))
+        self.inputs = [_tensor_info(argument) for argument in inputs]
 
     def _make_plain(self, settings: Any, levels: Any) -> None:
         settings.graph_optimization_level = levels.ORT_DISABLE_ALL

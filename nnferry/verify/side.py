@@ -120,7 +120,9 @@ class Side:
         # The importer may have found the weights where the runtime would not look.
         is_pair = self._is_imported and self.format == "openvino"
         weights = next((file.absolute() for file in self.model.files[1:] if is_pair), None)
-        return EngineOptions(plain, exposed=exposed, signature=signature, weights=weights), Interface.of(self.driven)
+        has_state = bool(self.model.states)
+        options = EngineOptions(plain, exposed=exposed, has_state=has_state, signature=signature, weights=weights)
+        return options, Interface.of(self.driven)
 
 
 class CutSide(Side):

@@ -11,7 +11,7 @@ from tests.helpers.oracles import saved
 from tests.verify.test_faults import inject
 
 
-def accumulator(folder, format):
+def accumulator(folder, format, first=0):
     def build(b, x, total):
         after = b.add(x, total)
         y = b.emit(ops.Sin(), after)
@@ -20,13 +20,14 @@ def accumulator(folder, format):
 
     model = model_of(build, tensor(1, 4), tensor(1, 4))
     model.inputs, model.outputs = model.inputs[:1], model.outputs[:1]
-    model.states = [State("total", Weights.of(np.zeros((1, 4), np.float32)))]
+    model.states = [State("total", Weights.of(np.full((1, 4), first, np.float32)))]
     return saved(model, format, folder)
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".tflite", ".xml"])
-def test_state_is_carried_from_call_to_call(tmp_path, suffix):
-    source = accumulator(tmp_path, "openvino")
+@pytest.mark.parametrize("first", [0, 2])
+def test_state_is_carried_from_call_to_call(tmp_path, suffix, first):
+    source = accumulator(tmp_path, "openvino", first)
     assert nnferry.load(source).states
     assert nnferry.convert(source, tmp_path / f"b{suffix}").verification.status == "verified"
 
