@@ -40,8 +40,8 @@ def attempt(path: Path, converts: bool) -> str:
         frames = [
             frame for frame in traceback.extract_tb(error.__traceback__) if "nnferry" in Path(frame.filename).parts
         ]
-        place = frames[-1].filename.rpartition("nnferry/")[2]
-        return f"{type(error).__name__} at {place}:{frames[-1].lineno}\t{str(error)[:120]!r}"
+        *_, caller, place = (f"{frame.filename.rpartition('nnferry/')[2]}:{frame.lineno}" for frame in frames)
+        return f"{type(error).__name__} at {place}\t{str(error)[:120]!r}, called from {caller}"
     return "read"
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from nnferry.backends.reading import IR_OPERATORS
 from nnferry.exporters.interface import exporter_for
-from nnferry.importers.onnx.call import all_converters
+from nnferry.importers.onnx import call as onnx_call
+from nnferry.importers.onnx import operators as onnx_operators
 from nnferry.importers.openvino import layers, legacy, site
 from nnferry.importers.tflite import operators as tflite_operators
 from nnferry.importers.tflite.call import CONVERTERS
@@ -54,7 +55,8 @@ def read():
     for package in (tflite_operators, layers, legacy):
         modules_in(package)
     by_domain = defaultdict(list)
-    for domain, name in all_converters():
+    modules_in(onnx_operators)
+    for domain, name in onnx_call.CONVERTERS:
         by_domain[domain].append(name)
     bodies = "Any other operator whose schema has a function body is read through that body."
     yield from listing("ONNX", by_domain.pop(""), bodies)

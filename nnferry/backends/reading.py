@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
+import io
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
+import webencodings
+
 from nnferry.backends.back_end import BackEnd, Row, Support
 from nnferry.backends.conditions import Condition, Mistake, number, suggestion
 from nnferry.backends.facts import attribute_names
 from nnferry.errors import ArgumentError
+from nnferry.formats.registry import FORMATS
 from nnferry.ir import Op, ops
 
 MARK = "nnferry-target"
 VERSION = 1
 _MAX_BYTES = 2**22
-_FORMATS = ("onnx", "tflite", "openvino", "webnn")
-_CHOICES = {"reads": _FORMATS, "unlisted": ("missing", "unknown", "native"), "fallback": ("cpu", "none")}
+_CHOICES = {"reads": tuple(FORMATS), "unlisted": ("missing", "unknown", "native"), "fallback": ("cpu", "none")}
 _SETTINGS = ("name", "title", "source", "date", "opset", "levels", "note", *_CHOICES)
 _CLASSES = {name: kind for name, kind in vars(ops).items() if isinstance(kind, type) and issubclass(kind, Op)}
 _FAMILIES = {base for kind in _CLASSES.values() for base in kind.__bases__}
@@ -54,23 +56,20 @@ def _text(path: Path) -> str:
         raise ArgumentError(f"cannot read {path}: {error.strerror}") from error
     if len(data) > _MAX_BYTES:
         raise ArgumentError(f"{path} is too large to be a target file")
-    # Only titles and notes can have other letters than ASCII's, so a wrong guess costs no fact.
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+    # A byte order mark overrides UTF-8. Only titles and notes can have other letters than ASCII's.
+    return str(webencodings.decode(data, webencodings.UTF8)[0])
 
 
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """The lines that say something, by number. What follows the mark is what parts the cells."""
-    text = _text(path)
-    first = re.search(rf'^[\s,;|"]*{MARK}"? *([\t,;|]?)', text, re.IGNORECASE | re.MULTILINE)
+    """The lines that say something, by number. The first declares the separator, as the character after the mark."""
+    text = io.StringIO(_text(path), newline=None).read()
+    first = re.search(rf'^(?:[^\S\n]|[,;|"])*{MARK}"? *([\t,;|]?)', text, re.IGNORECASE | re.MULTILINE)
     if first is None:
         raise ArgumentError(f'{path}, line 1: a target file starts with the cells "{MARK}" and "{VERSION}"')
-    has_started = False
-    for count, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
-        has_started = has_started or MARK in line.lower()
-        if not has_started or line.startswith("```"):  # a title, a spreadsheet's "sep=" line, or Markdown's fence
+    delimiter, skipped = first[1] or "\t", text.count("\n", 0, first.start())  # a title, or a spreadsheet's "sep=" line
+    for count, line in enumerate(text.split("\n")[skipped:], skipped + 1):
+        if line.startswith("```"):
             continue
-        delimiter = first[1] or "\t"
         if delimiter == "\t":  # an editor may turn tabs into spaces
             line = re.sub(r"  +", "\t", line)
         try:
@@ -171,7 +170,7 @@ class _Reader:
     def _check_key(self, key: str, row: Row) -> None:
         format, has_format, name = key.partition(":")
         if has_format:
-            if format not in _FORMATS or not name:
+            if format not in FORMATS or not name:
                 raise Mistake(f'"{key}" is not like onnx:Conv, tflite:CONV_2D or openvino:Convolution')
             if self._checks_names:
                 _check_format_name(format, name)

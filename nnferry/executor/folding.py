@@ -20,6 +20,8 @@ _MAX_MULTIPLY_ADDS = 2**28
 # Larger results are computed when they are written, so that they never are all in memory together.
 _MAX_EAGER = 2**20
 _MAX_POSTPONED_DEPTH = 6
+# Inference cannot check the indices of these.
+_INDEXING = (ops.Gather, ops.GatherElements, ops.GatherND, ops.ScatterElements, ops.ScatterND)
 
 
 class FoldingBuilder(Builder):
@@ -55,7 +57,9 @@ class FoldingBuilder(Builder):
         def compute() -> list[Array]:
             try:
                 return evaluate(node, [weights.array() for weights in operands])
-            except (ValueError, IndexError) as error:
+            except IndexError as error:
+                if not isinstance(op, _INDEXING):
+                    raise
                 raise InvalidModelError(f"{op.name} fails on its constant operands: {error}") from error
 
         first = node.outputs[0].type

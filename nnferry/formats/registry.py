@@ -27,6 +27,7 @@ FORMATS = {
         Format("webnn", "WebNN", ".mjs", is_readable=False, has_bin=True),
     )
 }
+READABLE = [format for format in FORMATS.values() if format.is_readable]
 
 
 def format_of(destination: Path) -> str:

@@ -1,13 +1,18 @@
-"""Model files to IR. Each format's package has `read(path, session) -> Model`, and is loaded only when used."""
+"""Model files to IR.
+
+Each format's package has `detection.matches(path, head)`, which loads no library, and `reader.read(path, session)`.
+"""
 
 from __future__ import annotations
 
 import importlib
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from nnferry.errors import context
-from nnferry.importers.detection import identify
+from nnferry.errors import ArgumentError, Error, InvalidModelError, context
+from nnferry.formats.registry import READABLE
+from nnferry.importers.files import read_head
 from nnferry.importers.session import ImportSession
 from nnferry.ir import Array, Model
 from nnferry.options import ImportOptions
@@ -27,3 +32,25 @@ def read_model(path: Path, options: ImportOptions, given: Mapping[str, Array] | 
     model.is_as_in_file = not any(changes)
     model.specialize = lambda inputs: read_model(path, options, inputs)
     return model
+
+
+def identify(path: Path) -> tuple[str, Path]:
+    """The format by the file's content, and the file to read it from."""
+    if os.path.isdir(path):
+        raise _refusal(ArgumentError, path)
+    head = read_head(path)
+    for format in READABLE:
+        if importlib.import_module(f"nnferry.importers.{format.name}.detection").matches(path, head):
+            return format.name, path
+    if path.suffix.lower() == ".bin":
+        for suffix in (format.suffix for format in READABLE if format.has_bin):
+            for description in filter(Path.exists, map(path.with_suffix, (suffix, suffix.upper()))):
+                return identify(description)
+    raise _refusal(InvalidModelError, path)
+
+
+def _refusal(kind: type[Error], path: Path) -> Error:
+    from nnferry.importers.diagnosis import diagnose  # its libraries are slow to load
+
+    what, hint = diagnose(path)
+    return kind(f"cannot read {path}: it is {what}", hint)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -28,9 +27,6 @@ from nnferry.ir import (
     ops,
 )
 from nnferry.options import ImportOptions
-
-# What reading a node's attributes and operands raises when they are not what its format says.
-_MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError, struct.error)
 
 
 class ImportSession:
@@ -114,9 +110,6 @@ class ImportSession:
         except Error as error:
             error.message = f'{source.qualified_op} "{source.name}": {error.message}'
             raise
-        except _MALFORMED as error:
-            problem = f"{type(error).__name__}: {error}"
-            raise InvalidModelError(f'{source.qualified_op} "{source.name}" is malformed ({problem})') from error
         finally:
             self.b.sources = outer
 

@@ -5,21 +5,19 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
-from onnx import AttributeProto, GraphProto, helper
+from onnx import AttributeProto, GraphProto, SparseTensorProto, TensorProto, helper
 
 from nnferry.errors import UnsupportedError
 from nnferry.importers.composites import as_sizes
-from nnferry.importers.onnx import operators
 from nnferry.importers.onnx.ordering import Step
 from nnferry.importers.onnx.scope import DamagedError, ForeignConstant, Item, Scope, TensorList
+from nnferry.importers.onnx.tensors import TensorStore
+from nnferry.importers.session import ImportSession
+from nnferry.importers.validation import exactly
 from nnferry.ir import Array, Builder, DType, Value
 from nnferry.ir.types import normalize_axis
-from nnferry.support.discovery import modules_in
-
-if TYPE_CHECKING:
-    from nnferry.importers.onnx.graphs import GraphReader
 
 MICROSOFT = "com.microsoft"
 # The newest opset whose operators the converters were written against.
@@ -29,34 +27,47 @@ Converter: TypeAlias = Callable[["Call"], Item | Sequence[Item]]
 ConverterT = TypeVar("ConverterT", bound=Converter)
 
 _Message = TypeVar("_Message")
+_MESSAGE_TYPES: dict[type, int] = {
+    GraphProto: AttributeProto.GRAPH,
+    TensorProto: AttributeProto.TENSOR,
+    SparseTensorProto: AttributeProto.SPARSE_TENSOR,
+}
 _REQUIRED: Any = object()
-_converters: dict[tuple[str, str], list[tuple[range, Converter]]] = defaultdict(list)
+CONVERTERS: dict[tuple[str, str], list[tuple[range, Converter]]] = defaultdict(list)
 
 
 def converts(*names: str, domain: str = "", since: int = 1, before: int = 2**31) -> Callable[[ConverterT], ConverterT]:
     def register(function: ConverterT) -> ConverterT:
         for name in names:
-            _converters[domain, name].append((range(since, before), function))
+            CONVERTERS[domain, name].append((range(since, before), function))
         return function
 
     return register
 
 
-@functools.cache
-def all_converters() -> Mapping[tuple[str, str], list[tuple[range, Converter]]]:
-    modules_in(operators)
-    return _converters
-
-
 @functools.lru_cache(maxsize=1024)
 def find_converter(domain: str, op: str, version: int) -> Converter | None:
-    return next((function for opsets, function in all_converters().get((domain, op), ()) if version in opsets), None)
+    return next((function for opsets, function in CONVERTERS.get((domain, op), ()) if version in opsets), None)
+
+
+class Reader(Protocol):
+    """What a converter may ask of the walk through the graph."""
+
+    session: ImportSession
+    store: TensorStore
+    forks: int
+    last_refusal: str
+    float_twins: dict[Value, Value]
+
+    def constant(self, tensor: TensorProto) -> Item: ...
+    def run_subgraph(self, graph: GraphProto, outer: Scope, arguments: Sequence[Item | None]) -> list[Item]: ...
+    def run_steps(self, steps: Sequence[Step], scope: Scope, outputs: Sequence[str]) -> list[Item]: ...
 
 
 class Call:
     """A node's operands and attributes. It notes which attributes are read, so that none goes unheeded."""
 
-    def __init__(self, reader: GraphReader, scope: Scope, step: Step, domain: str) -> None:
+    def __init__(self, reader: Reader, scope: Scope, step: Step, domain: str) -> None:
         self.reader = reader
         self.scope = scope
         self.step = step
@@ -74,32 +85,53 @@ class Call:
                 self.attributes[attribute.name] = given
         self.unread = set(self.attributes)
 
-    def attribute(self, name: str, default: Any = _REQUIRED) -> Any:
-        if name in self.attributes:
-            self.unread.discard(name)
-            return attribute_value(self.attributes[name])
-        if default is _REQUIRED:
-            raise DamagedError(f'the attribute "{name}" is missing')
-        return default
+    def _attribute(self, name: str, default: Any, *kinds: int) -> Any:
+        """The value of an attribute, whose type must be among `kinds`."""
+        if name not in self.attributes:
+            if default is _REQUIRED:
+                raise DamagedError(f'the attribute "{name}" is missing')
+            return default
+        self.unread.discard(name)
+        found = self.attributes[name]
+        if found.type not in kinds:
+            actual, wanted = (AttributeProto.AttributeType.Name(kind) for kind in (found.type, kinds[0]))
+            raise DamagedError(f'the attribute "{name}" has the type {actual}, but must have {wanted}')
+        return attribute_value(found)
+
+    def ignore(self, name: str) -> None:
+        """For an attribute that does not change the result."""
+        self.unread.discard(name)
 
     def message(self, name: str, kind: type[_Message]) -> _Message:
         """An attribute that holds a graph or a tensor."""
-        found = self.attribute(name)
-        if not isinstance(found, kind):
-            raise DamagedError(f'the attribute "{name}" is not a {kind.__name__}')
-        return found
+        return cast(_Message, self._attribute(name, _REQUIRED, _MESSAGE_TYPES[kind]))
 
     def flag(self, name: str, default: bool = False) -> bool:
-        return bool(self.attribute(name, default))
+        return bool(self.integer(name, default))
 
     def number(self, name: str, default: float = _REQUIRED) -> float:
-        return float(self.attribute(name, default))
+        return float(self._attribute(name, default, AttributeProto.FLOAT, AttributeProto.INT))
 
     def integer(self, name: str, default: int = _REQUIRED) -> int:
-        return int(self.attribute(name, default))
+        return int(self._attribute(name, default, AttributeProto.INT))
+
+    def text(self, name: str, default: str = _REQUIRED) -> str:
+        return str(self._attribute(name, default, AttributeProto.STRING))
+
+    def numbers(self, name: str, default: Sequence[float] = _REQUIRED) -> list[float]:
+        return list(self._attribute(name, default, AttributeProto.FLOATS, AttributeProto.INTS))
+
+    def integers(self, name: str, default: Sequence[int] = _REQUIRED, count: int | None = None) -> list[int]:
+        found = list(self._attribute(name, default, AttributeProto.INTS))
+        if found and count not in (None, len(found)):
+            raise DamagedError(f'the attribute "{name}" has {len(found)} values, but must have {count}')
+        return found or ([] if default is _REQUIRED else list(default))
+
+    def texts(self, name: str) -> list[str]:
+        return list(self._attribute(name, (), AttributeProto.STRINGS))
 
     def choice(self, name: str, choices: Mapping[str, Any], default: str = _REQUIRED) -> Any:
-        chosen = self.attribute(name, default)
+        chosen = self.text(name, default)
         if chosen not in choices:
             raise UnsupportedError(f'{name} "{chosen}"')
         return choices[chosen]
@@ -151,14 +183,21 @@ class Call:
             raise UnsupportedError(f"{what} computed at run time")
         return value.array()
 
-    def setting(self, name: str, index: int) -> list[Any] | None:
+    def setting(self, name: str, index: int, *, is_real: bool = False) -> list[Any] | None:
         """The numbers of an attribute that became a constant operand in a later opset."""
         value = self.optional(index)
         if value is None:
-            given = self.attribute(name, None)
+            kinds = (AttributeProto.FLOATS,) * is_real + (AttributeProto.INTS, AttributeProto.INT)
+            given = self._attribute(name, None, *kinds)
             return given if given is None or isinstance(given, list) else [given]
-        numbers: list[Any] = [] if value.type.size == 0 else self.constant(index, name).ravel().tolist()
-        return numbers
+        if value.type.size == 0:
+            return []
+        if not is_real and not value.dtype.is_integer:
+            raise DamagedError(f"the operand for {name} is {value.type}, but must hold integers")
+        return list(self.constant(index, name).ravel().tolist())
+
+    def single_setting(self, name: str, index: int, default: int) -> int:
+        return int(exactly(1, self.setting(name, index) or [default], f"values for {name}")[0])
 
     def wants(self, index: int) -> bool:
         """Whether the node names this result."""

@@ -10,13 +10,16 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, TensorPr
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.formats.onnx import ELEMENT_TYPES, ForeignNode
-from nnferry.importers.onnx import branches, schemas
+from nnferry.importers.onnx import branches, operators, schemas
 from nnferry.importers.onnx.call import Call, attribute_value, find_converter
 from nnferry.importers.onnx.ordering import Step, in_execution_order, steps_of
 from nnferry.importers.onnx.scope import ForeignConstant, Item, Scope, domain_name, opsets_of, tensors_in
 from nnferry.importers.onnx.tensors import NARROW_FLOATS, TensorStore, declared_shape, element_type
 from nnferry.importers.session import ImportSession
 from nnferry.ir import UNKNOWN, Dim, Source, SourceTensor, TensorType, Value, free, ops
+from nnferry.support.discovery import modules_in
+
+modules_in(operators)
 
 MAX_NESTING = 32  # of subgraphs and function calls
 MAX_EXPANDED_NODES = 500_000  # converted inside them, counting each call and round

@@ -11,8 +11,7 @@ from onnx import SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.formats.onnx import ELEMENT_TYPES
-from nnferry.importers.detection import refuse_placeholder
-from nnferry.importers.files import map_file
+from nnferry.importers.files import map_file, refuse_placeholder
 from nnferry.importers.onnx.scope import DamagedError
 from nnferry.importers.onnx.wire import SPAN, Content
 from nnferry.ir import Array, Dim, DType, TensorType, Weights

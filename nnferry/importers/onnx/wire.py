@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, StringStringEntryProto, TensorProto
 
 from nnferry.errors import InvalidModelError
-from nnferry.formats.protobuf import DELIMITED, FIXED_SIZES, VARINT, encode_varint, read_varint
+from nnferry.formats.protobuf import DELIMITED, encode_varint, read_varint, skip_value
 from nnferry.importers.files import map_file
 
 Content = bytes | mmap.mmap
@@ -52,7 +52,7 @@ def _without_large_data(content: Content, start: int, end: int, message: str, de
         tag, position = read_varint(content, position)
         number, wire_type = tag >> 3, tag & 7
         if wire_type != DELIMITED:
-            position = _skip_number(content, position, wire_type)
+            position = skip_value(content, position, wire_type)
             continue
         length, body = read_varint(content, position)
         position = body + length
@@ -71,11 +71,3 @@ def _without_large_data(content: Content, start: int, end: int, message: str, de
     if position != end:
         raise DecodeError("a field runs past its message")
     return b"".join([*parts, content[copied_to:end]])
-
-
-def _skip_number(content: Content, position: int, wire_type: int) -> int:
-    if wire_type == VARINT:
-        return read_varint(content, position)[1]
-    if wire_type not in FIXED_SIZES:
-        raise DecodeError("unknown wire type")
-    return position + FIXED_SIZES[wire_type]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import TypeVar
 from nnferry.errors import InvalidModelError, UnsupportedError
 
 T = TypeVar("T")
+EnumT = TypeVar("EnumT", bound=enum.Enum)
 
 # A list that a C library printed in a locale with decimal commas: "30,000000,60,000000".
 _DECIMAL_COMMA_LIST = re.compile(r"-?\d+,\d{6,}(,-?\d+,\d{6,})*")
@@ -82,6 +84,10 @@ class Attributes:
             if known == word:
                 return meaning
         raise UnsupportedError(f'{name} "{word}"')
+
+    def member(self, name: str, kind: type[EnumT], default: str | None = None) -> EnumT:
+        """A choice among the values of one of the IR's enumerations."""
+        return self.choice(name, {member: member.value for member in kind}, default)
 
     def flag(self, name: str, default: bool = False) -> bool:
         return self._parsed(name, default, lambda text: _FLAGS[text.lower()], "true or false")

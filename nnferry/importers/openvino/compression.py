@@ -3,24 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
-from nnferry.importers.openvino.site import Site
+from nnferry.importers.openvino.site import Scaled, Site
 from nnferry.ir import Array, DType, Value, ops
 
 # In steps. Old tools computed a whole zero point from rounded bounds, and stored what came out.
 _ZERO_POINT_NOISE = 2.0**-10
-
-
-@dataclass(frozen=True)
-class Scaled:
-    """How a float value comes from integers. The parameters have the integers' rank, and broadcast to them."""
-
-    integers: Value
-    zero_point: Array
-    scale: Array | None = None
 
 
 def note_widening(at: Site, x: Value, widened: Value) -> None:
@@ -55,7 +45,7 @@ def scaled_by(at: Site, x: Value, scale: Value) -> Value | None:
     return _dequantized(at, Scaled(found[0].integers, found[0].zero_point, found[1]))
 
 
-def _narrowed(array: Array) -> Array:
+def _collapsed(array: Array) -> Array:
     """With size 1 on every axis along which nothing changes."""
     for axis in range(array.ndim):
         first = array.take([0], axis)
@@ -67,7 +57,7 @@ def _narrowed(array: Array) -> Array:
 def _dequantized(at: Site, scaled: Scaled) -> Value | None:
     b, integers = at.b, scaled.integers
     assert scaled.scale is not None
-    scale, zero_point = np.broadcast_arrays(_narrowed(scaled.scale), _narrowed(scaled.zero_point))
+    scale, zero_point = np.broadcast_arrays(_collapsed(scaled.scale), _collapsed(scaled.zero_point))
     low, high = integers.dtype.limits
     nearest = np.rint(zero_point).clip(low, high)
     is_whole = bool((np.abs(zero_point - nearest) <= _ZERO_POINT_NOISE).all())
@@ -105,7 +95,7 @@ def rearranged(at: Site, filters: Value, axes: int, move: Callable[[Value], Valu
 
     def moved(array: Array) -> Array:
         array = array.reshape((1,) * (filters.rank - array.ndim) + array.shape)
-        return _narrowed(move(b.constant(np.broadcast_to(array, leading + array.shape[axes:]))).array())
+        return _collapsed(move(b.constant(np.broadcast_to(array, leading + array.shape[axes:]))).array())
 
     found = at.context.scaled.get(filters)
     if found is not None and found.scale is not None and found.integers.is_constant:

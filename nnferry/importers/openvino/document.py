@@ -7,15 +7,12 @@ import graphlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
-from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
+from xml.etree.ElementTree import Element
 
 from nnferry.errors import InvalidModelError
 from nnferry.formats.openvino import PROPERTY_SEPARATOR, split_names
-from nnferry.importers.files import map_file
 
 _MAX_PROPERTY_DEPTH = 16
-_CHUNK = 1 << 20
 
 
 @dataclass(slots=True)
@@ -54,27 +51,6 @@ class Network:
 
     def of_type(self, type: str) -> list[Layer]:
         return [layer for layer in self.layers if layer.type == type]
-
-
-class _WithoutEntities(TreeBuilder):
-    def doctype(self, name: str, public: str | None, system: str | None) -> None:
-        raise InvalidModelError("the XML has a DOCTYPE, which could define entities", "remove it: IR needs none")
-
-
-def parse(path: Path) -> Element:
-    data = map_file(path)
-    parser = XMLParser(target=_WithoutEntities())
-    try:
-        # An editor may leave blank lines before the declaration, where XML allows none.
-        blank = re.match(rb"\s*(?=<)", data[:_CHUNK])
-        for start in range(blank.end() if blank else 0, len(data), _CHUNK):
-            parser.feed(data[start : start + _CHUNK])
-        root: Element = parser.close()
-    except (ParseError, LookupError, ValueError) as error:
-        raise InvalidModelError(f"the XML is damaged or cut short ({error})", "get the file again") from error
-    if root.tag.lower() != "net":
-        raise InvalidModelError(f"the XML's root is <{root.tag}>, but that of OpenVINO IR is <net>")
-    return root
 
 
 def network(element: Element, *, has_open_inputs: bool = False) -> Network:

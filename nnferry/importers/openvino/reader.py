@@ -7,7 +7,9 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from nnferry.errors import InvalidModelError, UnsupportedError, context
+from nnferry.formats import xml
 from nnferry.formats.openvino import ForeignLayer, split_names
+from nnferry.importers.files import map_file
 from nnferry.importers.openvino import document, interface, layers
 from nnferry.importers.openvino import legacy as legacy_layers
 from nnferry.importers.openvino.attributes import Attributes
@@ -16,6 +18,7 @@ from nnferry.importers.openvino.legacy.blobs import blob_tensors, held_to_ports
 from nnferry.importers.openvino.site import Context, Site, legacy, modern
 from nnferry.importers.openvino.weights import WeightFile, computed_in, element_type
 from nnferry.importers.session import ImportSession
+from nnferry.importers.validation import at_least, check_operand_count
 from nnferry.ir import Model, Port, Source, SourceTensor, TensorType, Value, free, ops
 from nnferry.support.discovery import modules_in
 
@@ -27,7 +30,7 @@ _MAX_REBUILDS = 256
 
 
 def read(path: Path, session: ImportSession) -> Model:
-    root = document.parse(path)
+    root = xml.parse(map_file(path)[:])
     with context("<net>"):
         version = Attributes(root.attrib).integer("version")
     if version not in _VERSIONS:
@@ -170,6 +173,9 @@ class _Reader:
             raise UnsupportedError("no such operator")
         if at.opset > _NEWEST_OPSET:
             raise UnsupportedError(f"opset {at.opset} is newer than {_NEWEST_OPSET}")
+        check_operand_count(converter, inputs)
+        if not _assigns(layer):
+            at_least(1, layer.outputs, "outputs")
         built = converter(at, *inputs)
         results = ([built] if isinstance(built, Value) else list(built))[: len(layer.outputs)]
         if len(results) < len(layer.outputs):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar
+from typing import Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,11 +13,9 @@ from nnferry.importers.openvino.attributes import Attributes
 from nnferry.importers.openvino.document import Layer, Network
 from nnferry.importers.openvino.weights import WeightFile, computed_in, element_type
 from nnferry.importers.session import ImportSession
-from nnferry.ir import Builder, DType, Value
+from nnferry.importers.validation import exactly
+from nnferry.ir import Array, Builder, DType, Value
 from nnferry.ir.types import normalize_axis
-
-if TYPE_CHECKING:
-    from nnferry.importers.openvino.compression import Scaled
 
 # Called with the site, then one value for each input port.
 Converter: TypeAlias = Callable[..., Value | Sequence[Value]]
@@ -45,6 +43,15 @@ class Bodies(Protocol):
 
     def build(self, network: Network, bound: Mapping[Layer, Value]) -> dict[Layer, list[Value]]:
         """Convert a body whose parameters are `bound`. Gives each layer's results, and for a Result its operand."""
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """How a float value comes from integers. The parameters have the integers' rank, and broadcast to them."""
+
+    integers: Value
+    zero_point: Array
+    scale: Array | None = None
 
 
 @dataclass
@@ -94,12 +101,11 @@ def numbers(value: Value) -> list[int]:
 
 
 def number(value: Value) -> int:
-    (only,) = numbers(value)
-    return only
+    return exactly(1, numbers(value), "values in a scalar operand")[0]
 
 
 def real(value: Value) -> float:
-    return float(value.array().item())
+    return float(exactly(1, value.array().ravel().tolist(), "values in a scalar operand")[0])
 
 
 def length(vector: Value) -> int:

@@ -12,8 +12,7 @@ import numpy as np
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.formats.openvino import TYPE_NAMES
-from nnferry.importers.detection import refuse_placeholder
-from nnferry.importers.files import map_file
+from nnferry.importers.files import map_file, refuse_placeholder
 from nnferry.ir import Array, DType, TensorType, Weights
 from nnferry.options import PathLike
 

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.composites import as_sizes
 from nnferry.importers.tflite.file import Operator
+from nnferry.importers.tflite.scope import Scope
 from nnferry.importers.tflite.tensors import Tensor
 from nnferry.importers.tflite.variables import Handle
+from nnferry.importers.validation import at_least, check_operand_count, exactly
 from nnferry.ir import Builder, DType, Op, Value, ops
-
-if TYPE_CHECKING:
-    from nnferry.importers.tflite.scope import Scope
 
 Converter: TypeAlias = Callable[["Call", Builder], Value | Sequence[Value | Handle]]
 
@@ -79,8 +78,12 @@ class Call:
         return tensor
 
     @property
+    def result(self) -> Tensor:
+        return at_least(1, self.operator.outputs, "results")[0]
+
+    @property
     def result_dtype(self) -> DType:
-        return self.operator.outputs[0].dtype
+        return self.result.dtype
 
     def raw(self, index: int) -> Value:
         """An operand as it is stored."""
@@ -92,7 +95,14 @@ class Call:
         return self.scope.dequantized(value, self._parameters(tensor)) if tensor.dtype.bits <= 16 else value
 
     def inputs(self) -> list[Value]:
-        return [self.input(index) for index in range(len(self.operator.inputs))]
+        """Every operand, and at least one."""
+        return [self.input(index) for index in range(max(len(self.operator.inputs), 1))]
+
+    def applied(self, op: Op) -> Value:
+        """The result of `op` on every operand."""
+        operands = self.inputs()
+        check_operand_count(type(op).infer, operands)
+        return self.scope.b.emit(op, *operands)
 
     def real(self, index: int) -> Value:
         """An operand that stands for real numbers at any width, as a bias does."""
@@ -128,8 +138,7 @@ class Call:
         return [int(item) for item in value.array().ravel()]
 
     def integer(self, index: int, what: str) -> int:
-        (only,) = self.integers(index, what)
-        return only
+        return exactly(1, self.integers(index, what), f"values for {what}")[0]
 
     def sizes(self, index: int) -> Value:
         """An operand that holds sizes or offsets, as an int64 vector."""

@@ -8,6 +8,7 @@ from nnferry.errors import ArgumentError, UnsupportedError, context
 from nnferry.importers.files import map_file
 from nnferry.importers.session import ImportSession
 from nnferry.importers.tflite.attachments import read_attachments, read_properties
+from nnferry.importers.tflite.dispatch import convert_operator
 from nnferry.importers.tflite.file import File, Signature
 from nnferry.importers.tflite.scope import Program, Scope
 from nnferry.importers.tflite.tensors import Tensor
@@ -47,7 +48,7 @@ def _chosen_signature(file: File, key: str | None) -> Signature:
 
 def _read_signature(file: File, signature: Signature, session: ImportSession) -> Model:
     subgraph = signature.subgraph
-    program = Program(file, session, subgraph)
+    program = Program(file, session, subgraph, convert_operator)
     inputs = [
         session.add_input(port, tensor.dtype, [session.dim(None) if size < 0 else size for size in tensor.signature])
         for port, tensor in zip(_ports(subgraph.inputs, signature.input_names), subgraph.inputs)

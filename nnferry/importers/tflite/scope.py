@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from nnferry.errors import InvalidModelError, UnsupportedError
-from nnferry.formats.tflite import CustomOperator
 from nnferry.importers.session import ImportSession
-from nnferry.importers.tflite import operators
-from nnferry.importers.tflite.call import CONVERTERS, Call
 from nnferry.importers.tflite.file import File, Operator, Subgraph
 from nnferry.importers.tflite.tensors import Tensor
 from nnferry.importers.tflite.variables import Handle, Variables
-from nnferry.ir import UNKNOWN, DType, Value, ops
-from nnferry.support.discovery import modules_in
-
-modules_in(operators)
+from nnferry.ir import UNKNOWN, Value, ops
 
 Content: TypeAlias = Value | Handle
 
@@ -28,7 +22,10 @@ _MAX_REPEATED = 200_000
 class Program:
     """What the scopes of one signature share."""
 
-    def __init__(self, file: File, session: ImportSession, main: Subgraph) -> None:
+    def __init__(
+        self, file: File, session: ImportSession, main: Subgraph, convert: Callable[[Scope, Operator], None]
+    ) -> None:
+        self.convert = convert
         self.file = file
         self.session = session
         self.variables = Variables(file, session, main)
@@ -43,27 +40,27 @@ class Scope:
         self.b = program.session.b
         self.depth = depth
         self._subgraph = subgraph
-        self._contents: dict[Tensor, Content] = {}
+        self.contents: dict[Tensor, Content] = {}
         self._dequantized: dict[tuple[Value, ops.Quantization], Value] = {}
 
     def run(self, arguments: Sequence[Content]) -> list[Content]:
         if len(arguments) != len(self._subgraph.inputs):
             raise InvalidModelError(f"a subgraph has {len(self._subgraph.inputs)} inputs, not {len(arguments)}")
-        self._contents.update(zip(self._subgraph.inputs, arguments))
+        self.contents.update(zip(self._subgraph.inputs, arguments))
         self.program.budget -= 1 + len(self._subgraph.operators)
         if self.program.budget < 0:
             raise InvalidModelError(f"its subgraphs expand to more than {_MAX_REPEATED} operators")
         for operator in self._subgraph.operators:
-            self._convert(operator)
+            self.program.convert(self, operator)
         return [self.content(tensor) for tensor in self._subgraph.outputs]
 
     def call(self, index: int, arguments: Sequence[Content]) -> list[Content]:
         return Scope(self.program, self.program.file.subgraph(index), self.depth + 1).run(arguments)
 
     def content(self, tensor: Tensor) -> Content:
-        if tensor not in self._contents:
-            self._contents[tensor] = self._unwritten(tensor)
-        return self._contents[tensor]
+        if tensor not in self.contents:
+            self.contents[tensor] = self._unwritten(tensor)
+        return self.contents[tensor]
 
     def value(self, tensor: Tensor) -> Value:
         content = self.content(tensor)
@@ -82,7 +79,7 @@ class Scope:
         if (q := tensor.quantization) is not None:
             scale, zero_point = map(self.b.constant, q.arrays())
             real = self.dequantized(self.b.emit(ops.Quantize(), real, scale, zero_point), q)
-        self._contents[tensor] = self.b.reshape(real, self.b.dims(self.value(tensor)))
+        self.contents[tensor] = self.b.reshape(real, self.b.dims(self.value(tensor)))
         if tensor in self.program.variables.current:
             self.program.variables.current[tensor] = self.value(tensor)
 
@@ -99,7 +96,7 @@ class Scope:
 
     def _unwritten(self, tensor: Tensor) -> Value:
         if tensor.weights is not None:
-            return self._named(tensor, self.b.constant(tensor.weights, name=tensor.name))
+            return self.named(tensor, self.b.constant(tensor.weights, name=tensor.name))
         if tensor.unsupported:
             return self.b.emit_all(ops.Opaque("constant", tensor.unsupported, (UNKNOWN,)))[0]
         if tensor.is_variable:
@@ -110,69 +107,5 @@ class Scope:
             return self.b.constant(tensor.dtype.numpy.type(0).repeat(0).reshape(tensor.shape), tensor.dtype)
         raise InvalidModelError(f'the tensor "{tensor.name}" is used before any operator has written it')
 
-    def _named(self, tensor: Tensor, value: Value) -> Value:
+    def named(self, tensor: Tensor, value: Value) -> Value:
         return value if self.depth else self.program.session.define([tensor.name], value)
-
-    def _convert(self, operator: Operator) -> None:
-        session, tensors = self.program.session, [tensor for tensor in operator.inputs if tensor]
-        if operator.kind == "VAR_HANDLE" and not operator.is_custom:
-            session.sources.append(operator.source)
-            self._contents.update(dict.fromkeys(operator.outputs, Handle.of(operator)))
-            return
-        obstacles = [t.unsupported for t in (*tensors, *operator.outputs) if t.unsupported and not t.is_resource]
-        contents = [self.content(t) for t in tensors if t.is_resource or not t.unsupported]
-        handles: dict[Tensor, Handle] = {}
-        is_converted = False
-
-        def build() -> list[Value]:
-            nonlocal is_converted
-            if obstacles:
-                raise UnsupportedError(obstacles[0])
-            results = self._results(operator, handles)
-            is_converted = True
-            return results
-
-        written = [tensor for tensor in operator.outputs if not tensor.is_resource]
-        results = session.convert(
-            operator.source,
-            [content for content in contents if isinstance(content, Value)],
-            build,
-            lambda: [tensor.declared_type() for tensor in operator.outputs],
-            lambda: _payload(operator) if operator.is_custom and not obstacles else None,
-            is_known=operator.source.qualified_op in CONVERTERS,
-        )
-        if not is_converted:
-            self.program.variables.note_skipped(operator, session.b.created[-1])
-            written = operator.outputs
-        self._contents.update(handles)
-        for tensor, result in zip(written, results):
-            self._contents[tensor] = self._named(tensor, result)
-
-    def _results(self, operator: Operator, handles: dict[Tensor, Handle]) -> list[Value]:
-        """The operator's tensors. Handles that it passes on go into `handles`."""
-        entry = CONVERTERS.get(operator.source.qualified_op)
-        if entry is None:
-            raise UnsupportedError("a custom operator" if operator.is_custom else "no equivalent")
-        if not entry.takes_complex and any(t and t.is_complex for t in (*operator.inputs, *operator.outputs)):
-            raise UnsupportedError("complex tensors")
-        call = Call(operator, self, copies=entry.copies)
-        converted = entry.convert(call, self.b)
-        results = [converted] if isinstance(converted, Value) else converted
-        if len(results) != len(operator.outputs):
-            raise InvalidModelError(f"it has {len(operator.outputs)} results, but must have {len(results)}")
-        values = []
-        for result, tensor in zip(results, operator.outputs):
-            if isinstance(result, Handle) != tensor.is_resource:
-                raise InvalidModelError(f'the result "{tensor.name}" has the wrong type')
-            if isinstance(result, Handle):
-                handles[tensor] = result
-            else:
-                values.append(result if result.dtype is DType.UNKNOWN else call.stored(result, tensor))
-        return values
-
-
-def _payload(operator: Operator) -> CustomOperator | None:
-    tensors = [tensor for tensor in (*operator.inputs, *operator.outputs) if tensor]
-    if None in operator.inputs or any(t.is_variable or t.is_complex or t.is_resource for t in tensors):
-        return None
-    return CustomOperator(operator.kind, operator.custom_options, operator.version)

@@ -194,7 +194,7 @@ def test_the_source_is_not_changed(tmp_path):
     ],
 )
 def test_an_attribute_of_the_wrong_kind_is_named(tmp_path, node):
-    with pytest.raises(nnferry.Error, match=r"is not a (Graph|Tensor)Proto"):
+    with pytest.raises(nnferry.Error, match=r"has the type INT, but must have (GRAPH|TENSOR)"):
         nnferry.load(written(tmp_path, f"g (bool c, float[3] x) => (y) {{ {node} }}"))
 
 

@@ -10,6 +10,7 @@ from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.onnx.branches import convert_if, plain_tensors, probe
 from nnferry.importers.onnx.call import Call, as_size, converts
 from nnferry.importers.onnx.scope import Item
+from nnferry.importers.validation import at_least
 from nnferry.ir import Builder, DType, TensorType, Value, ops, regions
 
 # A loop that carries a sequence, or changes a rank, can only be written out.
@@ -109,6 +110,8 @@ def loop(call: Call) -> Sequence[Item]:
         return b.with_rank(scalar, len(body.input[index].type.tensor_type.shape.dim))
 
     def one_round(index: Value, carried: Sequence[Item | None]) -> list[Item]:
+        at_least(2 + len(carried), body.input, "inputs in its body")
+        at_least(1 + len(carried), body.output, "outputs in its body")
         flag, *results = call.run(body, [declared_like(0, index), declared_like(1, true), *carried])
         (flag,) = plain_tensors([flag])
         return [b.reshape(flag, []) if flag.type.is_known else flag, *results]
@@ -138,7 +141,7 @@ def _scanned(call: Call, operands: list[Value], input_directions: str) -> list[V
     states, true = operands[:-scanned_count], b.constant(True, DType.BOOL)
 
     def setting(name: str, index: int) -> int:
-        return int(values[index]) if (values := call.attribute(name, None)) else 0
+        return at_least(index + 1, values, name)[index] if (values := call.integers(name, ())) else 0
 
     def directed(x: Value, name: str, index: int) -> Value:
         return b.emit(ops.Reverse((0,)), x) if setting(name, index) else x

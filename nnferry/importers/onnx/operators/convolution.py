@@ -10,6 +10,7 @@ from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts, size_product
 from nnferry.importers.onnx.operators.elementwise import clipped
 from nnferry.ir import Builder, Layout, Value, ops
+from nnferry.ir.op import check_rank, require
 from nnferry.ir.types import fixed
 
 NCHW = Layout.CHANNELS_FIRST
@@ -23,14 +24,14 @@ _PADDINGS = {
 
 
 def window_of(call: Call, kernel: Sequence[int]) -> ops.Window:
-    pads = call.attribute("pads", None)
+    pads = call.integers("pads", ())
     if pads and len(pads) != 2 * len(kernel):
         raise InvalidModelError(f"there are {len(pads)} pads for {len(kernel)} spatial axes")
-    is_padded = pads and call.attribute("auto_pad", None) != "VALID"
+    is_padded = pads and call.text("auto_pad", "") != "VALID"
     return ops.Window.of(
         kernel,
-        call.attribute("strides", None),
-        call.attribute("dilations", None),
+        call.integers("strides", ()),
+        call.integers("dilations", ()),
         list(zip(pads, pads[len(kernel) :])) if is_padded else None,
         call.choice("auto_pad", _PADDINGS, "NOTSET"),
         ops.Rounding.CEIL if call.flag("ceil_mode") else ops.Rounding.FLOOR,
@@ -38,7 +39,7 @@ def window_of(call: Call, kernel: Sequence[int]) -> ops.Window:
 
 
 def filter_window(call: Call, filters: Value) -> ops.Window:
-    kernel = call.attribute("kernel_shape", None) or fixed(filters.shape[2:])
+    kernel = call.integers("kernel_shape", ()) or fixed(filters.shape[2:])
     return window_of(call, kernel)
 
 
@@ -71,13 +72,15 @@ def activated(b: Builder, x: Value, name: str, parameters: Sequence[float]) -> V
 @converts("FusedConv", domain=MICROSOFT)
 def fused_conv(call: Call) -> Value:
     result = call.b.add(conv(call), call.input(3)) if call.optional(3) else conv(call)
-    return activated(call.b, result, call.attribute("activation", ""), call.attribute("activation_params", []))
+    return activated(call.b, result, call.text("activation", ""), call.numbers("activation_params", []))
 
 
 @converts("ConvTranspose")
 def conv_transpose(call: Call) -> Value:
     b, (x, filters), groups = call.b, call.inputs(2), call.integer("group", 1)
+    require(groups > 0, f"it has {groups} groups")
     window = filter_window(call, filters)
+    check_rank(filters.type, window.rank + 2, "the filter")
     window = replace(window, pads=_transposed_pads(call, window), padding=ops.Padding.EXPLICIT)
     if groups == 1:
         filters = b.move_axis(filters, 1, 0)
@@ -89,8 +92,10 @@ def conv_transpose(call: Call) -> Value:
 
 
 def _transposed_pads(call: Call, window: ops.Window) -> ops.Pads:
-    extras = call.attribute("output_padding", None) or [0] * window.rank
-    wanted = (call.attribute("output_shape", None) or [])[-window.rank :]
+    extras = call.integers("output_padding", [0] * window.rank, window.rank)
+    wanted = call.integers("output_shape", ())[-window.rank :]
+    require(len(wanted) in (0, window.rank), "its output_shape is shorter than its kernel")
+    check_rank(call.x.type, window.rank + 2, "the input")
     if not wanted and window.padding is ops.Padding.EXPLICIT:
         return tuple((before, after - extra) for (before, after), extra in zip(window.pads, extras, strict=True))
     pads = []
@@ -106,7 +111,7 @@ def _transposed_pads(call: Call, window: ops.Window) -> ops.Pads:
 
 @converts("MaxPool")
 def max_pool(call: Call) -> list[Value]:
-    b, x, window = call.b, call.x, window_of(call, call.attribute("kernel_shape"))
+    b, x, window = call.b, call.x, window_of(call, call.integers("kernel_shape"))
     result = b.emit(ops.MaxPool(NCHW, window), x)
     if not call.wants(1):
         return [result]
@@ -120,7 +125,7 @@ def max_pool(call: Call) -> list[Value]:
 
 
 def average_pooled(call: Call, x: Value) -> Value:
-    window = window_of(call, call.attribute("kernel_shape"))
+    window = window_of(call, call.integers("kernel_shape"))
     counts_padding, is_ceiled = call.flag("count_include_pad"), window.rounding is ops.Rounding.CEIL
     hangs_over = is_ceiled and window.floored(x.shape[2:]) != replace(window, rounding=ops.Rounding.FLOOR)
     if counts_padding and hangs_over and max(window.dilations) > 1:
@@ -142,7 +147,7 @@ def lp_pool(call: Call) -> Value:
     if call.op == "GlobalLpPool":
         total = b.reduce(ops.Reduction.SUM, powers, range(2, x.rank))
     else:
-        window = window_of(call, call.attribute("kernel_shape"))
+        window = window_of(call, call.integers("kernel_shape"))
         if window.rounding is ops.Rounding.CEIL:
             window = window.floored(x.shape[2:]) or window
         total = b.mul(b.emit(ops.AveragePool(NCHW, window, counts_padding=True), powers), math.prod(window.kernel))

@@ -10,6 +10,7 @@ from nnferry.importers import composites
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.importers.onnx.scope import ForeignConstant, Item
 from nnferry.importers.onnx.tensors import element_type
+from nnferry.importers.validation import at_least
 from nnferry.ir import Builder, DType, Op, Value, ops
 
 _SAME_NAME = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Exp Expm1 Floor HardSwish IsNaN Log Log1p Mish Neg
@@ -48,7 +49,7 @@ def binary(call: Call) -> Value:
 
 @converts(*_VARIADIC)
 def variadic(call: Call) -> Value:
-    operands = call.inputs()
+    operands = at_least(1, call.inputs(), "operands")
     result = functools.reduce(lambda a, b: call.b.emit(_VARIADIC[call.op], a, b), operands)
     return call.b.div(result, len(operands)) if call.op == "Mean" else result
 

@@ -8,6 +8,7 @@ from nnferry.errors import UnsupportedError
 from nnferry.importers import composites
 from nnferry.importers.onnx.call import MICROSOFT, Call, as_size, converts
 from nnferry.ir import DType, Value, ops
+from nnferry.ir.op import check_rank
 
 _COMBINE = {"none": ops.Combine.REPLACE, "mean": ops.Combine.ADD} | {combine.value: combine for combine in ops.Combine}
 
@@ -39,7 +40,7 @@ def scatter(call: Call) -> Value:
     b, (x, indices, updates) = call.b, call.inputs(3)
     settings = call.choice("reduction", _COMBINE, "none"), _may_be_negative(indices)
     op = ops.ScatterND(*settings) if call.op == "ScatterND" else ops.ScatterElements(call.axis(0), *settings)
-    if call.attribute("reduction", None) != "mean":
+    if call.text("reduction", "") != "mean":
         return b.emit(op, x, indices, updates)
     wide = DType.INT64 if x.dtype.is_integer else DType.FLOAT32 if x.dtype is DType.FLOAT16 else x.dtype
     total = b.emit(op, b.cast(x, wide), indices, b.cast(updates, wide))
@@ -94,8 +95,10 @@ def one_hot(call: Call) -> Value:
 
 @converts("MaxUnpool")
 def max_unpool(call: Call) -> Value:
-    b, (x, indices), kernel = call.b, call.inputs(2), call.attribute("kernel_shape")
-    strides, pads = call.attribute("strides", [1] * len(kernel)), call.attribute("pads", [0] * 2 * len(kernel))
+    b, (x, indices), kernel = call.b, call.inputs(2), call.integers("kernel_shape")
+    strides = call.integers("strides", [1] * len(kernel), len(kernel))
+    pads = call.integers("pads", [0] * 2 * len(kernel), 2 * len(kernel))
+    check_rank(x.type, len(kernel) + 2, "the input")
     sizes = b.dims(x)
     for n, (size, stride) in enumerate(zip(kernel, strides, strict=True)):
         sizes[n + 2] = b.add(b.mul(b.sub(sizes[n + 2], 1), stride), size - pads[n] - pads[n + len(kernel)])

@@ -54,7 +54,7 @@ def gemm(call: Call) -> Value:
 @converts("FusedGemm", domain=MICROSOFT)
 def fused_gemm(call: Call) -> Value:
     names = [name for name in ("activation_alpha", "activation_beta") if name in call.attributes]
-    return activated(call.b, gemm(call), call.attribute("activation", ""), [call.number(name) for name in names])
+    return activated(call.b, gemm(call), call.text("activation", ""), [call.number(name) for name in names])
 
 
 @converts("FusedMatMul", "TransposeMatMul", domain=MICROSOFT)
@@ -68,7 +68,7 @@ def fused_matmul(call: Call) -> Value:
 
 @converts("Einsum")
 def einsum(call: Call) -> Value:
-    return composites.einsum(call.b, call.attribute("equation"), call.inputs())
+    return composites.einsum(call.b, call.text("equation"), call.inputs())
 
 
 @converts("Det")

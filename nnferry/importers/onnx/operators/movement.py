@@ -5,6 +5,7 @@ from __future__ import annotations
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers import composites
 from nnferry.importers.onnx.call import Call, as_size, converts
+from nnferry.importers.validation import at_least, exactly
 from nnferry.ir import Builder, Dim, Layout, Value, ops
 from nnferry.ir.dims import is_nonnegative
 from nnferry.ir.types import normalize_axis
@@ -18,7 +19,7 @@ _OPEN_BOUND = 10**9
 
 @converts("Transpose")
 def transpose(call: Call) -> Value:
-    return call.b.transpose(call.x, call.attribute("perm", None) or reversed(range(call.x.rank)))
+    return call.b.transpose(call.x, call.integers("perm", ()) or reversed(range(call.x.rank)))
 
 
 @converts("Expand")
@@ -33,7 +34,7 @@ def tile(call: Call) -> Value:
 
 @converts("Concat")
 def concat(call: Call) -> Value:
-    parts = call.inputs()
+    parts = at_least(1, call.inputs(), "operands")
     # Runtimes skip an empty operand, whatever its other sizes.
     filled = [part for part in parts if part.type.size != 0]
     return call.b.concat(filled or parts, call.integer("axis"))
@@ -44,7 +45,7 @@ def split(call: Call) -> list[Value]:
     b, x, axis, count = call.b, call.x, call.axis(0), len(call.step.outputs)
     if call.optional(1) and call.input(1).type.size != 0:
         return composites.split_into(b, x, axis, b.elements(call.sizes(1)))
-    if sizes := call.attribute("split", None):
+    if sizes := call.integers("split", ()):
         return composites.split_into(b, x, axis, sizes)
     length = b.dim(x, axis)
     each = b.emit(ops.FloorDiv(), b.add(length, count - 1) if call.version >= 18 else length, count)
@@ -56,7 +57,7 @@ def split(call: Call) -> list[Value]:
 def strided_slice(call: Call) -> Value:
     b, x = call.b, call.x
     if len(call.items) == 1:
-        bounds = [b.vector(call.attribute(name)) for name in ("starts", "ends")]
+        bounds = [b.vector(call.integers(name)) for name in ("starts", "ends")]
     else:
         bounds = [call.sizes(1), call.sizes(2)]
     count = bounds[0].type.static_shape[0]
@@ -88,7 +89,7 @@ def _clamped(bound: int | Value, size: Dim) -> int | Value:
 def pad(call: Call) -> Value:
     b, x = call.b, call.x
     mode = call.choice("mode", _PAD_MODES, "constant")
-    amounts = call.attribute("pads") if call.version < 11 else b.elements(call.sizes(1))
+    amounts = call.integers("pads") if call.version < 11 else b.elements(call.sizes(1))
     has_fill = call.optional(2) and call.input(2).type.size != 0
     fill = call.scalar(2) if has_fill else call.number("value", 0)
     axes = [normalize_axis(axis, x.rank) for axis in call.setting("axes", 3) or range(x.rank)]
@@ -139,8 +140,8 @@ def reverse_sequence(call: Call) -> Value:
 
 @converts("Crop")
 def crop(call: Call) -> Value:
-    left, top, right, bottom = call.attribute("border")
-    if scale := call.attribute("scale", None):
+    left, top, right, bottom = exactly(4, call.integers("border"), "borders")
+    if scale := call.integers("scale", (), 2):
         return call.b.slice(call.x, [2, 3], [top, left], [top + scale[0], left + scale[1]])
     if min(left, top, right, bottom) < 0:
         raise UnsupportedError("a negative border")

@@ -11,6 +11,7 @@ from nnferry.importers import composites
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.importers.onnx.operators.shapes import flattened
 from nnferry.ir import Builder, DType, Layout, Value, ops
+from nnferry.ir.op import require
 
 
 @converts("Softmax", "LogSoftmax", "Hardmax")
@@ -74,7 +75,7 @@ def _statistics(b: Builder, x: Value, axis: int, epsilon: float) -> list[Value]:
 @converts("LayerNormalization")
 def layer_norm(call: Call) -> list[Value]:
     b, x, axis, epsilon = call.b, call.x, call.axis(-1), call.number("epsilon", 1e-5)
-    call.attribute("stash_type", None)
+    call.ignore("stash_type")
     result = layer_normalized(b, x, call.input(1), call.optional(2), axis, epsilon)
     return [result, *_statistics(b, x, axis, epsilon)] if len(call.step.outputs) > 1 else [result]
 
@@ -87,7 +88,7 @@ def _rms_normalized(b: Builder, x: Value, scale: Value, axis: int, epsilon: floa
 
 @converts("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_norm(call: Call) -> list[Value]:
-    call.attribute("stash_type", None)
+    call.ignore("stash_type")
     return _rms_normalized(call.b, call.x, call.input(1), call.axis(-1), call.number("epsilon", 1e-5))
 
 
@@ -158,6 +159,7 @@ def lp_normalize(call: Call) -> Value:
 @converts("LRN")
 def local_response_norm(call: Call) -> Value:
     size = call.integer("size")
+    require(size > 0, f"its size is {size}, but must be positive")
     alpha = call.number("alpha", 1e-4) / size
     return call.b.emit(ops.LocalResponseNorm(1, size, alpha, call.number("beta", 0.75), call.number("bias", 1)), call.x)
 
@@ -165,5 +167,5 @@ def local_response_norm(call: Call) -> Value:
 @converts("ImageScaler")
 def image_scaler(call: Call) -> Value:
     b, x = call.b, call.x
-    bias = b.constant(call.attribute("bias", [0.0]), x.dtype)
+    bias = b.constant(call.numbers("bias", [0.0]), x.dtype)
     return b.add(b.mul(x, call.number("scale", 1)), b.along(bias, 1, x.rank))

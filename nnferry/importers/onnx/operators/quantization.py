@@ -185,7 +185,7 @@ def blocked_matmul(call: Call) -> Value:
     b, scales = call.b, call.input(2)
     depth, count = call.integer("K"), call.integer("N")
     bits, block = call.integer("bits", 4), call.integer("block_size")
-    call.attribute("accuracy_level", None)
+    call.ignore("accuracy_level")
     if bits not in (2, 4, 8) or call.optional(4) or (call.optional(3) and call.input(3).type.is_float):
         raise UnsupportedError("this width, group indices or float zero points")
     blocks, dtype = -(-depth // block), DType.UINT8 if bits == 8 else DType.UINT4

@@ -21,7 +21,7 @@ def recurrent(call: Call) -> list[Value]:
 
 def recurrent_layer(call: Call, kind: str, weights: Value, recurrence: Value) -> list[Value]:
     b, op = call.b, _operator(call, kind)
-    call.attribute("hidden_size", None)
+    call.ignore("hidden_size")
     batch_first = call.flag("layout")
 
     def swapped(x: Value) -> Value:
@@ -47,9 +47,13 @@ def _lengths(call: Call, x: Value) -> Value | None:
 def _operator(call: Call, kind: str) -> ops.Recurrent:
     direction = call.choice("direction", _DIRECTIONS, "forward")
     defaults = _DEFAULT_ACTIVATIONS[kind] * (2 if direction is ops.Direction.BIDIRECTIONAL else 1)
-    names = (call.attribute("activations", None) or defaults)[: len(defaults)]
-    alphas, betas = call.attribute("activation_alpha", []), call.attribute("activation_beta", [])
-    common = direction, tuple(_activation(name, alphas, betas) for name in names), call.attribute("clip", None)
+    names = (call.texts("activations") or defaults)[: len(defaults)]
+    alphas, betas = call.numbers("activation_alpha", []), call.numbers("activation_beta", [])
+    common = (
+        direction,
+        tuple(_activation(name, alphas, betas) for name in names),
+        call.number("clip") if "clip" in call.attributes else None,
+    )
     if kind == "LSTM":
         return ops.Lstm(*common, has_peepholes=call.optional(7) is not None, couples_gates=call.flag("input_forget"))
     return ops.Gru(*common, call.flag("linear_before_reset")) if kind == "GRU" else ops.Rnn(*common)

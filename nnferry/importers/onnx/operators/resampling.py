@@ -8,6 +8,7 @@ import numpy as np
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
+from nnferry.importers.validation import exactly
 from nnferry.ir import DType, Layout, Value, ops
 from nnferry.ir.types import fixed, normalize_axis
 
@@ -24,7 +25,7 @@ _POLICIES = {"stretch": None, "not_larger": min, "not_smaller": max}
 @converts("Upsample")
 @converts("Resize", before=11)
 def upsample(call: Call) -> Value:
-    x, scales = call.x, call.setting("scales", 1) or []
+    x, scales = call.x, call.setting("scales", 1, is_real=True) or []
     if len(scales) != x.rank:
         raise InvalidModelError(f"there are {len(scales)} scales for {x.type}")
     kind = call.choice("mode", _INTERPOLATIONS, "nearest")
@@ -41,7 +42,7 @@ def upsample(call: Call) -> Value:
 @converts("Resize", since=11)
 def resize(call: Call) -> Value:
     b, x = call.b, call.x
-    axes = [normalize_axis(axis, x.rank) for axis in call.attribute("axes", None) or range(x.rank)]
+    axes = [normalize_axis(axis, x.rank) for axis in call.integers("axes", ()) or range(x.rank)]
     op = ops.Resize(
         (),
         call.choice("mode", _INTERPOLATIONS, "nearest"),
@@ -55,7 +56,8 @@ def resize(call: Call) -> Value:
     scales, sizes = _scales_and_sizes(call, axes)
     crop = None
     if op.coordinates is ops.Coordinates.TF_CROP_AND_RESIZE:
-        corners = call.setting("roi", 1) or [0.0] * len(axes) + [1.0] * len(axes)
+        corners = call.setting("roi", 1, is_real=True) or [0.0] * len(axes) + [1.0] * len(axes)
+        exactly(2 * len(axes), corners, "values in its roi")
         crop = list(zip(corners[: len(axes)], corners[len(axes) :], strict=True))
 
     def changes(n: int) -> bool:
@@ -81,7 +83,7 @@ def resize(call: Call) -> Value:
 def _scales_and_sizes(call: Call, axes: list[int]) -> tuple[list[float], list[int | Value]]:
     has_sizes = call.optional(3) and call.input(3).type.size != 0
     sizes = call.b.elements(call.sizes(3)) if has_sizes else []
-    scales = [] if has_sizes else call.setting("scales", 2) or []
+    scales = [] if has_sizes else call.setting("scales", 2, is_real=True) or []
     if len(sizes or scales) != len(axes):
         raise InvalidModelError(f"there are {len(sizes or scales)} scales or sizes for {len(axes)} axes")
     choose = call.choice("keep_aspect_ratio_policy", _POLICIES, "stretch")

@@ -10,6 +10,7 @@ from nnferry.importers.onnx.branches import plain_tensors
 from nnferry.importers.onnx.call import Call, as_size, converts
 from nnferry.importers.onnx.scope import Item, Nothing, TensorList
 from nnferry.ir import DType, Value
+from nnferry.ir.op import require
 
 MAX_LENGTH = 2**14
 
@@ -35,7 +36,7 @@ def element(call: Call) -> Value:
 @converts("SequenceInsert")
 def insert(call: Call) -> TensorList:
     tensors = call.sequence()
-    (position,) = call.setting("position", 2) or [len(tensors)]
+    position = call.single_setting("position", 2, len(tensors))
     tensors.insert(position, call.input(1))
     return TensorList(tuple(tensors))
 
@@ -43,7 +44,8 @@ def insert(call: Call) -> TensorList:
 @converts("SequenceErase")
 def erase(call: Call) -> TensorList:
     tensors = call.sequence()
-    (position,) = call.setting("position", 1) or [-1]
+    position = call.single_setting("position", 1, -1)
+    require(-len(tensors) <= position < len(tensors), f"the sequence has no position {position}")
     del tensors[position]
     return TensorList(tuple(tensors))
 
@@ -53,7 +55,8 @@ def split(call: Call) -> TensorList:
     b, x, axis, given = call.b, call.x, call.axis(0), call.optional(1)
     if given is not None and given.rank == 1:
         return TensorList(tuple(composites.split_into(b, x, axis, b.elements(call.sizes(1)))))
-    (each,), size = call.setting("split", 1) or [1], x.shape[axis]
+    each, size = call.single_setting("split", 1, 1), x.shape[axis]
+    require(each > 0, f"it cannot split into parts of {each}")
     if not isinstance(size, int) or size > each * MAX_LENGTH:
         raise UnsupportedError(f"a sequence whose length is known only at run time, or is above {MAX_LENGTH}")
     parts = b.split(x, axis, [min(each, size - start) for start in range(0, size, each)])

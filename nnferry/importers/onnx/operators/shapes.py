@@ -24,7 +24,9 @@ def constant(call: Call) -> Item:
         return call.b.constant(call.reader.store.dense(call.message(name, SparseTensorProto)))
     if name.startswith("value_string"):
         return ForeignConstant("element type string")
-    return call.b.constant(call.attribute(name), DType.INT64 if name.startswith("value_int") else DType.FLOAT32)
+    if name.startswith("value_int"):
+        return call.b.constant(call.integers(name) if name == "value_ints" else call.integer(name), DType.INT64)
+    return call.b.constant(call.numbers(name) if name == "value_floats" else call.number(name), DType.FLOAT32)
 
 
 @converts("ConstantOfShape")
@@ -108,9 +110,9 @@ def diagonal_offsets(b: Builder, x: Value) -> Value:
 
 @converts("EyeLike")
 def eye_like(call: Call) -> Value:
-    b, code = call.b, call.attribute("dtype", None)
+    b, code = call.b, call.integer("dtype", 0)
     diagonal = b.emit(ops.Equal(), diagonal_offsets(b, call.x), call.integer("k", 0))
-    return b.cast(diagonal, call.x.dtype if code is None else element_type(code))
+    return b.cast(diagonal, element_type(code) if code else call.x.dtype)
 
 
 @converts("Trilu")

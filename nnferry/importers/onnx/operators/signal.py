@@ -17,7 +17,7 @@ MAX_MEL_ELEMENTS = 2**24
 @converts("DFT")
 def dft(call: Call) -> Value:
     b, x = call.b, call.x
-    (axis,) = call.setting("axis", 2) or [1 if call.version < 20 else -2]
+    axis = call.single_setting("axis", 2, 1 if call.version < 20 else -2)
     axis, inverse, one_sided = normalize_axis(axis, x.rank), call.flag("inverse"), call.flag("onesided")
     length = call.scalar(1, DType.INT64) if call.optional(1) else None
     if inverse and one_sided:

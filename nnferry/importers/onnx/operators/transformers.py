@@ -9,6 +9,7 @@ from nnferry.errors import UnsupportedError
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.importers.onnx.operators.normalization import layer_normalized
 from nnferry.importers.onnx.operators.quantization import affine
+from nnferry.importers.validation import exactly
 from nnferry.ir import Builder, DType, Value, ops
 from nnferry.ir.types import fixed
 
@@ -69,8 +70,8 @@ def _self_attention(
     call: Call, projected: Value, mask: Value | None, past: Value | None, bias: Value | None
 ) -> list[Value]:
     b, heads = call.b, call.integer("num_heads")
-    (width,) = fixed(projected.shape[2:])
-    parts = b.split(projected, 2, call.attribute("qkv_hidden_sizes", None) or [width // 3] * 3)
+    (width,) = exactly(1, fixed(projected.shape[2:]), "axes after batch and sequence")
+    parts = b.split(projected, 2, call.integers("qkv_hidden_sizes", [width // 3] * 3, 3))
     queries, keys, values = (_by_head(b, part, heads) for part in parts)
     if past:
         keys, values = (b.concat([b.gather(past, n), new], 2) for n, new in enumerate((keys, values)))
@@ -122,7 +123,7 @@ def multi_head_attention(call: Call) -> list[Value]:
 @converts("EmbedLayerNormalization", domain=MICROSOFT)
 def embed_layer_norm(call: Call) -> list[Value]:
     b, words, mask = call.b, call.x, call.optional(7)
-    call.attribute("mask_index_type", None)
+    call.ignore("mask_index_type")
     positions = call.optional(8) or b.arange(b.dim(words, 1))
     total = b.add(b.gather(call.input(2), words), b.gather(call.input(3), positions))
     if call.optional(1):
@@ -176,7 +177,7 @@ def group_query_attention(call: Call) -> list[Value]:
     is_interleaved = call.flag("rotary_interleaved")
     if call.flag("do_rotary"):
         tables, positions = [call.input(7), call.input(8)], call.optional(9) or places
-        (half,) = fixed(tables[0].shape[1:])
+        (half,) = exactly(1, fixed(tables[0].shape[1:]), "axes after the position in its cache")
         queries, pair[0] = (_rotated(b, x, positions, tables, half, is_interleaved) for x in (queries, pair[0]))
     places = b.reshape(places, [-1, 1, length, 1])
     cache = [_stored(b, call.optional(3 + n), new, places, total) for n, new in enumerate(pair)]

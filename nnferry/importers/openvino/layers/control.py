@@ -47,6 +47,7 @@ class _Body:
             outer = details.integer("external_port_id")
             # Some converters number a branch's outputs from 0, and not by their ids.
             place = None if outer < 0 else ids.index(str(outer)) if str(outer) in ids else outer
+            require(place is None or place < len(ids), f"its port map names the port {outer}, which it does not have")
             inner = self._inner(entry.get("internal_layer_id"), entry.get("internal_port_id"), is_input=is_input)
             links.append(_Link(place, inner, details))
         return links
@@ -56,11 +57,16 @@ class _Body:
         layer = self._layers.get(f"{layer_id}:{port_id}" if is_legacy and is_input else layer_id or "")
         if layer is None:
             raise InvalidModelError(f"its body has no layer with id {layer_id} to connect")
-        return layer, [port.id for port in layer.outputs].index(port_id or "") if is_legacy and not is_input else 0
+        if is_input or not is_legacy:
+            return layer, 0
+        ids = [port.id for port in layer.outputs]
+        require(port_id in ids, f"{layer} in its body has no output {port_id} to connect")
+        return layer, ids.index(port_id or "")
 
     def results(self) -> list[_Link]:
         """One for each output of the layer."""
         by_place = {link.outer: link for link in self.outputs}
+        require(by_place.keys() >= set(range(len(self.at.layer.outputs))), "its port map leaves out an output")
         return [by_place[place] for place in range(len(self.at.layer.outputs))]
 
     def run(self, bound: Mapping[Layer, Value], wanted: Sequence[_Inner]) -> list[Value]:

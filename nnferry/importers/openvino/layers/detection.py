@@ -7,6 +7,7 @@ import numpy as np
 from nnferry.errors import UnsupportedError
 from nnferry.importers import composites
 from nnferry.importers.openvino.site import Site, float32, modern, real, scalar
+from nnferry.importers.validation import static_sizes
 from nnferry.ir import Builder, DType, Layout, Value, ops
 from nnferry.ir.op import require
 from nnferry.ir.types import fixed, normalize_axis
@@ -62,7 +63,7 @@ def _refined(
     b, batch = at.b, at.b.dim(scores, 0)
     if not op.shares_boxes:
         raise UnsupportedError("refined priors for each class")
-    _, rows, length = priors.type.static_shape
+    _, rows, length = static_sizes(priors, 3, "the tensor of priors")
     corners, *factors = b.split(b.reshape(priors, [-1, rows, length // 4, 4]), 1, [1] * rows)
     offsets = b.reshape(offsets, [batch, 1, -1, 4])
     corners = moved_priors(b, b.mul(offsets, factors[0]) if factors else offsets, corners, centered=op.centered)

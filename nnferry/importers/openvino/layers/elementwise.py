@@ -11,6 +11,7 @@ from nnferry.formats.openvino import BINARY, UNARY
 from nnferry.importers import composites
 from nnferry.importers.openvino import compression
 from nnferry.importers.openvino.site import Site, by_channel, float32, modern, real
+from nnferry.importers.validation import exactly
 from nnferry.ir import DType, Op, Value, ops
 
 _ON_BOOL: dict[Op, Op] = {ops.BitAnd(): ops.And(), ops.BitOr(): ops.Or(), ops.BitXor(): ops.Xor()}
@@ -19,7 +20,7 @@ _ROUNDERS = (ops.Floor, ops.Ceil)
 
 @modern("Const", "Constant")
 def constant(at: Site) -> Value:
-    (port,) = at.layer.outputs
+    (port,) = exactly(1, at.layer.outputs, "outputs")
     shape = at.integers("shape", ()) if "shape" in at.attributes else port.dims
     type_name = at.text("element_type", port.precision)
     return at.b.constant(at.context.weights.tensor(type_name, shape, at.integer("offset"), at.integer("size")))
@@ -55,7 +56,7 @@ def promote(at: Site, a: Value, b: Value) -> list[Value]:
 @modern("FakeQuantize")
 def fake_quantize(at: Site, x: Value, *bounds: Value) -> Value:
     operands = [compression.as_float_constant(at, operand) for operand in (x, *bounds)]
-    x, low, high, below, above = operands
+    x, low, high, below, above = exactly(5, operands, "operands")
     if at.integer("levels") == 2 and low.is_constant and high.is_constant and np.array_equal(low.array(), high.array()):
         # The step before a binary convolution.
         return at.b.where(at.b.emit(ops.Greater(), x, low), above, below)

@@ -147,7 +147,7 @@ def _looked_up(b: Builder, table: Value, picks: Value, weights: Value | None) ->
 
 @modern("EmbeddingBagPackedSum", "EmbeddingBagPacked")
 def embedding_bag_packed(at: Site, table: Value, picks: Value, weights: Value | None = None) -> Value:
-    kind = ops.Reduction(at.word("reduction", "sum"))
+    kind = at.member("reduction", ops.Reduction, "sum")
     return at.b.reduce(kind, _looked_up(at.b, table, picks, weights), [1], keep=False)
 
 

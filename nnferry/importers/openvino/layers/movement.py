@@ -101,10 +101,12 @@ def slice_(at: Site, x: Value, starts: Value, stops: Value, steps: Value, axes: 
 
 
 @modern("SliceScatter")
-def slice_scatter(at: Site, x: Value, updates: Value, *bounds: Value) -> Value:
+def slice_scatter(
+    at: Site, x: Value, updates: Value, start: Value, stop: Value, step: Value, axes: Value | None = None
+) -> Value:
     b = at.b
     flat = b.reshape(x, [-1])
-    places = slice_(at, b.reshape(b.arange(b.dim(flat, 0)), b.shape(x)), *bounds)
+    places = slice_(at, b.reshape(b.arange(b.dim(flat, 0)), b.shape(x)), start, stop, step, axes)
     return b.reshape(b.emit(ops.ScatterND(), flat, b.reshape(places, [-1, 1]), b.reshape(updates, [-1])), b.shape(x))
 
 
@@ -134,7 +136,7 @@ def strided_slice(at: Site, x: Value, begin: Value, end: Value, strides: Value |
 
 
 def padded(at: Site, x: Value, before: Value, after: Value, fill: Value | float) -> Value:
-    b, mode = at.b, ops.PadMode(at.word("pad_mode", "constant"))
+    b, mode = at.b, at.member("pad_mode", ops.PadMode, "constant")
     sides = b.vector(before), b.vector(after)
     amounts = [amount for side in sides for amount in side.type.contents or [None]]
     may_crop = any((at.opset >= 12 if n is None else not is_nonnegative(n)) for n in amounts)

@@ -10,6 +10,7 @@ from nnferry.errors import UnsupportedError
 from nnferry.formats.openvino import LSTM_GATES, RECURRENT_ACTIVATIONS
 from nnferry.importers import composites
 from nnferry.importers.openvino.site import Site, indices, modern
+from nnferry.importers.validation import at_least, exactly, static_sizes
 from nnferry.ir import Op, TensorType, Value, Weights, ops
 from nnferry.ir.types import inverse
 
@@ -34,8 +35,8 @@ def recur(
     at: Site, op: ops.Recurrent, x: Value, states: Sequence[Value], parameters: Sequence[Value], *lengths: Value
 ) -> list[Value]:
     """The operands are laid out as ours, but the gates and the one bias are as OpenVINO has them."""
-    b, (weights, recurrence, bias) = at.b, parameters
-    directions, _, hidden = recurrence.type.static_shape
+    b, (weights, recurrence, bias) = at.b, exactly(3, parameters, "weights and biases")
+    directions, _, hidden = static_sizes(recurrence, 3, "the recurrence")
     if isinstance(op, ops.Lstm):
         order = np.arange(4 * hidden).reshape(4, hidden)[list(inverse(LSTM_GATES))].ravel()
         weights, recurrence, bias = (b.gather(part, order, 1) for part in parameters)
@@ -48,10 +49,10 @@ def recur(
 
 
 def cell_parameters(at: Site, op: ops.Recurrent, given: Sequence[Value]) -> list[Value]:
-    b, (weights, recurrence, *rest) = at.b, given
+    b, (weights, recurrence, *rest) = at.b, at_least(2, given, "weights and biases")
     if len(rest) > 1 and (rest[1].array().any() or at.flag("input_forget")):
         raise UnsupportedError("peepholes or coupled gates")
-    width = (op.gates + at.flag("linear_before_reset")) * recurrence.type.static_shape[1]
+    width = (op.gates + at.flag("linear_before_reset")) * static_sizes(recurrence, 2, "the recurrence")[1]
     bias = rest[0] if rest else b.full([width], 0, weights.dtype)
     return [b.unsqueeze(part, [0]) for part in (weights, recurrence, bias)]
 
@@ -66,7 +67,8 @@ def cell(at: Site, x: Value, *operands: Value) -> list[Value]:
 
 @modern("LSTMSequence", "GRUSequence", "RNNSequence")
 def sequence(at: Site, x: Value, *operands: Value) -> list[Value]:
-    b, op = at.b, operator(at, ops.Direction(at.word("direction")))
+    b, op = at.b, operator(at, at.member("direction", ops.Direction))
+    at_least(op.state_count + 5, (x, *operands), "operands")
     states, (lengths, *parameters) = operands[: op.state_count], operands[op.state_count :]
     if len(parameters) > 3 and parameters[3].array().any():
         raise UnsupportedError("peepholes")

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from nnferry.errors import UnsupportedError
 from nnferry.formats.openvino import LOGICAL_REDUCTIONS, REDUCTIONS
 from nnferry.importers.openvino.site import Site, by_channel, float32, modern, number, numbers
+from nnferry.importers.validation import exactly
 from nnferry.ir import Builder, Layout, Value, ops
 from nnferry.ir.types import normalize_axis
 
@@ -50,7 +51,7 @@ def log_softmax(at: Site, x: Value) -> Value:
 def batch_norm(at: Site, *operands: Value) -> Value:
     b = at.b
     # The first opset put the data third.
-    x, gamma, beta, mean, variance = sorted(operands, key=lambda value: value.rank == 1)
+    x, gamma, beta, mean, variance = sorted(exactly(5, operands, "operands"), key=lambda value: value.rank == 1)
     scale = b.div(gamma, b.emit(ops.Sqrt(), b.add(variance, at.real("epsilon"))))
     return b.add(b.mul(x, by_channel(b, scale, x)), by_channel(b, b.sub(beta, b.mul(mean, scale)), x))
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from nnferry.errors import UnsupportedError
 from nnferry.importers.openvino.site import Site, float32, legacy, modern
+from nnferry.importers.validation import static_sizes
 from nnferry.ir import Array, Builder, DType, Value, ops
 from nnferry.ir.op import check_rank, require
 from nnferry.passes.lowering.detection import moved_priors, pick_in_rows, suppress_sorted, top
@@ -40,7 +41,7 @@ def _anchors(at: Site, height: int, width: int, *, is_tensorflow: bool) -> Array
 def proposal(at: Site, scores: Value, offsets: Value, picture: Value) -> list[Value]:
     """Caffe counts both edge pixels of a box, and TensorFlow has rows before columns."""
     b, is_tensorflow = at.b, at.word("framework", "caffe") == "tensorflow"
-    batch, channels, height, width = scores.type.static_shape
+    batch, channels, height, width = static_sizes(scores, 4, "the tensor of scores")
     margin, info = int(not is_tensorflow), b.reshape(picture, [-1])
     sides = b.gather(info, [0, 1, 0, 1] if is_tensorflow else [1, 0, 1, 0])
     zoom = b.gather(info, [3 if picture.shape[-1] == 4 else 2, 2])
@@ -119,7 +120,7 @@ def _crossed(b: Builder, op: ops.Binary, rows: Value, columns: Value) -> Value:
 
 def _pixels(b: Builder, x: Value, images: Value, rows: Value, columns: Value) -> Value:
     """x is [images, height, width, channels], and the positions are whole floats."""
-    _, height, width, channels = x.type.static_shape
+    _, height, width, channels = static_sizes(x, 4, "the input")
     rows = b.add(b.mul(b.cast(images, DType.INT32), height), b.cast(rows, DType.INT32))
     places = _crossed(b, ops.Add(), b.mul(rows, width), b.cast(columns, DType.INT32))
     return b.gather(b.reshape(x, [-1, channels]), places)
@@ -197,7 +198,7 @@ def position_sensitive_pooling(at: Site, x: Value, rois: Value) -> Value:
     count, depth, scale = at.integer("group_size", 1), at.integer("output_dim"), at.real("spatial_scale")
     if at.choice("mode", {True: "bilinear", False: "average"}, "average"):
         return regions.finished(b, _mean_of_samples(at, b.transpose(x, [0, 2, 3, 1]), regions, count, scale))
-    batch, _, *sizes = x.type.static_shape
+    batch, _, *sizes = static_sizes(x, 4, "the input")
     masks = []
     for size, first, last in zip(sizes, regions.starts, regions.ends):
         start, end = b.mul(_rounded(b, first), scale), b.mul(b.add(_rounded(b, last), 1), scale)

@@ -9,7 +9,8 @@ import numpy as np
 
 from nnferry.errors import UnsupportedError
 from nnferry.formats.openvino import GRID_INTERPOLATIONS
-from nnferry.importers.openvino.site import Site, elements, float32, modern, numbers
+from nnferry.importers.openvino.site import Site, elements, float32, length, modern, numbers
+from nnferry.importers.validation import exactly
 from nnferry.ir import Builder, DType, Layout, Value, ops
 from nnferry.ir.types import normalize_axis
 
@@ -27,7 +28,7 @@ _SCALE_SLACK = np.float32(1e-6)
 
 
 @modern("Interpolate")
-def interpolate(at: Site, x: Value, *operands: Value) -> Value:
+def interpolate(at: Site, x: Value, first: Value, *others: Value) -> Value:
     b, mode = at.b, at.word("mode")
     if mode not in _INTERPOLATIONS:
         raise UnsupportedError(f'mode "{mode}"')
@@ -35,24 +36,25 @@ def interpolate(at: Site, x: Value, *operands: Value) -> Value:
     x = b.pad(x, before, after)
     by_scales = at.word("shape_calculation_mode", "sizes") == "scales"
     if at.opset < 4:
-        wanted, axes = operands[0], at.integers("axes")
-        coordinates = "align_corners" if at.flag("align_corners", True) else "asymmetric"
+        wanted, axes = first, at.integers("axes")
+        coordinates = ops.Coordinates.ALIGN_CORNERS if at.flag("align_corners", True) else ops.Coordinates.ASYMMETRIC
     else:
         count = 1 if at.opset >= 11 else 2  # the older version takes both sizes and scales
-        settings, rest = operands[:count], operands[count:]
+        settings, rest = (first, *others[: count - 1]), others[count - 1 :]
         wanted, axes = settings[-1 if by_scales else 0], numbers(rest[0]) if rest else list(range(x.rank))
-        coordinates = at.word("coordinate_transformation_mode", "half_pixel")
+        coordinates = at.member("coordinate_transformation_mode", ops.Coordinates, "half_pixel")
     is_pillow = mode.endswith("pillow")
     if mode == "bicubic_pillow" and at.real("cube_coeff", -0.75) != _PILLOW_COEFFICIENT:
         raise UnsupportedError("a coefficient other than Pillow's, which OpenVINO's runtime would ignore")
     op = ops.Resize(
         tuple(normalize_axis(axis, x.rank) for axis in axes),
         _INTERPOLATIONS[mode],
-        ops.Coordinates("half_pixel" if is_pillow else coordinates),
+        ops.Coordinates.HALF_PIXEL if is_pillow else coordinates,
         cubic_coefficient=float32(at.real("cube_coeff", -0.75)),
         excludes_outside=is_pillow,
         antialias=is_pillow,
     )
+    exactly(len(axes), range(length(wanted)), "scales or sizes")
     if by_scales:
         op, sizes = _scaled(b, op, x, wanted)
     else:
@@ -97,7 +99,7 @@ def _without_unchanged(op: ops.Resize, x: Value, sizes: list[Value] | None) -> t
 def _rounding(at: Site, op: ops.Resize, x: Value, sizes: list[Value] | None) -> ops.NearestRounding:
     mode = at.word("nearest_mode", "round_prefer_floor") if at.opset >= 4 else "simple"
     if mode != "simple":
-        return ops.NearestRounding(mode)
+        return at.member("nearest_mode", ops.NearestRounding, mode)
     shrinks = _shrinks(at.b, op, x, sizes)
     if len(shrinks) > 1:
         raise UnsupportedError("simple rounding where one axis grows and another shrinks")
@@ -120,7 +122,7 @@ def _is_smaller(b: Builder, size: Value, than: Value) -> bool:
 @modern("GridSample")
 def grid_sample(at: Site, x: Value, grid: Value) -> Value:
     interpolation = at.choice("mode", GRID_INTERPOLATIONS, "bilinear")
-    border = ops.Border(at.word("padding_mode", "zeros"))
+    border = at.member("padding_mode", ops.Border, "zeros")
     return at.b.emit(ops.GridSample(Layout.CHANNELS_FIRST, interpolation, border, at.flag("align_corners")), x, grid)
 
 

@@ -146,6 +146,7 @@ def gemm(at: Site, x: Value, y: Value, addend: Value | None = None) -> Value:
 def _new_sizes(at: Site, x: Value, like: Value | None) -> Sequence[int]:
     """The factors in these files are rounded, so the port decides. For other shapes, it gives the factor."""
     before, after = at.layer.inputs[0].dims[2:], at.layer.outputs[0].dims[2:]
+    require(0 not in (*before, *after), "a port declares a size of 0")
     sizes = fixed(x.shape[2:])
     if like is not None and like.rank == x.rank:
         return fixed(like.shape[2:])

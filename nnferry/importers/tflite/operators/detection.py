@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -50,23 +52,28 @@ def non_max_suppression(call: Call, b: Builder) -> list[Value]:
     return [_padded(b, b.cast(picks, DType.INT32), limit), *picked_scores, b.dim(kept, 0)]
 
 
+def _numbers(options: bytes, keys: Sequence[str]) -> dict[str, Any]:
+    """Those of `keys` that a flexbuffer map has. Nothing nested is read, since that could be nested without end."""
+    found = {}
+    try:
+        entries = flexbuffers.GetRoot(options).AsMap
+        for key in keys:
+            with suppress(KeyError):
+                entry = entries[key]
+                require(entry.IsNumeric or entry.IsBool, f"the option {key} is not a number")
+                found[key] = entry.AsFloat if key.endswith(("scale", "threshold")) else entry.AsInt
+    except (LookupError, TypeError, ValueError, OverflowError, struct.error) as error:  # the library checks nothing
+        raise InvalidModelError(f"its options cannot be read ({error})") from error
+    return found
+
+
 def _settings(call: Call) -> dict[str, Any]:
-    """The numbers of a flexbuffer map. Nothing nested is read, since that could be nested without end."""
     defaults = {"max_classes_per_detection": 1, "detections_per_class": 100, "use_regular_nms": 0}
     required = ("max_detections", "num_classes", "nms_score_threshold", "nms_iou_threshold")
-    try:
-        entries = flexbuffers.GetRoot(call.operator.custom_options).AsMap
-        settings: dict[str, Any] = {}
-        for key in (*defaults, *required, *(f"{axis}_scale" for axis in "yxhw")):
-            try:
-                entry = entries[key]
-            except KeyError:
-                settings[key] = defaults[key]
-            else:
-                require(entry.IsNumeric or entry.IsBool, f"the option {key} is not a number")
-                settings[key] = entry.AsFloat if key.endswith(("scale", "threshold")) else entry.AsInt
-    except (LookupError, TypeError, ValueError, OverflowError, struct.error) as error:
-        raise InvalidModelError(f"its options cannot be read ({error})") from error
+    keys = (*defaults, *required, *(f"{axis}_scale" for axis in "yxhw"))
+    settings = defaults | _numbers(call.operator.custom_options, keys)
+    for key in keys:
+        require(key in settings, f"the option {key} is missing")
     call.operator.options.update(settings)
     return settings
 

@@ -9,6 +9,7 @@ import numpy as np
 from nnferry.errors import UnsupportedError
 from nnferry.importers.tflite.call import Call, converts
 from nnferry.importers.tflite.complex import joined, parts
+from nnferry.importers.validation import exactly
 from nnferry.ir import Builder, DType, Op, Value, ops
 from nnferry.ir.op import require
 
@@ -75,7 +76,7 @@ _DIRECT: dict[str, Op] = {
 
 @converts(*_DIRECT)
 def direct(call: Call, b: Builder) -> Value:
-    return call.activated(b.emit(_DIRECT[call.kind], *call.inputs()))
+    return call.activated(call.applied(_DIRECT[call.kind]))
 
 
 @converts("ADD", "SUB", "MUL", takes_complex=True)
@@ -95,7 +96,7 @@ def extremum(call: Call, b: Builder) -> Value:
 @converts("STABLEHLO_AND", "STABLEHLO_OR")
 def and_or(call: Call, b: Builder) -> Value:
     logical, bitwise = (ops.And(), ops.BitAnd()) if call.kind == "STABLEHLO_AND" else (ops.Or(), ops.BitOr())
-    return b.emit(logical if call.result_dtype is DType.BOOL else bitwise, *call.inputs())
+    return call.applied(logical if call.result_dtype is DType.BOOL else bitwise)
 
 
 @converts("ADD_N")
@@ -120,7 +121,7 @@ def gelu(call: Call, b: Builder) -> Value:
 
 @converts("SELECT", "SELECT_V2", copies=True)
 def select(call: Call, b: Builder) -> Value:
-    condition, x, y = call.inputs()
+    condition, x, y = exactly(3, call.inputs(), "operands")
     if call.kind == "SELECT" and condition.rank == 1 and x.rank > 1:
         condition = b.along(condition, 0, x.rank)
     return b.where(condition, x, y)
@@ -128,7 +129,7 @@ def select(call: Call, b: Builder) -> Value:
 
 @converts("CAST", takes_complex=True)
 def cast(call: Call, b: Builder) -> Value:
-    x, from_complex, to_complex = call.raw(0), call.tensor(0).is_complex, call.operator.outputs[0].is_complex
+    x, from_complex, to_complex = call.raw(0), call.tensor(0).is_complex, call.result.is_complex
     y = b.cast(parts(b, x)[0] if from_complex and not to_complex else x, call.result_dtype)
     return joined(b, y, b.full(b.dims(y), 0, y.dtype)) if to_complex and not from_complex else y
 

@@ -44,7 +44,7 @@ def transposed_convolution(call: Call, b: Builder) -> Value:
     pads = [(0, 0), (0, 0)]
     if window.padding is ops.Padding.SAME_UPPER:
         # The size that XNNPACK takes from the file is the input's times the stride.
-        declared, given = call.operator.outputs[0].shape[1:3], call.tensor(0).shape[1:3]
+        declared, given = call.result.shape[1:3], call.tensor(0).shape[1:3]
         totals = [
             (n - 1) * s + k - m for n, m, s, k in zip(given, declared, window.strides, window.kernel, strict=True)
         ]

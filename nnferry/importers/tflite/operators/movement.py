@@ -171,10 +171,8 @@ def stablehlo_pad(call: Call, b: Builder) -> Value:
 @converts("CONCATENATION", takes_complex=True)
 def concatenation(call: Call, b: Builder) -> Value:
     """Unlike the other operators of this file, it rescales its operands."""
-    is_plain = call.operator.outputs[0].quantization is None or any(
-        t and not t.quantization for t in call.operator.inputs
-    )
-    operands = [call.raw(n) for n in range(len(call.operator.inputs))] if is_plain else call.inputs()
+    is_plain = call.result.quantization is None or any(t and not t.quantization for t in call.operator.inputs)
+    operands = [call.raw(n) for n in range(len(call.operator.inputs) or 1)] if is_plain else call.inputs()
     axis = normalize_axis(call.option("axis", 0), operands[0].rank - call.tensor(0).is_complex)
     return call.activated(b.concat(operands, axis))
 

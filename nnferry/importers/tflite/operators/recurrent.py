@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from nnferry.errors import UnsupportedError
 from nnferry.importers.tflite.call import Call, converts
+from nnferry.importers.validation import static_sizes
 from nnferry.ir import Builder, DType, Op, Value, ops
 from nnferry.ir.op import check_rank, require
 
@@ -235,7 +236,7 @@ def bidirectional(call: Call, b: Builder) -> list[Value]:
 def svdf(call: Call, b: Builder) -> Value:
     """A linear layer, then for each of its outputs a filter over time. `rank` neighbours add up to one unit."""
     features, taps = b.emit(ops.Linear(), call.input(0), call.weights(1)), call.weights(2)
-    filters, length = taps.type.static_shape
+    filters, length = static_sizes(taps, 2, "the filter over time")
     history = b.reshape(call.real(4), [-1, filters, length])
     history = b.concat([b.slice(history, [2], [1], [length]), b.unsqueeze(features, [2])], 2)
     call.scope.update(call.tensor(4), history)
