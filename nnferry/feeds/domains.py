@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nnferry.feeds.encodings import encoding_at
 from nnferry.ir import Dim, Node, Value, ops
+from nnferry.passes.quantization.parameters import parameters_of, real_range
 
 _MAX_VISITS = 400
 _MAX_COUNT = 4  # for an input that sets a size
@@ -96,9 +96,8 @@ def _indices(size: Dim) -> tuple[int, int]:
 
 
 def _quantized_range(node: Node) -> tuple[float, float] | None:
-    if isinstance(node.op, ops.Quantize) and (encoding := encoding_at(node)):
-        low, high = encoding.decode(np.array(node.output.dtype.limits))
-        return float(low), float(high)
+    if (q := parameters_of(node, ops.Quantize)) and q.axis is None:
+        return real_range(q)
     if isinstance(node.op, ops.FakeQuantize) and all(bound.is_constant for bound in node.inputs[1:3]):
         low, high = (float(np.median(bound.array())) for bound in node.inputs[1:3])
         return (low, high) if low < high else None

@@ -26,7 +26,7 @@ class PicturePort:
     type: TensorType
     axes: tuple[int, int]  # of height and width
     channel_axis: int | None
-    quantization: tuple[float, int] | None = None  # the scale and zero point of an integer port
+    quantization: tuple[float, int] | None = None  # the scale and zero point of integers
     is_guessed: bool = False  # the graph does not show the channel axis, so the sizes had to
 
     @property
@@ -45,7 +45,7 @@ class PicturePort:
         return tuple(known.get(axis, n if isinstance(n, int) else 1) for axis, n in enumerate(self.type.shape))
 
     def natural_range(self) -> Range | None:
-        """The usual range that an integer port's type and quantization stand for."""
+        """The usual range that an integer tensor's type and quantization stand for."""
         if not self.type.dtype.is_integer:
             return None
         if self.quantization is None:

@@ -17,7 +17,7 @@ from nnferry.images.sizing import SizedModel
 from nnferry.images.tiling import Side, Size, Span, even_tile, spans
 from nnferry.ir import Array, Model
 
-Progress = Callable[[int, int], object]  # is told the tiles done, and their number
+Progress = Callable[[int, int], object]  # gets the tiles done, and their number
 
 # In bytes of tensors. Tiles cost a model with global statistics its seamlessness, so it gets more.
 _WHOLE_MEMORY, _GLOBAL_MEMORY, _TILE_MEMORY = 2**29, 3 * 2**30, 2**27

@@ -58,13 +58,8 @@ def render_comparison(result: Comparison) -> str:
 
 def _row(tensor: TensorError) -> tuple[str, ...]:
     if tensor.error is None:
-        return (
-            tensor.name,
-            tensor.other_name or "-",
-            "-",
-            "-",
-            "constant or unstable" if tensor.other_name else "no partner",
-        )
+        why = "constant or unstable" if tensor.other_name else "no partner"
+        return tensor.name, tensor.other_name or "-", "-", "-", why
     verdict = "DIFFERS" if tensor.diverges else ""
     return tensor.name, tensor.other_name, f"{tensor.error:.2g}", f"{tensor.tolerance:.2g}", verdict
 

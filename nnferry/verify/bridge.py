@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnferry.errors import ArgumentError
-from nnferry.feeds.encodings import Encoding, input_encoding, output_encoding
 from nnferry.feeds.matching import namesakes, stem
 from nnferry.ir import Array, Layout, Perm, Port, Shape, Value
 from nnferry.ir.types import differ, inverse, permute
+from nnferry.verify.encodings import Encoding, input_encoding, output_encoding
 from nnferry.verify.side import Side
 
 _MAX_GUESSES = 12

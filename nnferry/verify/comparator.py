@@ -59,7 +59,7 @@ class Comparator:
         return _norm(beyond_rounding) / max(_norm(signal), _MIN_STEPS * self.step, _MIN_SCALE)
 
     def allowance(self, noise: float) -> float:
-        """The error that a model explains if a trifling change of its input has the effect `noise`."""
+        """The error that a model explains if a tiny change of its input has the effect `noise`."""
         return self.tolerance if self.is_fixed else max(self.tolerance, _NOISE_MARGIN * noise)
 
     def responds(self, response: float, allowance: float, error: float = 0.0) -> bool:

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnferry.feeds.encodings import Encoding, inner_encodings, real_values
 from nnferry.feeds.matching import stem
 from nnferry.ir import Array, Model, Source, ops
 from nnferry.verify.calls import TensorSample, is_not_finite
 from nnferry.verify.comparator import Comparator
+from nnferry.verify.encodings import Encoding, inner_encodings, real_values
 from nnferry.verify.flow import is_saturating
 from nnferry.verify.pair import Pair
 from nnferry.verify.results import Divergence, TensorError
@@ -104,9 +104,7 @@ class Layers:
             if is_in_doubt and np.unique(elements).size > min(2, size - 1):
                 start = max(latest.get(size, 0) - _MAX_CANDIDATES // 4, 0)
                 candidates = by_size[size][start : start + _MAX_CANDIDATES]
-                twin = self._closest(
-                    name, [candidate for candidate in candidates if best is None or candidate not in claimed]
-                )
+                twin = self._closest(name, [other for other in candidates if best is None or other not in claimed])
                 best = twin if twin is not None and twin[0] <= allowance else best
             if best is not None:
                 yield name, TensorError(name, best[1], best[0], allowance, self._layers[name].source.name)

@@ -59,13 +59,11 @@ class _Measurement:
 
     @property
     def diverges(self) -> bool:
-        return any(difference.diverges for difference in self.differences)
+        return any(diff.diverges for diff in self.differences)
 
     @property
     def was_noisy(self) -> bool:
-        return any(
-            difference.is_explained and link for difference, link in zip(self.differences, self._pair.bridge.outputs)
-        )
+        return any(diff.is_explained and link for diff, link in zip(self.differences, self._pair.bridge.outputs))
 
     def rerun_plain(self) -> None:
         """A runtime's own fusions are not the model's doing, and its integer ones vary with the processor."""
@@ -79,19 +77,17 @@ class _Measurement:
         # Both of LiteRT's sets of kernels are right. The others' fusions may overflow, which is no noise.
         if pair.is_quantized and pair.first.format == "tflite":
             self._variants += self._expectations[1:]
-        self.differences = [replace(difference, error=self._error(n)) for n, difference in enumerate(self.differences)]
+        self.differences = [replace(diff, error=self._error(n)) for n, diff in enumerate(self.differences)]
 
     def allow_for_noise(self, seed: int) -> None:
         with suppress(Error):
             self._variants.append(self._pair.first.run(self._pair.jittered(self._inputs, seed)))
-        self.differences = [self._with_noise(n, difference) for n, difference in enumerate(self.differences)]
+        self.differences = [self._with_noise(n, diff) for n, diff in enumerate(self.differences)]
 
     def leave_out_ties(self) -> None:
         masks = self._pair.unstable(self._inputs)
         if masks is None:
-            self.differences = [
-                replace(difference, is_explained=True, is_undefined=True) for difference in self.differences
-            ]
+            self.differences = [replace(diff, is_explained=True, is_undefined=True) for diff in self.differences]
             return
         for n, mask in enumerate(masks):
             if self.differences[n].agrees or not mask.any() or self._pair.bridge.outputs[n] is None:
@@ -103,8 +99,8 @@ class _Measurement:
             if mask.all() or is_spread:
                 self.differences[n] = replace(self.differences[n], is_explained=True)
             elif mask.shape == self._expectations[0][n].shape:
-                difference = Difference(self._error(n, mask), self._pair.comparators[n].tolerance, ignored=mask)
-                self.differences[n] = self._with_noise(n, difference)
+                diff = Difference(self._error(n, mask), self._pair.comparators[n].tolerance, ignored=mask)
+                self.differences[n] = self._with_noise(n, diff)
 
     def _error(self, n: int, ignored: Array | None = None) -> float:
         errors = (
@@ -115,16 +111,14 @@ class _Measurement:
         )
         return min(errors, default=np.inf)
 
-    def _with_noise(self, n: int, difference: Difference) -> Difference:
-        if difference.error <= difference.allowance:
-            return difference
+    def _with_noise(self, n: int, diff: Difference) -> Difference:
+        if diff.error <= diff.allowance:
+            return diff
         comparator, expected = self._pair.comparators[n], self._expectations[0][n]
-        noise = max(
-            (comparator.error(expected, variant[n], difference.ignored) for variant in self._variants), default=0.0
-        )
+        noise = max((comparator.error(expected, variant[n], diff.ignored) for variant in self._variants), default=0.0)
         explained = comparator.allowance(noise)
         # After a decision, that much noise means that the rows or classes themselves change, so no error is small.
         is_decided = self._pair.first.outputs[n] in self._pair.flow.decided
         least = 0 if explained > comparator.ceiling and is_decided else comparator.ceiling
-        is_explained = difference.is_explained or least < difference.error <= explained
-        return replace(difference, allowance=min(explained, comparator.ceiling), is_explained=is_explained)
+        is_explained = diff.is_explained or least < diff.error <= explained
+        return replace(diff, allowance=min(explained, comparator.ceiling), is_explained=is_explained)

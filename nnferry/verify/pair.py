@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from nnferry.errors import Error
-from nnferry.feeds.encodings import output_encoding
 from nnferry.feeds.sampling import Given, Sampler
 from nnferry.ir import Array, Value
 from nnferry.verify import comparator as limits
 from nnferry.verify.bridge import Bridge
 from nnferry.verify.comparator import Comparator
+from nnferry.verify.encodings import output_encoding
 from nnferry.verify.flow import Flow
 from nnferry.verify.side import Side
 

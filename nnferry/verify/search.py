@@ -141,14 +141,14 @@ class Search:
 
     def _judge(self, probe: _Probe) -> None:
         differences = self._measure(probe)
-        if any(difference.diverges for difference in differences) and self._is_confirmed(probe, differences):
+        if any(diff.diverges for diff in differences) and self._is_confirmed(probe, differences):
             raise _Mismatch(probe, differences)
         self._probes.append(probe)
-        for n, difference in enumerate(differences):
-            if difference.agrees:
-                if n in self._constant and self._responds(n, probe, difference):
+        for n, diff in enumerate(differences):
+            if diff.agrees:
+                if n in self._constant and self._responds(n, probe, diff):
                     self._constant.remove(n)
-                self._agreed[n].append((probe, difference))
+                self._agreed[n].append((probe, diff))
 
     def _measure(self, probe: _Probe) -> list[Difference]:
         try:
@@ -165,15 +165,15 @@ class Search:
                 raise mismatch from error
             self._doubtful = self._doubtful or mismatch
             return [Difference(np.inf, 0, is_explained=True) for _ in probe.expected]
-        if any(difference.is_undefined for difference in differences):
-            plain = [replace(difference, is_explained=False) for difference in differences]
+        if any(diff.is_undefined for diff in differences):
+            plain = [replace(diff, is_explained=False) for diff in differences]
             self._doubtful = self._doubtful or _Mismatch(probe, plain)
         return differences
 
     def _is_confirmed(self, probe: _Probe, differences: list[Difference]) -> bool:
         """Where chance has a part, a difference must show again on other inputs of the same kind."""
         pair = self._pair
-        wrong = [n for n, difference in enumerate(differences) if difference.diverges]
+        wrong = [n for n, diff in enumerate(differences) if diff.diverges]
         involves_chance = all(
             pair.comparators[n].is_quantized or pair.first.outputs[n] in pair.flow.decided for n in wrong
         )
@@ -182,7 +182,7 @@ class Search:
         retries = (self._probe(replace(probe.spec, seed=seed + 1)) for seed in range(_RETRIES))
         return any(retry is None or any(r.diverges for r in self._measure(retry)) for retry in retries)
 
-    def _responds(self, n: int, probe: _Probe, difference: Difference) -> bool:
+    def _responds(self, n: int, probe: _Probe, diff: Difference) -> bool:
         """Whether the output follows the input by well over the error that is allowed."""
         array, comparator = probe.expected[n], self._pair.comparators[n]
         if self._pair.sampler.is_all_given:
@@ -194,12 +194,10 @@ class Search:
             other = earlier.expected[n]
             if other.shape != array.shape:
                 return True
-            masks = [each.ignored for each in (difference, its) if each.ignored is not None]
+            masks = [each.ignored for each in (diff, its) if each.ignored is not None]
             ignored = np.logical_or.reduce([np.isnan(array), np.isnan(other), *masks])
             response = max(comparator.error(array, other, ignored), comparator.error(other, array, ignored))
-            if comparator.responds(
-                response, max(difference.allowance, its.allowance), max(difference.error, its.error)
-            ):
+            if comparator.responds(response, max(diff.allowance, its.allowance), max(diff.error, its.error)):
                 return True
         return False
 
@@ -216,10 +214,10 @@ class Search:
             TensorError(
                 port.name,
                 pair.second.model.outputs[link.position].name if link else "",
-                difference.error if difference else None,
-                difference.allowance if difference else comparator.tolerance,
+                diff.error if diff else None,
+                diff.allowance if diff else comparator.tolerance,
             )
-            for port, link, difference, comparator in zip(
+            for port, link, diff, comparator in zip(
                 pair.first.model.outputs, pair.bridge.outputs, differences, pair.comparators
             )
         ]
@@ -251,10 +249,8 @@ class Search:
 
     def _mismatch(self, mismatch: _Mismatch, with_layers: bool) -> Comparison:
         probe, differences = mismatch.probe, mismatch.differences
-        result = self._comparison(
-            [probe], [None if difference.is_explained else difference for difference in differences]
-        )
-        wrong = [n for n, difference in enumerate(differences) if difference.diverges]
+        result = self._comparison([probe], [None if diff.is_explained else diff for diff in differences])
+        wrong = [n for n, diff in enumerate(differences) if diff.diverges]
         result = replace(result, status="mismatch", reason=mismatch.reason)
         with suppress(Error):
             if wrong:

@@ -12,11 +12,11 @@ from nnferry.engines.isolated import IsolatedEngine
 from nnferry.engines.matched import Interface, MatchedEngine
 from nnferry.engines.registry import engine_for, open_engine
 from nnferry.errors import Error
-from nnferry.feeds.encodings import inner_encodings, real_values
 from nnferry.importers.reading import read_model
 from nnferry.ir import Array, Model, Port, Value
 from nnferry.options import ImportOptions
 from nnferry.verify.calls import TensorSample, meets_nan, run_calls, sample_outputs
+from nnferry.verify.encodings import inner_encodings, real_values
 from nnferry.verify.ties import PerturbedEngine, unstable_elements
 
 

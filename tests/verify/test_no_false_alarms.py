@@ -68,7 +68,7 @@ def test_the_tensor_before_a_saturated_sigmoid_is_compared(tmp_path):
     assert '"y" stayed constant or unstable, so tensors before were compared' in str(found)
 
 
-def test_without_a_telling_input_the_file_is_written_unless_strict(tmp_path):
+def test_with_only_constant_outputs_the_file_is_written_unless_strict(tmp_path):
     text = "(float[8] x) => (float[8] y) { shifted = Sub(x, far) y = Relu(shifted) }"
     source, destination = write_onnx(tmp_path / "a.onnx", text, far=np.float32(1e5)), tmp_path / "b.tflite"
     before = contents(tmp_path)

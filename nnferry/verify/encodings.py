@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnferry.ir import Array, DType, Model, Node, Value, ops
+from nnferry.ir import Array, DType, Model, Value, ops
 from nnferry.passes.quantization.interface import input_quantization, output_quantization
 from nnferry.passes.quantization.parameters import parameters_of
 
@@ -30,11 +30,6 @@ def _encoding(q: ops.Quantization | None) -> Encoding | None:
     return Encoding(q.scales[0], q.zero_points[0]) if q is not None and q.axis is None else None
 
 
-def encoding_at(node: Node) -> Encoding | None:
-    """The parameters of a Quantize or Dequantize node, if they are one constant pair."""
-    return _encoding(parameters_of(node))
-
-
 def input_encoding(value: Value) -> Encoding | None:
     return _encoding(input_quantization(value))
 
@@ -46,9 +41,7 @@ def output_encoding(value: Value) -> Encoding | None:
 def inner_encodings(model: Model) -> dict[str, Encoding]:
     """Those of the file's quantized tensors, by name."""
     values = (value for node in model.graph.nodes() for value in node.outputs if value.dtype.is_integer)
-    found = {
-        value.name: encoding for value in values if value.name and value.node and (encoding := encoding_at(value.node))
-    }
+    found = {v.name: encoding for v in values if v.name and (encoding := _encoding(parameters_of(v.node)))}
     tensors = (tensor for source in model.sources for tensor in source.outputs if tensor and len(tensor.scales) == 1)
     return found | {t.name: Encoding(t.scales[0], t.zero_points[0] if t.zero_points else 0) for t in tensors}
 
