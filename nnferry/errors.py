@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import difflib
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -30,6 +31,10 @@ class ArgumentError(Error):
     """An input, option or destination does not suit the model."""
 
 
+class ConversionWarning(UserWarning):
+    """Something to know about a model that was written all the same."""
+
+
 @contextmanager
 def context(where: str) -> Iterator[None]:
     """Put `where` before the message of any error that passes through."""
@@ -38,3 +43,10 @@ def context(where: str) -> Iterator[None]:
     except Error as error:
         error.message = f"{where}: {error.message}"
         raise
+
+
+def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    """The end of a message about a misspelt word."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lower_case, 1, cutoff)
+    return f'; did you mean "{by_lower_case[close[0]]}"?' if close else ""

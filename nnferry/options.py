@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal, TypeAlias
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias, get_args
 
 from nnferry.errors import ArgumentError
 
 PathLike: TypeAlias = str | os.PathLike[str]
-IO_LAYOUTS = ("keep", "nhwc", "nchw")
-IO_TYPES = ("float32", "int8", "uint8")
+Shapes: TypeAlias = Mapping[str, Sequence[int | str]]  # by input; text names a free size
+IoLayout: TypeAlias = Literal["keep", "nhwc", "nchw"]
+IoType: TypeAlias = Literal["float32", "int8", "uint8"]
+IO_LAYOUTS, IO_TYPES = get_args(IoLayout), get_args(IoType)
 
 
 @dataclass(frozen=True)
 class ImportOptions:
     """The keyword arguments of `nnferry.load`."""
 
-    shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)  # by input; text names a free size
+    shapes: Shapes = field(default_factory=dict)
     dims: Mapping[str, int] = field(default_factory=dict)  # sizes for named free dimensions
     inputs: Sequence[str] = ()  # inner tensors to start from
     outputs: Sequence[str] = ()  # inner tensors to end at
@@ -35,20 +37,19 @@ class ImportOptions:
 class ExportOptions:
     """The keyword arguments of `nnferry.save`."""
 
-    target: str | None = None  # a back end's name or file, if narrower than the format
+    target: PathLike | None = None  # a back end's name or file, if narrower than the format
     opset: int | None = None
     fp16: bool = False
-    io_layout: Literal["keep", "nhwc", "nchw"] = "keep"
-    io_type: Literal["float32", "int8", "uint8"] | None = None
+    io_layout: IoLayout = "keep"
+    io_type: IoType | None = None
     dequantize: bool = False
+    skip_passes: Sequence[str] = ()  # optional passes and rules to leave out
+    dump_passes: PathLike | None = None  # a folder for the IR after each pass
 
     def __post_init__(self) -> None:
+        if isinstance(self.skip_passes, str):
+            object.__setattr__(self, "skip_passes", (self.skip_passes,))
         if self.io_layout not in IO_LAYOUTS:
             raise ArgumentError(f"there is no io_layout {self.io_layout!r}", f"choose one of {', '.join(IO_LAYOUTS)}")
         if self.io_type not in (None, *IO_TYPES):
             raise ArgumentError(f"there is no io_type {self.io_type!r}", f"choose one of {', '.join(IO_TYPES)}")
-
-
-def take_options(kind: type[Any], options: dict[str, Any]) -> dict[str, Any]:
-    """Remove from `options` those that are fields of the dataclass `kind`, and return them."""
-    return {each.name: options.pop(each.name) for each in fields(kind) if each.name in options}

@@ -1,18 +1,19 @@
-"""`nnferry.convert`: read, fit, write, verify, and only then touch the destination."""
+"""`nnferry.convert`: read, compile, write, verify, and only then touch the destination."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
-from nnferry.compiler.saving import write_model
+from nnferry.compiler.writing import write_model
 from nnferry.errors import ArgumentError
 from nnferry.formats.destination import check_destination, staged
 from nnferry.formats.registry import format_of
 from nnferry.images.preprocessing import PictureOptions
 from nnferry.importers.reading import read_model
-from nnferry.options import ExportOptions, ImportOptions, PathLike, take_options
+from nnferry.options import ExportOptions, ImportOptions, IoLayout, IoType, PathLike, Shapes
 
 if TYPE_CHECKING:
     from nnferry.verify.given import Inputs
@@ -45,19 +46,36 @@ def convert(
     tolerance: float | None = None,
     demo: bool = False,
     browser: PathLike | None = None,
-    **options: Any,
+    shapes: Shapes | None = None,
+    dims: Mapping[str, int] | None = None,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    signature: str | None = None,
+    weights: PathLike | None = None,
+    target: PathLike | None = None,
+    opset: int | None = None,
+    fp16: bool = False,
+    io_layout: IoLayout = "keep",
+    io_type: IoType | None = None,
+    dequantize: bool = False,
+    skip_passes: Sequence[str] = (),
+    dump_passes: PathLike | None = None,
+    preset: str | None = None,
+    value_range: Sequence[float] | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    bgr: bool | None = None,
+    output_range: Sequence[float] | None = None,
 ) -> Conversion:
     """Convert a model to the format that the suffix of `dst` names, and compare the result with it.
 
     A result that is wrong raises VerificationError and is not written; with `verify="strict"`, so does one that
-    cannot be checked. `options` are those of ImportOptions, ExportOptions and, for the page that `demo`
-    adds to a WebNN module, PictureOptions.
+    cannot be checked. The keywords are those of `load`, of `save` and, for the page that `demo` adds to a WebNN
+    module, of `run_picture`.
     """
-    reading, pictures = (
-        ImportOptions(**take_options(ImportOptions, options)),
-        PictureOptions(**take_options(PictureOptions, options)),
-    )
-    writing = ExportOptions(**options)
+    reading = ImportOptions(shapes or {}, dims or {}, inputs, outputs, signature, weights)
+    writing = ExportOptions(target, opset, fp16, io_layout, io_type, dequantize, skip_passes, dump_passes)
+    pictures = PictureOptions(preset, value_range, mean, std, bgr, output_range)
     source, destination = Path(src), Path(dst)
     is_webnn = format_of(destination) == "webnn"
     if (demo or browser) and not is_webnn:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from nnferry.compiler.saving import write_model
+from nnferry.compiler.writing import write_model
 from nnferry.errors import ArgumentError
 from nnferry.formats.destination import check_destination, staged
 from nnferry.formats.registry import format_of
 from nnferry.images.preprocessing import PictureOptions
 from nnferry.importers.reading import read_model
-from nnferry.options import ExportOptions, ImportOptions, PathLike, take_options
+from nnferry.options import ExportOptions, ImportOptions, IoLayout, IoType, PathLike, Shapes
 from nnferry.quantizer.accuracy import OperatorCost, costliest, output_errors
 from nnferry.quantizer.equalization import equalize
 from nnferry.quantizer.insertion import Calibrated, quantized
@@ -24,8 +23,6 @@ from nnferry.quantizer.samples import Progress, Samples, SampleSource
 from nnferry.quantizer.statistics import observe
 from nnferry.verify.results import Comparison
 from nnferry.verify.verifier import Verifier, insist
-
-__all__ = ["OperatorCost", "Quantized", "quantize"]
 
 
 @dataclass(frozen=True)
@@ -56,17 +53,35 @@ def quantize(
     keep_float: Sequence[str] = (),
     verify: bool = True,
     progress: Progress | None = None,
-    **options: Any,
+    shapes: Shapes | None = None,
+    dims: Mapping[str, int] | None = None,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    signature: str | None = None,
+    weights: PathLike | None = None,
+    target: PathLike | None = None,
+    opset: int | None = None,
+    fp16: bool = False,
+    io_layout: IoLayout = "keep",
+    io_type: IoType | None = None,
+    dequantize: bool = False,
+    preset: str | None = None,
+    value_range: Sequence[float] | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    bgr: bool | None = None,
+    output_range: Sequence[float] | None = None,
 ) -> Quantized:
     """Quantize a float model to int8, and write it in the format that the suffix of `dst` names.
 
     `calibrate` is a folder of pictures or of .npy and .npz files, or a list of such files or of arrays by input.
     `keep_float` has names of nodes, or patterns. `progress` is called with a stage, the steps done and their total.
-    `options` are those of ImportOptions, ExportOptions and PictureOptions.
+    The other keywords are those of `load`, `save` and `run_picture`.
     """
-    reading = ImportOptions(**take_options(ImportOptions, options))
-    pictures = PictureOptions(**take_options(PictureOptions, options))
-    writing, source, destination = ExportOptions(**options), Path(src), Path(dst)
+    reading = ImportOptions(shapes or {}, dims or {}, inputs, outputs, signature, weights)
+    writing = ExportOptions(target, opset, fp16, io_layout, io_type, dequantize)
+    pictures = PictureOptions(preset, value_range, mean, std, bgr, output_range)
+    source, destination = Path(src), Path(dst)
     _check_arguments(calibrate, method, weights_only, writing)
     format_of(destination)
     check_destination(destination, [source])

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -15,8 +14,6 @@ from nnferry.images.preprocessing import PictureOptions
 from nnferry.images.runner import PictureResult, PictureRunner
 from nnferry.ir import Model
 from nnferry.options import PathLike
-
-__all__ = ["PictureResult", "PictureRunner", "run_picture"]
 
 
 def run_picture(
@@ -30,14 +27,22 @@ def run_picture(
     side_by_side: PathLike | None = None,
     reference: PictureSource | None = None,
     repeat: int | None = None,
-    **options: Any,
+    preset: str | None = None,
+    value_range: Sequence[float] | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    bgr: bool | None = None,
+    output_range: Sequence[float] | None = None,
 ) -> PictureResult:
     """Run a model from `nnferry.load` on a picture file or a Pillow image, and write the result to `output` if given.
 
-    `inputs` holds arrays or pictures for the model's other inputs. `options` are those of PictureOptions.
+    `inputs` holds arrays or pictures for the model's other inputs. The model gets
+    (pixel in `value_range` - `mean`) / `std`; these, `bgr` and `output_range` override the `preset`.
     """
     check_model(model)
-    runner = PictureRunner(model, PictureOptions(**options), engine, tile, inputs=inputs)
+    runner = PictureRunner(
+        model, PictureOptions(preset, value_range, mean, std, bgr, output_range), engine, tile, inputs=inputs
+    )
     paths = [None if path is None else Path(path) for path in (output, side_by_side)]
     result = runner.run(picture, paths[0], paths[1], reference, repeat)
     return replace(result, notices=[*runner.notices, *result.notices])

@@ -2,27 +2,59 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from nnferry.compiler.saving import write_model
-from nnferry.errors import ArgumentError
+from nnferry.compiler.writing import write_model
+from nnferry.errors import ArgumentError, ConversionWarning
 from nnferry.formats.destination import staged
 from nnferry.importers.reading import read_model
 from nnferry.ir import Model
-from nnferry.options import ExportOptions, ImportOptions, PathLike
+from nnferry.options import ExportOptions, ImportOptions, IoLayout, IoType, PathLike, Shapes
 
 
-def load(path: PathLike, **options: Any) -> Model:
-    """Read a model in any format, which comes from the content. `options` are those of ImportOptions."""
-    return read_model(Path(path), ImportOptions(**options))
+def load(
+    path: PathLike,
+    *,
+    shapes: Shapes | None = None,
+    dims: Mapping[str, int] | None = None,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    signature: str | None = None,
+    weights: PathLike | None = None,
+) -> Model:
+    """Read a model in any format, which comes from the content.
+
+    `shapes` and `dims` fix sizes, by input and by the name of a free dimension. `inputs` and `outputs` cut the model at
+    inner tensors. `signature` chooses one of a TFLite model's, and `weights` is an OpenVINO .bin that lies elsewhere.
+    """
+    return read_model(Path(path), ImportOptions(shapes or {}, dims or {}, inputs, outputs, signature, weights))
 
 
-def save(model: Model, path: PathLike, **options: Any) -> None:
-    """Write a model, unverified, in the format that the suffix names. `options` are those of ExportOptions."""
+def save(
+    model: Model,
+    path: PathLike,
+    *,
+    target: PathLike | None = None,
+    opset: int | None = None,
+    fp16: bool = False,
+    io_layout: IoLayout = "keep",
+    io_type: IoType | None = None,
+    dequantize: bool = False,
+    skip_passes: Sequence[str] = (),
+    dump_passes: PathLike | None = None,
+) -> None:
+    """Write a model, unverified, in the format that the suffix names.
+
+    The keywords are the options of `nnferry convert`. What it prints as a note or a warning is a ConversionWarning.
+    """
     check_model(model)
+    options = ExportOptions(target, opset, fp16, io_layout, io_type, dequantize, skip_passes, dump_passes)
     with staged(Path(path), model.files) as stage:
-        write_model(model, stage, ExportOptions(**options))
+        written = write_model(model, stage, options)
+        for message in (*written.notices, *written.warnings):
+            warnings.warn(message, ConversionWarning, stacklevel=2)
 
 
 def check_model(model: object) -> None:

@@ -3,21 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from nnferry.backends.conditions import Condition
 from nnferry.backends.facts import answer
 from nnferry.ir import Source
+from nnferry.passes.refusal import (
+    NO_SUCH_OPERATOR,
+    Cause,
+    Refusal,
+)
 
 Support: TypeAlias = Literal["native", "missing", "unknown"]
+
+_USUAL_OPSET = 17
+_UNLISTED = {"missing": NO_SUCH_OPERATOR, "unknown": Refusal(Cause.OPERATOR, "not in our facts", is_certain=False)}
 
 
 @dataclass(frozen=True)
 class Verdict:
-    status: Support
     names: tuple[str, ...] = ()  # the back end's operators, if it takes the node
-    reason: str | None = None  # why not
+    refusal: Refusal | None = None
+
+    @property
+    def status(self) -> Support:
+        return "native" if self.refusal is None else "missing" if self.refusal.is_certain else "unknown"
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,17 @@ class BackEnd:
         """Whether it is a format itself, and takes all that our exporter writes."""
         return self.reads is not None and self.unlisted == "native"
 
+    def preferred_opset(self) -> int | None:
+        """The newest ONNX opset that all its rows allow, unless its file names one."""
+        if self.reads != "onnx" or self.is_format:
+            return None
+        last_rows = [rows[-1] for key, rows in self.rows.items() if "::" not in key]
+        limits = [
+            c for row in last_rows for c in row.conditions if c.fact == "opset" and c.relation in ("=", "<=", "<")
+        ]
+        newest = (max(filter(limit.holds, range(1, _USUAL_OPSET + 1)), default=_USUAL_OPSET) for limit in limits)
+        return self.opset or min(newest, default=_USUAL_OPSET)
+
     def verdict(self, key: str, node: Source) -> Verdict:
         """On a node whose operator is listed under `key`, if at all."""
         nearest: tuple[tuple[bool, int], Verdict] | None = None
@@ -65,9 +87,7 @@ class BackEnd:
                 nearest = closeness, verdict
         if nearest is not None:
             return nearest[1]
-        if self.unlisted == "native":
-            return Verdict("native", (node.qualified_op,))
-        return Verdict(self.unlisted, reason="no such operator" if self.unlisted == "missing" else "not in our facts")
+        return Verdict((node.qualified_op,)) if self.unlisted == "native" else Verdict(refusal=_UNLISTED[self.unlisted])
 
     def _tried(self, row: Row, node: Source) -> tuple[int, Verdict]:
         """How many of the row's conditions hold before one fails, and the verdict."""
@@ -78,19 +98,23 @@ class BackEnd:
             found = answer(condition.fact, node)
             wrong = next((item for item in found or () if not condition.holds(item)), None)
             if found is None:
-                doubt = doubt or f"its {condition.fact.removeprefix('attr.')} is not known"
+                detail = f"its {condition.fact.removeprefix('attr.')} is not known"
+                doubt = doubt or Refusal(condition.cause(), detail, is_certain=False)
             elif wrong is not None and condition.is_unsure:
-                doubt = doubt or f"our facts do not cover {condition.complaint(wrong)}"
+                detail = f"our facts do not cover {condition.complaint(wrong)}"
+                doubt = doubt or Refusal(condition.cause(wrong), detail, is_certain=False)
             elif wrong is not None:
                 lifted = "" if condition.before is None else f" before level {self._level_name(condition.before)}"
-                return held, Verdict("missing", reason=condition.complaint(wrong) + lifted)
+                return held, Verdict(refusal=Refusal(condition.cause(wrong), condition.complaint(wrong) + lifted))
         held = len(row.conditions)
         if row.since is not None and self._is_below(row.since):
-            return held, Verdict("missing", reason=f"{row.name} needs level {self._level_name(row.since)}")
+            return held, Verdict(
+                refusal=Refusal(Cause.VERSION, f"{row.name} needs level {self._level_name(row.since)}")
+            )
         if row.status != "native":
-            default = "no such operator" if row.status == "missing" else "not in our facts"
-            return held, Verdict(row.status, reason=row.remark or default)
-        return held, Verdict("unknown", reason=doubt) if doubt else Verdict("native", (row.name,))
+            plain = _UNLISTED[row.status]
+            return held, Verdict(refusal=replace(plain, detail=row.remark) if row.remark else plain)
+        return held, Verdict(refusal=doubt) if doubt else Verdict((row.name,))
 
     def _is_below(self, level: float) -> bool:
         return self.level is not None and self.level < level

@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from nnferry.backends.back_end import BackEnd
-from nnferry.backends.conditions import suggestion
 from nnferry.backends.reading import read_target
-from nnferry.errors import ArgumentError
+from nnferry.errors import ArgumentError, suggestion
+from nnferry.formats.registry import FORMATS
 from nnferry.options import PathLike
 
 _DATA = Path(__file__).with_name("data")
@@ -52,6 +52,18 @@ def find_back_end(spec: PathLike) -> BackEnd:
             return replace(back_end, name=f"{back_end.name}:{level}", level=value)
     choices = ", ".join(label for label, _ in back_end.levels)
     raise ArgumentError(f'the target {back_end.name} has no level "{level}"', f"it has {choices or 'no levels'}")
+
+
+def find_reader_of(format: str, spec: PathLike) -> BackEnd:
+    """The back end, which must read files of this format."""
+    back_end = find_back_end(spec)
+    if back_end.reads is None:
+        hint = f"`nnferry gaps --target {spec}` shows what it would lack"
+        raise ArgumentError(f"{back_end.name} reads no file that nnferry writes", hint)
+    if back_end.reads != format:
+        hint = f"end the destination's name with {FORMATS[back_end.reads].suffix}"
+        raise ArgumentError(f"{back_end.name} reads {back_end.reads} files, not {format} files", hint)
+    return back_end
 
 
 def find_back_ends(specs: Iterable[str]) -> list[BackEnd]:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import difflib
 import operator
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from nnferry.backends.facts import FACT_NAMES, Item, is_fact
+from nnferry.errors import suggestion
+from nnferry.passes.refusal import (
+    Cause,
+)
 
 _SYNTAX = re.compile(
     r"(?P<fact>[\w.-]+)\s*(?P<relation><=|>=|!=|=|<|>)\s*(?P<values>[^<>=]+?)"
@@ -22,10 +25,9 @@ _ORDERS: dict[str, tuple[Callable[[float, float], bool], str]] = {
     ">=": (operator.ge, "below"),
     ">": (operator.gt, "not above"),
 }
-_TYPES = (
-    *("bool", "float16", "float32", "float64"),
-    *(f"{kind}int{bits}" for kind in ("", "u", "q", "qu") for bits in (4, 8, 16, 32, 64)),
-)
+_INTEGER_TYPES = tuple(f"{kind}int{bits}" for kind in ("", "u") for bits in (4, 8, 16, 32, 64))
+_QUANTIZED_TYPES = tuple(f"q{name}" for name in _INTEGER_TYPES)
+_TYPES = ("bool", "float16", "float32", "float64", *_INTEGER_TYPES, *_QUANTIZED_TYPES)
 _YES_OR_NO = ("yes", "no")
 # The facts whose answers are words, by their last part.
 _WORDS = {
@@ -34,16 +36,19 @@ _WORDS = {
     "tensor": ("constant", "computed", "absent"),
     **dict.fromkeys(("shrinks", "same_types", "same_quantization", "same_ranks"), _YES_OR_NO),
 }
+_CAUSES = {
+    **dict.fromkeys(("type", "same_types"), Cause.TYPE),
+    **dict.fromkeys(("rank", "same_ranks"), Cause.RANK),
+    **dict.fromkeys(("opset", "version"), Cause.VERSION),
+    **dict.fromkeys(("scales", "zero_point", "scale_ratio", "scale_product", "same_quantization"), Cause.QUANTIZATION),
+    **dict.fromkeys(("attr.layout", "attr.spatial"), Cause.LAYOUT),
+    **dict.fromkeys(("tensor", "computed_inputs"), Cause.COMPUTED_OPERAND),
+    "shapes": Cause.FREE_DIMENSION,
+}
 
 
 class Mistake(Exception):
     """Something wrong in a line of a target file."""
-
-
-def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
-    by_lower_case = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word.lower(), by_lower_case, 1, cutoff)
-    return f'; did you mean "{by_lower_case[close[0]]}"?' if close else ""
 
 
 def number(text: str) -> float:
@@ -88,6 +93,11 @@ class Condition:
                 not isinstance(item, str) and not isinstance(limit, str) and _ORDERS[self.relation][0](item, limit[0])
             )
         return any(_matches(item, choice) for choice in self.choices) == (self.relation == "=")
+
+    def cause(self, item: Item | None = None) -> Cause:
+        """The kind of refusal that it is if `item` fails."""
+        cause = _CAUSES.get(self.fact) or _CAUSES.get(_subject(self.fact), Cause.ATTRIBUTE)
+        return Cause.QUANTIZATION if cause is Cause.TYPE and item in _QUANTIZED_TYPES else cause
 
     def complaint(self, item: Item) -> str:
         """Why `item` fails, in a few words."""

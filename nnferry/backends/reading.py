@@ -13,9 +13,9 @@ from typing import Any, cast
 import webencodings
 
 from nnferry.backends.back_end import BackEnd, Row, Support
-from nnferry.backends.conditions import Condition, Mistake, number, suggestion
-from nnferry.backends.facts import attribute_names
-from nnferry.errors import ArgumentError
+from nnferry.backends.conditions import Condition, Mistake, number
+from nnferry.errors import ArgumentError, suggestion
+from nnferry.exporters.description import attribute_names
 from nnferry.formats.registry import FORMATS
 from nnferry.ir import Op, ops
 

@@ -12,8 +12,10 @@ import click
 import nnferry
 from nnferry.commands.failure import as_error, report_failure
 from nnferry.commands.picture_options import output_range_option, picture_options
-from nnferry.commands.shared import comparison_options, export_options, import_options, json_option, make_folder, tell
+from nnferry.commands.shared import comparison_options, export_options, import_options, json_option, tell
 from nnferry.errors import ArgumentError, Error
+from nnferry.formats.destination import make_folder
+from nnferry.formats.registry import FORMATS
 from nnferry.render.text import printable
 from nnferry.support.collector import collector_skipped
 
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 
 @click.command("convert")
 @click.argument("paths", nargs=-1, required=True, metavar="SRC DST | SRC... --to FORMAT")
-@click.option("--to", type=click.Choice(["onnx", "tflite", "openvino", "webnn"]), help="Convert every SRC to this.")
+@click.option("--to", type=click.Choice(list(FORMATS)), help="Convert every SRC to this.")
 @click.option("--out-dir", metavar="DIR", help="Where --to writes.  [default: the working folder]")
 @export_options
 @click.option("--fp16", is_flag=True, help="Store weights as float16.")
@@ -38,6 +40,8 @@ if TYPE_CHECKING:
 @picture_options
 @output_range_option
 @click.option("--browser", metavar="PROGRAM", help="For WebNN: verify in this browser.")
+@click.option("--dump-passes", metavar="DIR", help="Write the IR after each pass to this folder.")
+@click.option("--skip-pass", "skip_passes", multiple=True, metavar="NAME", help="Leave out an optional pass or rule.")
 @json_option
 def command(
     paths: tuple[str, ...],
@@ -86,17 +90,19 @@ def _convert_one(source: Path, destination: Path, as_json: bool, options: dict[s
 
 def _convert_all(sources: list[Path], format: str, folder: Path, as_json: bool, options: dict[str, Any]) -> None:
     from nnferry.engines.isolated import reusing_children
-    from nnferry.formats.registry import FORMATS
     from nnferry.render.conversion import failure_record, render_batch, render_json
 
     make_folder(folder)
     destinations = _destinations(list(dict.fromkeys(sources)), folder, FORMATS[format].suffix)
     outcomes: list[tuple[Path, Conversion | Error]] = []
+    dumps = options["dump_passes"]
     with reusing_children():
         for number, (source, destination) in enumerate(destinations.items(), 1):
             click.echo(printable(f"[{number}/{len(destinations)}] {source} -> {destination}"), err=True)
             try:
                 _check_is_no_source(destination, [other for other in sources if other != source])
+                if dumps is not None:
+                    options["dump_passes"] = Path(dumps, destination.stem)
                 result = nnferry.convert(source, destination, **options)
             except Exception as error:
                 report_failure(error)

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nnferry.commands.shared import make_folder, tell
+from nnferry.commands.shared import tell
 from nnferry.engines.runner import Runner, latency
 from nnferry.errors import ArgumentError, Error
 from nnferry.feeds.array_files import is_array_file, write_arrays
 from nnferry.feeds.input_files import InputFiles, read_input_files
-from nnferry.formats.destination import check_destination
+from nnferry.formats.destination import check_destination, make_folder
 from nnferry.images.preprocessing import PictureOptions
 from nnferry.ir import Model
 from nnferry.render.text import printable

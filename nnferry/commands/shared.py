@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from nnferry.errors import ArgumentError
 from nnferry.options import IO_LAYOUTS, IO_TYPES
 from nnferry.render.text import printable
 
@@ -61,10 +59,15 @@ import_options = together(
     click.option("--weights", metavar="FILE", help="An OpenVINO .bin that is not beside its .xml."),
 )
 export_options = together(
-    click.option("--target", metavar="NAME|FILE", help="Fit a back end that takes less than the format."),
+    click.option("--target", metavar="NAME|FILE", help="Write for a back end that takes less than the format."),
     click.option("--opset", type=int, help="The ONNX opset to write."),
-    click.option("--io-layout", type=click.Choice(IO_LAYOUTS), default="keep", help="Move the ports' channel axes."),
-    click.option("--io-type", type=click.Choice(IO_TYPES), help="Set a quantized model's port type."),
+    click.option(
+        "--io-layout",
+        type=click.Choice(IO_LAYOUTS),
+        default="keep",
+        help="Move the channel axes of inputs and outputs.",
+    ),
+    click.option("--io-type", type=click.Choice(IO_TYPES), help="Set the type of quantized inputs and outputs."),
 )
 comparison_options = together(
     click.option(
@@ -84,10 +87,3 @@ def tell(label: str, messages: Iterable[str]) -> None:
     """Print notes or warnings, which go to stderr."""
     for message in messages:
         click.echo(f"{label}: {printable(message)}", err=True)
-
-
-def make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ArgumentError(f"cannot make the folder {folder}: {error.strerror}") from error

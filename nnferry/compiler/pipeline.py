@@ -1,85 +1,99 @@
-"""The way from an imported model to one that a target accepts."""
+"""The passes in order, and the one run of them that `convert`, `gaps` and the executor share."""
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from nnferry.executor.folding import FoldingBuilder
-from nnferry.ir import DType, Layout, Model, ops
-from nnferry.ir.copying import copy_graph, copy_model
+from nnferry.compiler import steps
+from nnferry.compiler.compilation import Compilation
+from nnferry.errors import ArgumentError, suggestion
+from nnferry.formats.destination import make_folder
+from nnferry.ir import Model
+from nnferry.ir.copying import copy_model
+from nnferry.ir.printer import format_graph
 from nnferry.options import ExportOptions
-from nnferry.passes import canonical
-from nnferry.passes.common import merge_common
-from nnferry.passes.engine import rewrite
-from nnferry.passes.interface import move_interface, store_as_half
-from nnferry.passes.layout.selection import in_wrong_layout, settle_layout, switch_layout
-from nnferry.passes.legalize import Gap, Legalizer, Target
-from nnferry.passes.precision import declared_roundings, skip_roundings
-from nnferry.passes.quantization.interface import set_io_type
-from nnferry.passes.quantization.removal import dequantize
+from nnferry.passes import canonical, lowering
+from nnferry.passes.layout import cleanup
 from nnferry.passes.rules import RewriteLog, rules_in
+from nnferry.passes.target import Target
 
 
 @dataclass(frozen=True)
-class Fitted:
-    model: Model
-    log: RewriteLog
-    gaps: list[Gap]
+class Pass:
+    name: str
+    run: Callable[[Compilation], None]
+    when: Callable[[Compilation], object] = lambda c: True
+    is_optional: bool = False  # the result is right without it
 
 
-def canonicalize(model: Model, log: RewriteLog, options: ExportOptions | None = None) -> Model:
-    """A simplified copy of the model, the same for every target."""
-    options = options or ExportOptions()
-    model = copy_model(model)
-    merge_common(model.graph)
-    rewrite(model.graph, rules_in(canonical), log)
-    if options.io_type is not None:
-        set_io_type(model, DType(options.io_type))
-    if options.dequantize:
-        dequantize(model)
-    if merge_common(model.graph) or options.io_type or options.dequantize:
-        rewrite(model.graph, rules_in(canonical), log)
-    if options.io_layout != "keep":
-        move_interface(model, Layout.CHANNELS_LAST if options.io_layout == "nhwc" else Layout.CHANNELS_FIRST)
-    if options.fp16:
-        store_as_half(model)
-    return model
+PIPELINE = (
+    Pass("simplify", steps.simplify, is_optional=True),
+    Pass("io-type", steps.io_type, when=lambda c: c.options.io_type),
+    Pass("dequantize", steps.dequantize, when=lambda c: c.options.dequantize),
+    Pass("simplify", steps.simplify, when=lambda c: c.options.io_type or c.options.dequantize, is_optional=True),
+    Pass("io-layout", steps.io_layout, when=lambda c: c.options.io_layout != "keep"),
+    Pass("fp16", steps.fp16, when=lambda c: c.options.fp16),
+    Pass("legalize", steps.legalize),
+    Pass("remove-casts", steps.remove_casts, when=lambda c: c.float16_casts is not None, is_optional=True),
+    Pass("layout", steps.layout, is_optional=True),
+    Pass("legalize", steps.legalize_again),
+    Pass("fall-back", steps.fall_back, when=lambda c: c.target.base),
+    Pass("fuse", steps.fuse),
+    Pass("widen-weights", steps.widen_weights, when=lambda c: not c.target.reads_float16),
+    Pass("tune", steps.tune, is_optional=True),
+    Pass("work-around", steps.work_around, when=lambda c: c.target.workarounds),
+    Pass("check", steps.check, when=lambda c: c.target.base),
+)
 
 
-def fit_canonical(model: Model, target: Target, log: RewriteLog) -> list[Gap]:
-    """Fit a canonical model to the target in place, as far as possible."""
-    has_halves = any(value.dtype is DType.FLOAT16 for node in model.graph.walk() for value in node.outputs)
-    roundings = declared_roundings(model.graph) if has_halves else set()
-    legalizer = _lower(model, target, log)
-    if has_halves:
-        skip_roundings(model.graph, roundings)
-    settle_layout(model.graph, target.refusal, log)
-    # Transposes have moved, and sizes have become known: the target may refuse what it took before.
-    gaps = legalizer.run(model.graph)
-    if target.fuse is not None:
-        target.fuse(model.graph, log)
-    rewrite(model.graph, target.tuning, log, target.refusal)
-    return gaps
+def compile_model(model: Model, target: Target, options: ExportOptions | None = None) -> Compilation:
+    """A copy of the model that the target accepts but for its gaps, and the log of how it came about."""
+    return _run(PIPELINE, model, target, options or ExportOptions())
 
 
-def _lower(model: Model, target: Target, log: RewriteLog) -> Legalizer:
-    while True:
-        legalizer, loops = Legalizer(target, log), _loop_count(model)
-        wrong = in_wrong_layout(model.graph, target.refusal)
-        gaps = legalizer.run(model.graph, spared=wrong)
-        switch_layout(model.graph, wrong, target.refusal)
-        if not gaps or _loop_count(model) >= loops:
-            return legalizer
-        # Unrolling a loop makes the sizes of its results known: infer the nodes after it again.
-        model.graph = copy_graph(model.graph, b=FoldingBuilder())
+def simplified(model: Model) -> Model:
+    """A copy of the model after the first pass, which knows no target."""
+    return _run(PIPELINE[:1], model, Target("IR", lambda node: None), ExportOptions()).model
 
 
-def _loop_count(model: Model) -> int:
-    return sum(isinstance(node.op, ops.While) for node in model.graph.walk())
+def _run(passes: Sequence[Pass], model: Model, target: Target, options: ExportOptions) -> Compilation:
+    c = Compilation(copy_model(model), target, options, RewriteLog(_skipped(options.skip_passes, target)))
+    _dump(c, 0, "import", [])
+    for number, each in enumerate(passes, 1):
+        if each.when(c) and each.name not in c.log.skipped:
+            before = len(c.log.applied)
+            each.run(c)
+            _dump(c, number, each.name, c.log.applied[before:])
+    c.gaps = [*target.interface_gaps, *c.gaps]
+    return c
 
 
-def fit(model: Model, target: Target, options: ExportOptions | None = None) -> Fitted:
-    """A copy of the model that fits the target, but for the gaps."""
-    log = RewriteLog()
-    model = canonicalize(model, log, options)
-    return Fitted(model, log, fit_canonical(model, target, log))
+def _skipped(names: Sequence[str], target: Target) -> frozenset[str]:
+    wanted = frozenset(name.strip().lower().replace("_", "-") for name in names)
+    if not wanted:
+        return wanted
+    passes = list(dict.fromkeys(each.name for each in PIPELINE if each.is_optional))
+    rules = (*rules_in(canonical), *rules_in(lowering), *rules_in(cleanup), *target.lowerings, *target.tuning)
+    optional = [*passes, *(rule.name for rule in rules)]
+    hint = f"give one of {', '.join(passes)}, or a rule that the files of --dump-passes name"
+    for name in sorted(wanted.difference(optional)):
+        if any(each.name == name for each in PIPELINE):
+            raise ArgumentError(f'"{name}" cannot be skipped, as the result depends on it', hint)
+        raise ArgumentError(f'there is no optional pass or rule "{name}"{suggestion(name, optional)}', hint)
+    return wanted
+
+
+def _dump(c: Compilation, number: int, name: str, applied: Sequence[str]) -> None:
+    if c.options.dump_passes is None:
+        return
+    folder = Path(c.options.dump_passes)
+    make_folder(folder)
+    lines = [
+        *(f"# {count} x {rule}" for rule, count in Counter(applied).most_common()),
+        format_graph(c.model.graph),
+        "",
+    ]
+    (folder / f"{number:02}-{name}.txt").write_text("\n".join(lines), "utf-8", "backslashreplace")

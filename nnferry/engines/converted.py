@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nnferry.compiler.saving import write_model
+from nnferry.compiler.writing import write_model
 from nnferry.engines.base import Engine, EngineError, EngineOptions
 from nnferry.engines.matched import Interface, MatchedEngine
 from nnferry.formats.registry import FORMATS

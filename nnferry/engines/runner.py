@@ -9,7 +9,6 @@ from dataclasses import replace
 
 from numpy.typing import ArrayLike
 
-from nnferry.api.storage import check_model
 from nnferry.engines.base import Engine, EngineOptions
 from nnferry.engines.registry import check_engine, open_engine
 from nnferry.feeds.inputs import checked_inputs
@@ -67,12 +66,6 @@ class Runner:
             outputs = [*model.outputs, *(Port(f"{port.name}_next") for port in states)]
             model = replace(copy_model(model), inputs=[*model.inputs, *states], outputs=outputs, states=[])
         return open_engine(self._engine, model, self._options)
-
-
-def run(model: Model, inputs: Mapping[str, ArrayLike], engine: str = "numpy") -> dict[str, Array]:
-    """Run a model from `nnferry.load` once, and return its outputs by name, in its order."""
-    check_model(model)
-    return Runner(model, engine, runs_once=True).run(inputs)
 
 
 def latency(call: Callable[[], object], repeat: int) -> float:

@@ -9,7 +9,7 @@ from typing import Protocol, cast
 
 from nnferry.ir import Model
 from nnferry.options import ExportOptions
-from nnferry.passes.legalize import Target
+from nnferry.passes.target import Target
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Receipt:
 
 class Exporter(Protocol):
     def target(self, model: Model, options: ExportOptions) -> Target:
-        """What the format accepts. Raises an Error if the model's interface cannot be written at all."""
+        """What the format accepts."""
 
     def write(self, model: Model, path: Path, options: ExportOptions) -> Receipt:
         """Write a model that fits the target to `path` and files beside it."""

@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeAlias, TypeVar
 
-from nnferry.ir import DType, Layout, Node, Op
+from nnferry.exporters.description import described
+from nnferry.ir import DType, Layout, Node, Op, Source, ops
 from nnferry.ir.op import Spatial
+from nnferry.passes.refusal import (
+    FREE_DIMENSIONS,
+    NO_SUCH_OPERATOR,
+    Cause,
+    Refusal,
+    of_attribute,
+    of_type,
+    unreadable,
+)
 
 Writer = TypeVar("Writer")
 # Says in a few words why a node does not fit ("rank 6, above 4"), or gives None.
-Condition: TypeAlias = Callable[[Node], str | None]
+Condition: TypeAlias = Callable[[Node], Refusal | str | None]
 
 
 @dataclass(frozen=True)
@@ -21,11 +31,11 @@ class Entry(Generic[Writer]):
     conditions: tuple[Condition, ...]
     write: Writer
 
-    def failure(self, node: Node) -> tuple[int, str] | None:
+    def failure(self, node: Node) -> tuple[int, Refusal] | None:
         """How many conditions hold before one fails, and why that one does."""
         for index, condition in enumerate(self.conditions):
             if (reason := condition(node)) is not None:
-                return index, reason
+                return index, of_attribute(reason) if isinstance(reason, str) else reason
         return None
 
 
@@ -50,31 +60,38 @@ class OperatorTable(Generic[Writer]):
                 return entry
         return None
 
-    def refusal(self, node: Node) -> str | None:
+    def refusal(self, node: Node) -> Refusal | None:
         failures = []
         for entry in self._entries.get(type(node.op), ()):
             failure = entry.failure(node)
             if failure is None:
                 return None
             failures.append(failure)
-        return max(failures, key=lambda failure: failure[0])[1] if failures else "no such operator"
+        if isinstance(node.op, ops.Opaque):
+            return unreadable(node.op)
+        return max(failures, key=lambda failure: failure[0])[1] if failures else NO_SUCH_OPERATOR
+
+    def written_as(self, node: Node) -> list[Source]:
+        """The entry's operator, for a format that writes each node as one."""
+        entry = self.find(node)
+        return [replace(described(node), op=entry.name if entry else node.op.name)]
 
     def __iter__(self) -> Iterator[Entry[Writer]]:
         return (entry for entries in self._entries.values() for entry in entries)
 
 
 def dtypes(*allowed: DType, operand: int = 0) -> Condition:
-    def condition(node: Node) -> str | None:
+    def condition(node: Node) -> Refusal | None:
         dtype = node.inputs[operand].dtype
-        return None if dtype in allowed else f"type {dtype}"
+        return None if dtype in allowed else of_type(dtype)
 
     return condition
 
 
 def max_rank(limit: int) -> Condition:
-    def condition(node: Node) -> str | None:
+    def condition(node: Node) -> Refusal | None:
         rank = max(value.rank for value in (*node.inputs, *node.outputs))
-        return None if rank <= limit else f"rank {rank}, above {limit}"
+        return None if rank <= limit else Refusal(Cause.RANK, f"rank {rank}, above {limit}")
 
     return condition
 
@@ -82,28 +99,28 @@ def max_rank(limit: int) -> Condition:
 def constant(*operands: int, what: str) -> Condition:
     """These operands, where present, are constants."""
 
-    def condition(node: Node) -> str | None:
+    def condition(node: Node) -> Refusal | None:
         known = all(node.inputs[n].is_constant for n in operands if n < len(node.inputs))
-        return None if known else f"{what} computed at run time"
+        return None if known else Refusal(Cause.COMPUTED_OPERAND, f"{what} computed at run time")
 
     return condition
 
 
-def static_shapes(node: Node) -> str | None:
-    return None if all(value.type.is_static for value in (*node.inputs, *node.outputs)) else "free dimensions"
+def static_shapes(node: Node) -> Refusal | None:
+    return None if all(value.type.is_static for value in (*node.inputs, *node.outputs)) else FREE_DIMENSIONS
 
 
 def layout(wanted: Layout) -> Condition:
-    def condition(node: Node) -> str | None:
+    def condition(node: Node) -> Refusal | None:
         found = node.op_as(Spatial).layout
-        return None if found is wanted else str(found)
+        return None if found is wanted else Refusal(Cause.LAYOUT, str(found))
 
     return condition
 
 
 def spatial_rank(*allowed: int) -> Condition:
-    def condition(node: Node) -> str | None:
+    def condition(node: Node) -> Refusal | None:
         rank = node.inputs[0].rank - 2
-        return None if rank in allowed else f"{rank}-D"
+        return None if rank in allowed else Refusal(Cause.RANK, f"{rank}-D")
 
     return condition

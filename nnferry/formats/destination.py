@@ -54,6 +54,13 @@ def check_destination(destination: Path, sources: Sequence[Path] = ()) -> None:
         _check_replaceable(destination.with_suffix(".bin"), destination, sources)
 
 
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ArgumentError(f"cannot make the folder {folder}: {error.strerror}") from error
+
+
 def _check_replaceable(file: Path, destination: Path, sources: Sequence[Path]) -> None:
     if not os.path.exists(file):
         return

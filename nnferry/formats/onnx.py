@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
 
-from onnx import NodeProto, TensorProto
+from onnx import NodeProto, TensorProto, defs, helper
 
-from nnferry.ir import DType
+from nnferry.ir import DType, Source
 
 ELEMENT_TYPES: dict[int, DType] = {
     TensorProto.BOOL: DType.BOOL,
@@ -37,3 +38,16 @@ class ForeignNode:
 
     node: NodeProto
     version: int  # of the node's domain
+
+
+def with_defaults(source: Source) -> Source:
+    """A node, with the attributes that it leaves to its schema."""
+    defaults = _defaults(source.op, source.version, source.domain) if source.version else {}
+    return replace(source, attributes={**defaults, **source.attributes}) if defaults else source
+
+
+@functools.cache
+def _defaults(op: str, version: int, domain: str) -> dict[str, object]:
+    declared = defs.get_schema(op, version, domain).attributes if defs.has(op, version, domain) else {}
+    values = {name: helper.get_attribute_value(a.default_value) for name, a in declared.items() if a.default_value.type}
+    return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from nnferry.compiler.blockers import blocked
-from nnferry.compiler.pipeline import canonicalize
+from nnferry.compiler.diagnostics import refuse_unreadable
+from nnferry.compiler.pipeline import simplified
 from nnferry.errors import ArgumentError, Error
 from nnferry.executor.folding import FoldingBuilder
 from nnferry.images.geometry import Reach, Trace, trace
@@ -16,11 +16,9 @@ from nnferry.images.mirrors import joined_borders_as_pad
 from nnferry.images.ports import PicturePort, picture_axes, picture_output
 from nnferry.images.stretching import stretch
 from nnferry.images.tiling import Side, Size
-from nnferry.ir import Graph, Model, TensorType, ops
+from nnferry.ir import Graph, Model, TensorType
 from nnferry.ir.copying import copy_graph
 from nnferry.passes.engine import rewrite
-from nnferry.passes.legalize import Gap
-from nnferry.passes.rules import RewriteLog
 
 # Where sizes are free, the graph is studied at this one, which every usual stride and scale divides.
 _PROBE = 384
@@ -51,8 +49,8 @@ class SizedModel:
         self, model: Model, ports: Mapping[int, PicturePort], types: Mapping[int, TensorType], smallest_first: bool
     ) -> None:
         self._model, self._types = model, types
-        self._canonical = canonicalize(model, RewriteLog())
-        _check_known(self._canonical)
+        self._canonical = simplified(model)
+        refuse_unreadable(f"run {model.label} on a picture", self._canonical)
         graph, sizes = self._first_static_graph(ports)
         rewrite(graph, [joined_borders_as_pad])
         traced = {index: trace(graph, graph.inputs[index], port.axes) for index, port in ports.items()}
@@ -169,12 +167,6 @@ class SizedModel:
     def size_of(self, index: int) -> Size:
         """The size at which a picture that is not aligned is fed."""
         return self._sizes[index]
-
-
-def _check_known(model: Model) -> None:
-    gaps = [Gap(node, node.op.reason) for node in model.graph.walk() if isinstance(node.op, ops.Opaque)]
-    if gaps:
-        raise blocked(f"run {model.path.name if model.path else model.name} on a picture", model, gaps)
 
 
 def _candidate_sizes(ports: Mapping[int, PicturePort]) -> Iterator[dict[int, Size]]:

@@ -59,3 +59,8 @@ class Model:
     notices: list[str] = field(default_factory=list)  # what the user should know about the import
     # Imports the file again for given inputs, where a rank or an axis depends on them.
     specialize: Callable[[Mapping[str, Array]], Model] | None = None
+
+    @property
+    def label(self) -> str:
+        """What to call this model in a message."""
+        return self.path.name if self.path else self.name

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
+from nnferry.errors import Error
 from nnferry.executor.folding import FoldingBuilder
 from nnferry.ir import Graph, Node, Source, Value
 from nnferry.ir.graph import remove_unused, replace_uses
@@ -13,6 +15,16 @@ from nnferry.passes.rules import RewriteLog, Rule, RuleIndex
 
 # A node that stands for more source nodes than this keeps only the first ones, so that long chains stay linear.
 _MAX_SOURCES = 32
+# A node may be the rewrite of a rewrite as often as the graph has nodes, and this many times more.
+_SPARE_GENERATIONS = 200
+
+
+class _Origin(NamedTuple):
+    """The rule that made a node, and what made the node that it replaced."""
+
+    rule: Rule
+    parent: _Origin | None
+    generation: int
 
 
 def rewrite(
@@ -22,13 +34,16 @@ def rewrite(
     refusal: Check | None = None,
 ) -> None:
     """Rewrite `graph` and its regions in place. With `refusal`, keep only rewrites whose nodes it all accepts."""
-    _rewrite(graph, RuleIndex(rules), log or RewriteLog(), refusal)
+    log = log or RewriteLog()
+    _rewrite(graph, RuleIndex(rules, log.skipped), log, refusal)
 
 
 def _rewrite(graph: Graph, rules: RuleIndex, log: RewriteLog, refusal: Check | None) -> None:
     pending = deque(graph.nodes())
     queued = set(pending)
     b = FoldingBuilder()
+    limit = len(pending) + _SPARE_GENERATIONS
+    origins: dict[Node, _Origin] = {}
     while pending:
         node = pending.popleft()
         queued.discard(node)
@@ -50,7 +65,12 @@ def _rewrite(graph: Graph, rules: RuleIndex, log: RewriteLog, refusal: Check | N
                 continue
             users = [user for value in node.outputs for user, _ in value.uses]
             removed = replace(node, held, created)
-            log.record(rule.description, merged_sources(removed))
+            log.record(rule, merged_sources(removed))
+            parent = origins.pop(node, None)
+            origin = _Origin(rule, parent, parent.generation + 1 if parent else 1)
+            if origin.generation > limit:
+                raise _loop_error(origin, node)
+            origins.update(dict.fromkeys(created, origin))
             # An operand that lost a use may now have one only, which many rules ask for.
             freed = [value.sole_user for gone in removed for value in gone.inputs]
             pending.extendleft(reversed(created))
@@ -60,6 +80,18 @@ def _rewrite(graph: Graph, rules: RuleIndex, log: RewriteLog, refusal: Check | N
                     queued.add(affected)
                     pending.append(affected)
             break
+
+
+def _loop_error(last: _Origin, node: Node) -> Error:
+    names: set[str] = set()
+    origin: _Origin | None = last
+    while origin and origin.generation > last.generation - _SPARE_GENERATIONS // 2:
+        names.add(origin.rule.name)
+        origin = origin.parent
+    return Error(
+        f'this is a bug in nnferry: rules rewrite "{node.label}" without end ({", ".join(sorted(names))})',
+        f"please report it. To get past it, add --skip-pass {last.rule.name}",
+    )
 
 
 def replace(node: Node, held: Graph, created: Sequence[Node]) -> list[Node]:

@@ -61,3 +61,11 @@ def store_as_half(model: Model) -> None:
 
 def _halved(weights: Weights) -> Weights:
     return Weights(weights.dtype, weights.shape, lambda: weights.array().astype(np.float16), half=True)
+
+
+def store_as_float32(model: Model) -> bool:
+    """Undo `store_as_half`, but for its rounding. Returns whether any weights were float16."""
+    halves = {value: value.weights for value in model.graph.constants() if value.weights and value.weights.half}
+    for value, half in halves.items():
+        value.weights = Weights(half.dtype, half.shape, half.array)
+    return bool(halves)

@@ -6,18 +6,18 @@ they all end up accepted.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Hashable, Sequence
 
 from nnferry.errors import UnsupportedError
 from nnferry.executor.folding import FoldingBuilder
-from nnferry.ir import Graph, Node, ops
+from nnferry.ir import Graph, Node
 from nnferry.ir.graph import remove_unused
 from nnferry.ir.queries import situation_of
 from nnferry.passes import lowering
 from nnferry.passes.engine import merged_sources, replace
 from nnferry.passes.refusal import Check
 from nnferry.passes.rules import RewriteLog, Rule, RuleIndex, rules_in
+from nnferry.passes.target import Gap
 
 _MAX_DEPTH = 12
 # How many lowerings one node may try in all, besides those that work: the search is exponential at worst.
@@ -25,56 +25,32 @@ _MAX_FAILURES = 2000
 _LONG_SEARCH = 30
 
 
-@dataclass(frozen=True)
-class Target:
-    """A back end, as the passes see it."""
-
-    name: str
-    refusal: Check
-    lowerings: tuple[Rule, ...] = ()  # its own, tried before shared ones of the same order
-    tuning: tuple[Rule, ...] = ()  # run last, for speed; kept only where it accepts the result
-    fuse: Callable[[Graph, RewriteLog], None] | None = None  # forms its integer kernels, once the layout is settled
-
-
-@dataclass(frozen=True)
-class Gap:
-    """A node that the target refuses and no lowering helps."""
-
-    node: Node
-    reason: str
-
-
-def legalize(graph: Graph, target: Target, log: RewriteLog | None = None) -> list[Gap]:
-    """Lower `graph` in place as far as possible, and list what remains, in order of execution."""
-    return Legalizer(target, log or RewriteLog()).run(graph)
-
-
 class Legalizer:
     """For several runs on one graph: it remembers what it cannot lower."""
 
-    def __init__(self, target: Target, log: RewriteLog) -> None:
-        self._target = target
+    def __init__(self, refusal: Check, lowerings: Sequence[Rule], log: RewriteLog) -> None:
+        """`lowerings` are the target's own."""
+        self._refusal = refusal
         self._log = log
-        self._rules = RuleIndex([*target.lowerings, *rules_in(lowering)])
+        self._rules = RuleIndex([*lowerings, *rules_in(lowering)], log.skipped)
         self._trying: list[Hashable] = []
         self._failures = 0
         self._hopeless: set[Hashable] = set()
 
     def run(self, graph: Graph, spared: Container[Node] = ()) -> list[Gap]:
+        """Lower `graph` in place as far as possible, and list what remains, in order of execution."""
         # Last node first: a lowering that looks at its operands' producers finds them not yet lowered.
         found = [self._gaps_of(node) for node in reversed(graph.nodes()) if node not in spared]
-        return [gap for gaps in reversed(found) for gap in gaps if not gap.node.is_removed]
+        return [gap for gaps in reversed(found) for gap in gaps if gap.node and not gap.node.is_removed]
 
     def _gaps_of(self, node: Node) -> list[Gap]:
         if node.is_removed:
             return []
-        reason = self._target.refusal(node)
-        if reason is None:
+        refusal = self._refusal(node)
+        if refusal is None:
             return [gap for region in node.op.regions for gap in self.run(region)]
-        if isinstance(node.op, ops.Opaque):
-            return [Gap(node, node.op.reason)]
         is_lowered = self._lower(node) if self._trying else self._search(node)
-        return [] if is_lowered else [Gap(node, reason)]
+        return [] if is_lowered else [Gap(node, refusal)]
 
     def _search(self, node: Node) -> bool:
         """Lower a node of the model itself. A long search that failed is not made again for its like."""
@@ -106,18 +82,18 @@ class Legalizer:
             return False
         held = Graph([], results)
         created = b.discard_unused()
-        recorded = len(self._log.rewrites)
-        is_stuck = rule.is_final and any(type(n.op) is type(node.op) and self._target.refusal(n) for n in created)
+        recorded, applied = len(self._log.rewrites), len(self._log.applied)
+        is_stuck = rule.is_final and any(type(n.op) is type(node.op) and self._refusal(n) for n in created)
         if is_stuck or not self._all_legal(created):
             remove_unused([held.sink])
-            del self._log.rewrites[recorded:]
+            del self._log.rewrites[recorded:], self._log.applied[applied:]
             self._failures += 1
             return False
         removed = replace(node, held, [])
         # The user hears of the outermost step that has something to say.
         if rule.description is not None:
             del self._log.rewrites[recorded:]
-            self._log.record(rule.description, merged_sources(removed))
+        self._log.record(rule, merged_sources(removed))
         return True
 
     def _all_legal(self, nodes: Sequence[Node]) -> bool:

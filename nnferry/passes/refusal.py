@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from nnferry.ir import Node
+from nnferry.ir import Node, ops
 
 
 class Cause(enum.Enum):
@@ -32,6 +32,7 @@ class Refusal:
     cause: Cause
     detail: str
     is_certain: bool = True  # if not, what we know of the target does not say
+    remedy: str | None = None  # the option that would help
 
     def __str__(self) -> str:
         return self.detail
@@ -50,3 +51,8 @@ def of_type(dtype: object) -> Refusal:
 
 def of_attribute(detail: str) -> Refusal:
     return Refusal(Cause.ATTRIBUTE, detail)
+
+
+def unreadable(op: ops.Opaque) -> Refusal:
+    """Nothing is known of a node that only follows an unreadable one."""
+    return Refusal(Cause.UNREADABLE, op.reason, is_certain=not op.is_consequence)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import TypeAlias
@@ -23,6 +23,10 @@ class Rule:
     description: str | None
     order: int
     is_final: bool
+
+    @functools.cached_property
+    def name(self) -> str:
+        return self.function.__name__.strip("_").replace("_", "-")
 
     def __call__(self, node: Node, b: Builder) -> list[Value] | None:
         results = self.function(node, b)
@@ -55,8 +59,8 @@ def rules_in(package: ModuleType) -> tuple[Rule, ...]:
 class RuleIndex:
     """Rules by the class of the operator that they start from."""
 
-    def __init__(self, rules: Iterable[Rule]) -> None:
-        self._rules = sorted(rules, key=lambda found: found.order)
+    def __init__(self, rules: Iterable[Rule], skipped: Container[str] = ()) -> None:
+        self._rules = sorted((found for found in rules if found.name not in skipped), key=lambda found: found.order)
         self._by_class: dict[type[Op], list[Rule]] = {}
 
     def __getitem__(self, op: Op) -> list[Rule]:
@@ -76,12 +80,15 @@ class Rewrite:
 class RewriteLog:
     """What the passes did, for the summary and the gap report."""
 
+    skipped: frozenset[str] = frozenset()  # the passes and rules that the user turned off
+    applied: list[str] = field(default_factory=list)  # the name of each rule that was applied
     rewrites: list[Rewrite] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
 
-    def record(self, description: str | None, sources: tuple[Source, ...]) -> None:
-        if description is not None:
-            self.rewrites.append(Rewrite(description, sources))
+    def record(self, rule: Rule, sources: tuple[Source, ...]) -> None:
+        self.applied.append(rule.name)
+        if rule.description is not None:
+            self.rewrites.append(Rewrite(rule.description, sources))
 
     def counts(self) -> dict[str, int]:
         return dict(Counter(rewrite.description for rewrite in self.rewrites).most_common())

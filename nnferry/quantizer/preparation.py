@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from nnferry.compiler.blockers import blocked
-from nnferry.compiler.pipeline import canonicalize
+from nnferry.compiler.diagnostics import refuse_unreadable
+from nnferry.compiler.pipeline import simplified
 from nnferry.errors import ArgumentError
 from nnferry.executor.folding import FoldingBuilder
 from nnferry.ir import DType, Graph, Model, Op, Value, ops
 from nnferry.ir.copying import copy_model, inline
-from nnferry.passes.legalize import Gap
-from nnferry.passes.rules import RewriteLog
 
 
 class _WideningBuilder(FoldingBuilder):
@@ -29,14 +27,13 @@ class _WideningBuilder(FoldingBuilder):
 
 def float_model(original: Model) -> Model:
     """Canonical, so that batch norms are folded before the weights are rounded."""
-    name, nodes = original.path.name if original.path else original.name, list(original.graph.walk())
-    if gaps := [Gap(node, node.op.reason) for node in nodes if isinstance(node.op, ops.Opaque)]:
-        raise blocked(f"quantize {name}", original, gaps)
+    name, nodes = original.label, list(original.graph.walk())
+    refuse_unreadable(f"quantize {name}", original)
     if any(isinstance(node.op, ops.Quantize | ops.FakeQuantize | ops.Fused) for node in nodes):
         raise ArgumentError(f"{name} is quantized already", "`nnferry convert --dequantize` makes it a float model")
     if any(value.dtype is DType.FLOAT16 for node in nodes for value in node.outputs):
         original = replace(original, graph=_in_float32(original.graph))
-    model = copy_model(canonicalize(original, RewriteLog()))
+    model = copy_model(simplified(original))
     if model.other_signatures:
         model.notices.append(f'only the signature "{model.signature}" is quantized and written')
     return replace(model, other_signatures=[])

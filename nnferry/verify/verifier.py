@@ -5,7 +5,6 @@ from __future__ import annotations
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,33 +14,23 @@ from nnferry.feeds.sampling import Given
 from nnferry.formats.registry import format_of
 from nnferry.importers.reading import read_model
 from nnferry.ir import Model, ops
-from nnferry.options import ExportOptions, ImportOptions, PathLike
+from nnferry.options import ExportOptions, ImportOptions
 from nnferry.verify.given import Inputs, read_given
 from nnferry.verify.pair import Pair, Settings
 from nnferry.verify.results import SUPPLY_INPUTS, Comparison, VerificationError
 from nnferry.verify.search import FirstModelFails, Search
 from nnferry.verify.side import BrowserSide, Side, side_of
 
-__all__ = ["Comparison", "Inputs", "VerificationError", "Verifier", "compare", "insist"]
 
-
-def compare(
-    first: PathLike,
-    second: PathLike,
-    *,
-    verify_with: Inputs = (),
-    tolerance: float | None = None,
-    layers: bool = False,
-    **options: Any,
+def compare_files(
+    first: Path, second: Path, reading: ImportOptions, verify_with: Inputs, tolerance: float | None, layers: bool
 ) -> Comparison:
-    """Compare two model files of any formats. `verify_with` and `options`, of ImportOptions, are for the first."""
     _check_tolerance(tolerance)
-    reading = ImportOptions(**options)
-    model, other = read_model(Path(first), reading), read_model(Path(second), ImportOptions())
+    model, other = read_model(first, reading), read_model(second, ImportOptions())
     other_reading = ImportOptions()
     if model.signature in [each.signature for each in other.other_signatures]:
         other_reading = ImportOptions(signature=model.signature)
-        other = read_model(Path(second), other_reading)
+        other = read_model(second, other_reading)
     is_rounded = _has_half(model) != _has_half(other)
     settings = Settings(read_given(model, verify_with), tolerance, is_foreign=True, has_rounded_weights=is_rounded)
     sides = side_of(model, reading), side_of(other, other_reading)

@@ -9,9 +9,7 @@ import pytest
 import nnferry
 from nnferry.backends.catalog import SHIPPED, file_of, find_back_end, find_back_ends
 from nnferry.backends.reading import read_target
-from nnferry.backends.selection import options_for
 from nnferry.ir import Source, SourceTensor
-from nnferry.options import ExportOptions
 from tests.helpers.graphs import tensor
 
 FILE = """nnferry-target\t1
@@ -117,13 +115,13 @@ def test_verdicts(level, op, x, settings, verdict, tmp_path):
     read(tmp_path, FILE)
     node = Source("n", op, "", 13, settings, (SourceTensor("x", x),), (SourceTensor("y", x),))
     found = find_back_end(f"{tmp_path / 'npu.tsv'}{level}").verdict(f"onnx:{op}", node)
-    assert (found.status, found.reason) == verdict
+    assert (found.status, found.refusal and found.refusal.detail) == verdict
 
 
 @pytest.mark.parametrize(("limit", "opset"), [("= 6-12", 12), ("<= 12", 12), ("< 12", 11), ("<= 21", 17), (">= 6", 17)])
 def test_the_opset_to_write_is_within_the_rows_limits(limit, opset, tmp_path):
     back_end = read(tmp_path, f"nnferry-target\t1\nreads\tonnx\noperators\nRelu\topset {limit}\n")
-    assert options_for(back_end, ExportOptions()).opset == opset
+    assert back_end.preferred_opset() == opset
 
 
 def test_a_condition_on_operands_holds_for_a_node_with_none(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 
 import nnferry
 from nnferry.backends.catalog import SHIPPED
-from nnferry.gap_report import spreading
+from nnferry.gap_report import parallel
 from nnferry.ir import ops
 from tests.helpers.commands import nnferry_command, write_onnx
 from tests.helpers.graphs import model_of, noise, tensor
@@ -188,9 +188,9 @@ def test_strict_fails_on_missing_or_unknown(target, status, style):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_workers_give_the_same_report(style, monkeypatch):
     arguments = ("gaps", style, "--target", "tfjs", "--target", "onednn", "--target", "nnapi", "--format", "json")
-    monkeypatch.setattr(spreading, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(parallel, "PATIENCE_SECONDS", 0)
     spread = nnferry_command(*arguments).stdout
-    monkeypatch.setattr(spreading, "PATIENCE_SECONDS", 600)
+    monkeypatch.setattr(parallel, "PATIENCE_SECONDS", 600)
     assert nnferry_command(*arguments).stdout == spread
     assert len(json.loads(spread)["models"][0]["targets"]) == 3
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nnferry.compiler.pipeline import fit
+from nnferry.compiler.pipeline import compile_model
 from nnferry.exporters.interface import exporter_for
 from nnferry.ir import DType, ops
 from nnferry.options import ExportOptions
@@ -28,6 +28,6 @@ def quantized_weights(b, shape, scale=None, zero_point=0, dtype="int8", axis=0):
 
 def fitted(model, format="tflite", **options):
     settings = ExportOptions(**options)
-    result = fit(model, exporter_for(format).target(model, settings), settings)
+    result = compile_model(model, exporter_for(format).target(model, settings), settings)
     assert not result.gaps
     return result

@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from nnferry.compiler.pipeline import canonicalize, fit
+from nnferry.compiler.pipeline import compile_model, simplified
 from nnferry.executor.scheduler import execute
 from nnferry.ir import Layout, ops
 from nnferry.ir.checker import check
 from nnferry.ir.op import Spatial
-from nnferry.passes.legalize import Target
+from nnferry.passes.legalize import Legalizer
+from nnferry.passes.refusal import NO_SUCH_OPERATOR, Cause, Refusal
 from nnferry.passes.rules import RewriteLog
+from nnferry.passes.target import Target
 from tests.helpers.graphs import model_of, noise, op_counts, sample_inputs
 
 
@@ -22,21 +24,23 @@ def assert_equivalent(before, after, free_size=6):
 def canonical_ops(build, *types):
     """The operator counts of a model's canonical form, which must compute the same."""
     model = model_of(build, *types)
-    after = canonicalize(model, RewriteLog())
+    after = simplified(model)
     assert_equivalent(model, after)
     return op_counts(after.graph)
 
 
 def only_layout(layout, refuses=lambda node: None):
     def refusal(node):
-        return str(node.op.layout) if isinstance(node.op, Spatial) and node.op.layout is not layout else refuses(node)
+        if isinstance(node.op, Spatial) and node.op.layout is not layout:
+            return Refusal(Cause.LAYOUT, str(node.op.layout))
+        return NO_SUCH_OPERATOR if refuses(node) else None
 
     return Target(str(layout), refusal)
 
 
-def fitted_ops(target, build, *types):
+def compiled_ops(target, build, *types):
     model = model_of(build, *types)
-    result = fit(model, target)
+    result = compile_model(model, target)
     assert not result.gaps
     assert_equivalent(model, result.model)
     return op_counts(result.model.graph)
@@ -48,3 +52,9 @@ def conv(b, x, outputs, kernel=3, *, layout=Layout.CHANNELS_FIRST, groups=1, bia
     weights = [b.constant(noise(*shape, seed=seed) / 4), *([b.constant(noise(outputs, seed=seed))] if bias else [])]
     window = ops.Window.of([kernel] * rank, [stride] * rank, pads=[(pad, pad)] * rank)
     return b.emit(ops.Conv(layout, window, groups), x, *weights)
+
+
+def legalize(graph, refuses, lowerings=(), log=None):
+    """Lower the nodes that `refuses` is true of, and list the gaps."""
+    legalizer = Legalizer(lambda node: NO_SUCH_OPERATOR if refuses(node) else None, lowerings, log or RewriteLog())
+    return legalizer.run(graph)

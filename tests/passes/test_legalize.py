@@ -1,8 +1,8 @@
 from nnferry.ir import ops
 from nnferry.ir.checker import check
-from nnferry.passes.legalize import Target, legalize
 from nnferry.passes.rules import RewriteLog, rule
 from tests.helpers.graphs import model_of, op_counts, tensor
+from tests.helpers.rewriting import legalize
 
 
 @rule(ops.Det, description="dead end")
@@ -15,16 +15,11 @@ def of_one_element(node, b):
     return b.reshape(node.inputs[0], []) if node.inputs[0].shape == (1, 1) else None
 
 
-TARGET = Target(
-    "test", lambda node: "no Det" if isinstance(node.op, ops.Det) else None, (by_refused_operator, of_one_element)
-)
-
-
 def legalized(size):
     graph, log = model_of(lambda b, x: b.emit(ops.Det(), x), tensor(size, size)).graph, RewriteLog()
-    gaps = legalize(graph, TARGET, log)
+    gaps = legalize(graph, lambda node: isinstance(node.op, ops.Det), (by_refused_operator, of_one_element), log)
     check(graph)
-    return op_counts(graph), [gap.reason for gap in gaps], log.counts()
+    return op_counts(graph), [gap.op for gap in gaps], log.counts()
 
 
 def test_a_lowering_that_leads_nowhere_leaves_no_trace():
@@ -32,4 +27,4 @@ def test_a_lowering_that_leads_nowhere_leaves_no_trace():
 
 
 def test_what_nothing_lowers_is_a_gap():
-    assert legalized(40) == ({"Det": 1}, ["no Det"], {})
+    assert legalized(40) == ({"Det": 1}, ["Det"], {})

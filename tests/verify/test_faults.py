@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nnferry
-from nnferry.compiler import saving
+from nnferry.compiler import writing
 from nnferry.ir import Builder, ops
 from nnferry.ir.copying import copy_model
 from nnferry.ir.graph import replace_uses
@@ -102,14 +102,14 @@ FAULTS = {
 
 
 def inject(monkeypatch, tensor, fault):
-    fit = saving.fit
+    compile_model = writing.compile_model
 
-    def faulty_fit(model, *arguments):
+    def faulty(model, *arguments):
         model = copy_model(model)
         fault(next(node for node in model.graph.nodes() if node.outputs[0].name == tensor), model.graph)
-        return fit(model, *arguments)
+        return compile_model(model, *arguments)
 
-    monkeypatch.setattr(saving, "fit", faulty_fit)
+    monkeypatch.setattr(writing, "compile_model", faulty)
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".tflite", ".xml"])

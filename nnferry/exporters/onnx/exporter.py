@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -9,6 +10,7 @@ import onnx
 from nnferry.errors import ArgumentError, UnsupportedError
 from nnferry.exporters.interface import Receipt
 from nnferry.exporters.onnx import dynamic_quantization, lowerings, operators, tuning
+from nnferry.exporters.onnx.dry_run import written_as
 from nnferry.exporters.onnx.files import write_files
 from nnferry.exporters.onnx.kernels import OLDEST_OPSET
 from nnferry.exporters.onnx.operators.control import is_standard
@@ -18,9 +20,14 @@ from nnferry.exporters.onnx.unsigned import avoid_signed_activations
 from nnferry.formats.onnx import ForeignNode
 from nnferry.ir import Graph, Model, Node, Weights, ops
 from nnferry.options import ExportOptions
-from nnferry.passes.legalize import Target
 from nnferry.passes.quantization.tidying import tidy_qdq
+from nnferry.passes.refusal import (
+    Refusal,
+    of_attribute,
+    unreadable,
+)
 from nnferry.passes.rules import RewriteLog, rules_in
+from nnferry.passes.target import Target
 from nnferry.support.discovery import modules_in
 
 __all__ = ["TABLE", "target", "write"]
@@ -41,11 +48,13 @@ def target(model: Model, options: ExportOptions) -> Target:
 
     fixed = _fixed_opset(model, options)
 
-    def refusal(node: Node) -> str | None:
+    def refusal(node: Node) -> Refusal | None:
         try:
             rehearse(node, fixed or NEWEST_OPSET)
         except Unfit as unfit:
-            return unfit.reason
+            return TABLE.refusal(node) or (
+                unreadable(node.op) if isinstance(node.op, ops.Opaque) else of_attribute(unfit.reason)
+            )
         return None
 
     def fuse(graph: Graph, log: RewriteLog) -> None:
@@ -54,12 +63,14 @@ def target(model: Model, options: ExportOptions) -> Target:
         avoid_signed_activations(graph, fixed, model.format)
 
     name = f"ONNX opset {options.opset}" if options.opset else "ONNX"
-    return Target(name, refusal, rules_in(lowerings), (*rules_in(tuning), *rules_in(dynamic_quantization)), fuse)
-
-
-def opset_limit(model: Model, options: ExportOptions) -> int:
-    """The newest opset that the file may get."""
-    return _fixed_opset(model, options) or NEWEST_OPSET
+    return Target(
+        name,
+        refusal,
+        rules_in(lowerings),
+        (*rules_in(tuning), *rules_in(dynamic_quantization)),
+        fuse,
+        written_as=partial(written_as, opset=fixed or NEWEST_OPSET),
+    )
 
 
 def _fixed_opset(model: Model, options: ExportOptions) -> int | None:

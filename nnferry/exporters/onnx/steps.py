@@ -138,7 +138,7 @@ class Emitter:
             return [self.constant(np.zeros(value.type.static_shape), value.dtype) for value in node.outputs]
         entry = TABLE.find(node)
         if entry is None:
-            raise Unfit(TABLE.refusal(node) or "")
+            raise Unfit(str(TABLE.refusal(node)))
         self._label = node.sources[0].name if node.sources else ""
         written = entry.write(self, node, *operands)
         results = [written] if isinstance(written, Tensor) else list(written)

@@ -12,13 +12,18 @@ from pathlib import Path
 from nnferry.exporters.interface import Receipt
 from nnferry.exporters.openvino import faults, lowerings, operators, tuning
 from nnferry.exporters.openvino.conditions import fenced
+from nnferry.exporters.openvino.dry_run import written_as
 from nnferry.exporters.openvino.files import fits_xml, write_files
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor, shape_text, type_name
 from nnferry.ir import DType, Model, Node, State, ops
 from nnferry.options import ExportOptions
-from nnferry.passes.legalize import Target
 from nnferry.passes.quantization.tidying import tidy_qdq
+from nnferry.passes.refusal import (
+    Cause,
+    Refusal,
+)
 from nnferry.passes.rules import rules_in
+from nnferry.passes.target import Target
 from nnferry.support.discovery import modules_in
 
 __all__ = ["TABLE", "target", "write"]
@@ -27,12 +32,19 @@ modules_in(operators)
 
 
 def target(model: Model, options: ExportOptions) -> Target:
-    return Target("OpenVINO IR", _refusal, rules_in(lowerings), rules_in(tuning), partial(tidy_qdq, refusal=_refusal))
+    return Target(
+        "OpenVINO IR",
+        _refusal,
+        rules_in(lowerings),
+        rules_in(tuning),
+        partial(tidy_qdq, refusal=_refusal),
+        written_as=written_as,
+    )
 
 
-def _refusal(node: Node) -> str | None:
+def _refusal(node: Node) -> Refusal | None:
     if faults.needs_float64(node):
-        return "log(1 + x) of a float64 input, which OpenVINO rounds to float32 first"
+        return Refusal(Cause.TYPE, "log(1 + x) of a float64 input, which OpenVINO rounds to float32 first")
     return TABLE.refusal(node)
 
 

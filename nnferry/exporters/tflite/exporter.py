@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 
-from nnferry.errors import UnsupportedError
 from nnferry.exporters.interface import Receipt
 from nnferry.exporters.tflite import lowerings, operators, tuning
+from nnferry.exporters.tflite.dry_run import joined_as, written_as
 from nnferry.exporters.tflite.file import write_file
 from nnferry.exporters.tflite.lowerings.empty import is_empty, is_known_beforehand
 from nnferry.exporters.tflite.lowerings.recurrent import keeping_source_lstms
@@ -15,9 +16,13 @@ from nnferry.exporters.tflite.table import TABLE
 from nnferry.formats.tflite import TYPE_CODES
 from nnferry.ir import Graph, Model, Node, Value, ops
 from nnferry.options import ExportOptions
-from nnferry.passes.legalize import Target
 from nnferry.passes.quantization.fusion import fuse_integer_kernels
+from nnferry.passes.refusal import (
+    Cause,
+    Refusal,
+)
 from nnferry.passes.rules import RewriteLog, rules_in
+from nnferry.passes.target import Gap, Target
 from nnferry.support.discovery import modules_in
 
 __all__ = ["TABLE", "target", "write"]
@@ -28,13 +33,25 @@ list(modules_in(operators))  # importing them fills the table
 
 
 def target(model: Model, options: ExportOptions) -> Target:
+    return Target(
+        "TFLite",
+        _refusal,
+        (*rules_in(lowerings), keeping_source_lstms(model)),
+        rules_in(tuning),
+        _fuse,
+        interface_gaps=tuple(Gap(None, refusal) for refusal in _interface_refusals(model)),
+        written_as=written_as,
+        joined_as=joined_as,
+    )
+
+
+def _interface_refusals(model: Model) -> Iterator[Refusal]:
     graph = model.graph
     for port, value in [*zip(model.inputs, graph.inputs), *zip(model.outputs, graph.outputs)]:
         if value.type.is_known and (value.dtype not in TYPE_CODES or value.dtype.bits < 8):
-            raise UnsupportedError(f'TFLite cannot take or give a tensor of type {value.dtype}, as "{port.name}" is')
+            yield Refusal(Cause.TYPE, f'TFLite cannot take or give a tensor of type {value.dtype}, as "{port.name}" is')
         if _is_oversized(value):
-            raise UnsupportedError(f'"{port.name}" is {value.type}, and TFLite keeps sizes in 32 bits')
-    return Target("TFLite", _refusal, (*rules_in(lowerings), keeping_source_lstms(model)), rules_in(tuning), _fuse)
+            yield Refusal(Cause.SIZE, f'"{port.name}" is {value.type}, and TFLite keeps sizes in 32 bits')
 
 
 def write(model: Model, path: Path, options: ExportOptions) -> Receipt:
@@ -43,11 +60,11 @@ def write(model: Model, path: Path, options: ExportOptions) -> Receipt:
     return Receipt(sum(len(subgraph.needed_operators()) for subgraph in program.subgraphs), program.notices)
 
 
-def _refusal(node: Node) -> str | None:
+def _refusal(node: Node) -> Refusal | None:
     if any(map(_is_oversized, node.outputs)):
-        return "a size above 32 bits"
+        return Refusal(Cause.SIZE, "a size above 32 bits")
     if is_known_beforehand(node) or (isinstance(node.op, ops.Concat) and _joins_nothing(node)):
-        return "an empty tensor"
+        return Refusal(Cause.SIZE, "an empty tensor")
     return TABLE.refusal(node)
 
 

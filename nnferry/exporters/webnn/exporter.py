@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import shlex
 import string
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from nnferry.errors import ArgumentError, UnsupportedError
+from nnferry.errors import UnsupportedError
 from nnferry.exporters.interface import Receipt
 from nnferry.exporters.webnn import elementwise, layers, movement, tuning  # noqa: F401  (some fill the table)
 from nnferry.exporters.webnn.calls import STORABLE, TABLE, data_type, held_in, tensor_problem
 from nnferry.exporters.webnn.script import Script, file_url, literal
 from nnferry.ir import Graph, Model, Port, Value
 from nnferry.options import ExportOptions
-from nnferry.passes.legalize import Target
 from nnferry.passes.quantization.tidying import tidy_qdq
+from nnferry.passes.refusal import (
+    Cause,
+    Refusal,
+)
 from nnferry.passes.rules import RewriteLog, rules_in
+from nnferry.passes.target import Gap, Target
 
-__all__ = ["TABLE", "TARGET", "target", "write"]
+__all__ = ["TABLE", "target", "write"]
 
 _MAX_ARRAY_BUFFER = 2**31 - 2**21
 
@@ -28,25 +32,33 @@ def _arrange_quantization(graph: Graph, log: RewriteLog) -> None:
     tuning.sign_activations(graph)
 
 
-TARGET = Target("WebNN", TABLE.refusal, rules_in(elementwise), rules_in(tuning), _arrange_quantization)
-
-
 def target(model: Model, options: ExportOptions) -> Target:
-    _check_fixed_sizes(model)
+    return Target(
+        "WebNN",
+        TABLE.refusal,
+        rules_in(elementwise),
+        rules_in(tuning),
+        _arrange_quantization,
+        interface_gaps=tuple(Gap(None, refusal) for refusal in _interface_refusals(model)),
+        written_as=TABLE.written_as,
+    )
+
+
+def _interface_refusals(model: Model) -> Iterator[Refusal]:
+    if free := [(port, x) for port, x in zip(model.inputs, model.graph.inputs) if not x.type.is_static]:
+        yield _free_dimensions(free)
     states = [Port(state.name) for state in model.states]
     names = [port.name for ports in (model.inputs, model.outputs) for port in (*ports, *states)]
     for name, value in zip(names, (*model.graph.inputs, *model.graph.outputs)):
         if value.type.is_known and value.type.is_static:
-            problem = tensor_problem(value) if value.dtype in STORABLE else f"type {value.dtype}"
+            cause, problem = (
+                (Cause.SIZE, tensor_problem(value)) if value.dtype in STORABLE else (Cause.TYPE, f"type {value.dtype}")
+            )
             if problem is not None:
-                raise UnsupportedError(f'WebNN cannot take or give "{name}", which is {value.type}: {problem}')
-    return TARGET
+                yield Refusal(cause, f'WebNN cannot take or give "{name}", which is {value.type}: {problem}')
 
 
-def _check_fixed_sizes(model: Model) -> None:
-    free = [(port, x) for port, x in zip(model.inputs, model.graph.inputs) if not x.type.is_static]
-    if not free:
-        return
+def _free_dimensions(free: Sequence[tuple[Port, Value]]) -> Refusal:
     names = dict.fromkeys(size.name for _, x in free for size in x.shape if not isinstance(size, int))
     if None in names:
         sizes = (",".join(str(size) if isinstance(size, int) else "N" for size in x.shape) for _, x in free)
@@ -55,7 +67,7 @@ def _check_fixed_sizes(model: Model) -> None:
         flags = [f"--dim {shlex.quote(f'{name}=N')}" for name in names]
     listed = ", ".join(f'"{port.name}" is {x.type}' for port, x in free)
     message = f"WebNN takes no free dimensions, but the input {listed}"
-    raise ArgumentError(message, f"add {' '.join(flags)}, with a size for each N")
+    return Refusal(Cause.FREE_DIMENSION, message, remedy=f"add {' '.join(flags)}, with a size for each N")
 
 
 def write(model: Model, path: Path, options: ExportOptions) -> Receipt:

@@ -134,8 +134,8 @@ class _Fusion:
         integers = [each.integers if isinstance(each, Stored) else each for each in operands]
         fused = Node(op, integers, merged_sources([node, last]))
         b.created.append(fused)
-        if (reason := self._refusal(fused)) is not None:
-            raise UnsupportedError(reason)
+        if refusal := self._refusal(fused):
+            raise UnsupportedError(refusal.detail)
         # Quantize nodes stay, to change the type back. Most then have nothing to do, and a later step removes them.
         for old, new, q in zip(last.outputs, fused.outputs, outputs):
             named = old.sole_user.output if q and old.sole_user else old

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import nnferry
-from nnferry.compiler.saving import write_model
+from nnferry.compiler.writing import write_model
 from nnferry.exporters.onnx import files
 from nnferry.ir import DType, Layout, Port, State, Weights, ops
 from nnferry.options import ExportOptions

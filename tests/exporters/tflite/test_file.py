@@ -9,7 +9,7 @@ import tflite
 from ai_edge_litert.interpreter import Interpreter
 
 import nnferry
-from nnferry.compiler.saving import write_model
+from nnferry.compiler.writing import write_model
 from nnferry.exporters.tflite import file
 from nnferry.formats.tflite import AppendedFiles, CustomOperator, Metadata
 from nnferry.ir import DType, Layout, Port, State, Weights, ops

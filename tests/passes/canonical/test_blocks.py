@@ -3,10 +3,9 @@ import itertools
 import numpy as np
 import pytest
 
-from nnferry.compiler.pipeline import canonicalize
+from nnferry.compiler.pipeline import simplified
 from nnferry.ir import Layout, ops
 from nnferry.ir.copying import copy_graph
-from nnferry.passes.rules import RewriteLog
 from tests.helpers.graphs import model_of, tensor
 from tests.helpers.rewriting import assert_equivalent, canonical_ops
 
@@ -32,7 +31,7 @@ def shuffle(split, perm, result):
 )
 def test_shuffle_is_raised(shape, split, perm, result, op):
     model = model_of(shuffle(split, perm, result), tensor(*shape))
-    after = canonicalize(model, RewriteLog())
+    after = simplified(model)
     assert [node.op for node in after.graph.nodes()] == [op]
     assert_equivalent(model, after)
 
@@ -67,6 +66,6 @@ def test_shuffle_with_sizes_from_run_time():
 def test_resize_to_whole_multiples_follows_the_input(sizes, at_other_size):
     resize = ops.Resize((2, 3), ops.Interpolation.LINEAR)
     model = model_of(lambda b, x: b.emit(resize, x, b.constant(np.int64(sizes))), tensor(1, 1, 4, 4))
-    after = canonicalize(model, RewriteLog())
+    after = simplified(model)
     assert_equivalent(model, after)
     assert copy_graph(after.graph, [tensor(1, 1, 5, 5)]).outputs[0].shape == at_other_size

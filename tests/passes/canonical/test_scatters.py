@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from nnferry.compiler.pipeline import canonicalize
+from nnferry.compiler.pipeline import simplified
 from nnferry.ir import ops
-from nnferry.passes.rules import RewriteLog
 from tests.helpers.graphs import model_of, tensor
 from tests.helpers.rewriting import assert_equivalent
 
@@ -31,7 +30,7 @@ def test_indices_drop_the_axes_that_they_run_through(indices, width, shortened, 
     x = tensor(2, 4, width)
     updates = tensor(*indices.shape[:-1], *x.shape[indices.shape[-1] :])
     model = model_of(lambda b, x, new: b.emit(ops.ScatterND(combine), x, b.constant(indices), new), x, updates)
-    after = canonicalize(model, RewriteLog())
+    after = simplified(model)
     assert_equivalent(model, after)
     (scatter,) = after.graph.nodes()
     assert scatter.inputs[1].shape == (shortened or indices.shape)

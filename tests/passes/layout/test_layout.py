@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nnferry.compiler.pipeline import fit
+from nnferry.compiler.pipeline import compile_model
 from nnferry.executor.scheduler import execute
 from nnferry.ir import DType, Layout, ops
 from nnferry.ir.checker import check
@@ -9,7 +9,7 @@ from nnferry.options import ExportOptions
 from nnferry.passes.layout.tracking import channel_axis
 from nnferry.passes.permuting import across_reshape
 from tests.helpers.graphs import model_of, noise, op_counts, tensor
-from tests.helpers.rewriting import conv, fitted_ops, only_layout
+from tests.helpers.rewriting import compiled_ops, conv, only_layout
 
 FIRST, LAST = Layout
 NHWC = only_layout(LAST)
@@ -25,12 +25,12 @@ def residual_network(b, x):
 
 @pytest.mark.parametrize("shape", [(1, 4, 4, 4), ("n", 4, "h", "w")])
 def test_only_the_interface_is_transposed(shape):
-    assert fitted_ops(NHWC, residual_network, tensor(*shape))["Transpose"] == 2
+    assert compiled_ops(NHWC, residual_network, tensor(*shape))["Transpose"] == 2
 
 
 def test_io_layout_moves_the_interface():
     model, x = model_of(residual_network, tensor(1, 4, 4, 4)), noise(1, 4, 4, 4)
-    moved = fit(model, NHWC, ExportOptions(io_layout="nhwc")).model
+    moved = compile_model(model, NHWC, ExportOptions(io_layout="nhwc")).model
     check(moved.graph)
     assert "Transpose" not in op_counts(moved.graph)
     assert moved.inputs[0].moved == moved.outputs[0].moved == (0, 2, 3, 1)
@@ -48,7 +48,7 @@ def test_flatten_before_linear_moves_into_the_weights():
         flat = b.reshape(conv(b, b.transpose(x, (0, 3, 1, 2)), 2), [-1, 24])
         return b.emit(ops.Linear(), flat, b.constant(noise(5, 24)))
 
-    assert "Transpose" not in fitted_ops(NHWC, build, tensor("n", 3, 4, 3))
+    assert "Transpose" not in compiled_ops(NHWC, build, tensor("n", 3, 4, 3))
 
 
 def test_detection_head_loses_its_transposes_across_reshapes():
@@ -57,7 +57,7 @@ def test_detection_head_loses_its_transposes_across_reshapes():
         heads = [b.reshape(conv(b, x, 5, stride=stride), [1, 5, -1]) for stride in (1, 2)]
         return b.transpose(b.concat(heads, 2), (0, 2, 1))
 
-    assert "Transpose" not in fitted_ops(NHWC, build, tensor(1, 4, 4, 3))
+    assert "Transpose" not in compiled_ops(NHWC, build, tensor(1, 4, 4, 3))
 
 
 def test_channel_shuffle_keeps_one_transpose():
@@ -66,7 +66,7 @@ def test_channel_shuffle_keeps_one_transpose():
         y = b.reshape(b.transpose(b.reshape(y, [1, 2, 3, 4, 4]), (0, 2, 1, 3, 4)), [1, 6, 4, 4])
         return b.transpose(conv(b, y, 2), (0, 2, 3, 1))
 
-    assert fitted_ops(NHWC, build, tensor(1, 4, 4, 3))["Transpose"] == 1
+    assert compiled_ops(NHWC, build, tensor(1, 4, 4, 3))["Transpose"] == 1
 
 
 def test_transpose_does_not_part_an_operator_from_its_quantization():
@@ -75,7 +75,7 @@ def test_transpose_does_not_part_an_operator_from_its_quantization():
         y = conv(b, b.emit(ops.Dequantize(), b.emit(ops.Quantize(), x, *parameters), *parameters), 4)
         return b.emit(ops.Dequantize(), b.emit(ops.Quantize(), b.emit(ops.Relu(), y), *parameters), *parameters)
 
-    nodes = fit(model_of(build, tensor(1, 4, 4, 4)), NHWC).model.graph.nodes()
+    nodes = compile_model(model_of(build, tensor(1, 4, 4, 4)), NHWC).model.graph.nodes()
     assert "Dequantize Conv Relu Quantize" in " ".join(node.op.name for node in nodes)
 
 
@@ -116,7 +116,7 @@ def test_random_mixtures_of_layouts_keep_their_values(seed):
             values.append(steps[rng.integers(len(steps))](values[-rng.integers(1, min(len(values), 2) + 1)]))
         return values[-1], values[7]
 
-    fitted_ops(only_layout(rng.choice([FIRST, LAST])), build, tensor(3, 3, 3, 3))
+    compiled_ops(only_layout(rng.choice([FIRST, LAST])), build, tensor(3, 3, 3, 3))
 
 
 def deep_network(b, x):
@@ -128,7 +128,7 @@ def deep_network(b, x):
 def test_a_deep_network_changes_its_layout_without_transposes_between_layers(monkeypatch):
     built, infer = [], ops.Transpose.infer
     monkeypatch.setattr(ops.Transpose, "infer", lambda op, x: built.append(op) or infer(op, x))
-    fitted = fit(model_of(deep_network, tensor(1, 2, 3, 3)), NHWC).model
+    fitted = compile_model(model_of(deep_network, tensor(1, 2, 3, 3)), NHWC).model
     assert op_counts(fitted.graph)["Transpose"] == len(built) == 2
     check(fitted.graph)
 
@@ -138,4 +138,4 @@ def test_a_tensor_inside_a_switched_region_keeps_its_layout_as_an_output():
         y = b.emit(ops.Relu(), conv(b, x, 4))
         return conv(b, y, 2), y, b.reshape(y, [1, -1])
 
-    assert fitted_ops(NHWC, build, tensor(1, 3, 4, 5))["Transpose"] == 3
+    assert compiled_ops(NHWC, build, tensor(1, 3, 4, 5))["Transpose"] == 3

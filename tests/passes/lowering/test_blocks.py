@@ -2,7 +2,7 @@ import pytest
 
 from nnferry.ir import Layout, ops
 from tests.helpers.graphs import noise, tensor
-from tests.helpers.rewriting import conv, fitted_ops, only_layout
+from tests.helpers.rewriting import compiled_ops, conv, only_layout
 
 FIRST, LAST = Layout
 DCR, CRD = ops.BlockOrder
@@ -15,7 +15,7 @@ def test_crd_permutes_the_producing_weights():
         y = b.emit(ops.PRelu(), conv(b, x, 8, bias=True), b.constant(noise(8, 1, 1)))
         return b.emit(ops.DepthToSpace(FIRST, 2, CRD), b.add(y, conv(b, x, 8, 1)))
 
-    assert "Gather" not in fitted_ops(DCR_ONLY, build, tensor(1, 3, 4, 4))
+    assert "Gather" not in compiled_ops(DCR_ONLY, build, tensor(1, 3, 4, 4))
 
 
 def test_crd_permutes_the_channels_where_the_convolution_has_another_user():
@@ -23,12 +23,12 @@ def test_crd_permutes_the_channels_where_the_convolution_has_another_user():
         y = conv(b, x, 8)
         return y, b.emit(ops.DepthToSpace(FIRST, 2, CRD), y)
 
-    counts = fitted_ops(DCR_ONLY, build, tensor(1, 3, 4, 4))
+    counts = compiled_ops(DCR_ONLY, build, tensor(1, 3, 4, 4))
     assert (counts["Gather"], counts["Conv"]) == (1, 1)
 
 
 def test_crd_space_to_depth_permutes_the_channels():
-    counts = fitted_ops(DCR_ONLY, lambda b, x: b.emit(ops.SpaceToDepth(LAST, 2, CRD), x), tensor(1, 4, 6, 3))
+    counts = compiled_ops(DCR_ONLY, lambda b, x: b.emit(ops.SpaceToDepth(LAST, 2, CRD), x), tensor(1, 4, 6, 3))
     assert counts == {"SpaceToDepth": 1, "Gather": 1}
 
 
@@ -44,5 +44,5 @@ def test_crd_space_to_depth_permutes_the_channels():
 )
 def test_expansion_with_free_sizes(layout, make, batch, channels):
     target = only_layout(layout, lambda node: "missing" if isinstance(node.op, BLOCKS) else None)
-    counts = fitted_ops(target, lambda b, x: b.emit(make(layout), x), tensor(*layout.join(batch, channels, "hw")))
+    counts = compiled_ops(target, lambda b, x: b.emit(make(layout), x), tensor(*layout.join(batch, channels, "hw")))
     assert counts["Transpose"] == 1

@@ -5,10 +5,10 @@ import pytest
 
 import nnferry
 from nnferry.ir import DType, ops
-from nnferry.passes.legalize import Target, legalize
 from tests.helpers.graphs import model_of, noise, op_counts, tensor
 from tests.helpers.openvino_files import assert_same, in_executor, in_openvino, layer, written
 from tests.helpers.oracles import READABLE, run_as
+from tests.helpers.rewriting import legalize
 
 COUNT, CLASSES = 12, 3
 HEAD = {
@@ -73,7 +73,7 @@ def test_detection_output_without_any_suppression_operator(tmp_path):
         nnferry.load(path),
         (ops.DetectionOutput, ops.NonMaxSuppression, ops.PaddedNonMaxSuppression, ops.NonZero),
     )
-    assert not legalize(model.graph, Target("plain", lambda node: "no" if isinstance(node.op, lacking) else None))
+    assert not legalize(model.graph, lambda node: isinstance(node.op, lacking))
     assert "ArgReduce" in op_counts(model.graph)
     assert_same(nnferry.run(model, {"x0": inputs[0], "x1": inputs[1]}).values(), in_openvino(path, inputs))
 

@@ -11,10 +11,10 @@ from nnferry.ir import Graph, ops
 from nnferry.ir.checker import check
 from nnferry.passes import lowering
 from nnferry.passes.engine import replace
-from nnferry.passes.legalize import Target, legalize
 from nnferry.passes.rules import RuleIndex, rules_in
 from tests.helpers.operator_cases import CASES, assert_matches
 from tests.helpers.oracles import run_as
+from tests.helpers.rewriting import legalize
 
 TESTED_ELSEWHERE = ("blocks", "detection", "layout", "quantization")
 RULES = [rule for rule in rules_in(lowering) if rule.function.__module__.split(".")[-1] not in TESTED_ELSEWHERE]
@@ -94,5 +94,5 @@ def refusal_of_a_small_back_end(node):
 @pytest.mark.parametrize("name", list(CASES)[::3])
 def test_lowered_to_primitives_it_matches_in_onnx_runtime(name):
     model = CASES[name].model()
-    assert legalize(model.graph, Target("small", refusal_of_a_small_back_end)) == []
+    assert legalize(model.graph, refusal_of_a_small_back_end) == []
     assert_matches(run_as(model, "onnx", CASES[name].inputs), expected(name))

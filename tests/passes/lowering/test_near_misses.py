@@ -5,10 +5,10 @@ import pytest
 
 from nnferry.executor.scheduler import execute
 from nnferry.ir import DType, Layout, ops
-from nnferry.passes.legalize import Target, legalize
 from nnferry.passes.lowering import arithmetic, control, element_types, logic, padding, resize, windows
 from tests.helpers.graphs import model_of, noise, op_counts, tensor
 from tests.helpers.operator_cases import CASES, Case, assert_matches, case, given, ints, x
+from tests.helpers.rewriting import legalize
 from tests.passes.lowering.test_every_lowering import applied
 
 FIRST, Window = Layout.CHANNELS_FIRST, ops.Window.of
@@ -57,7 +57,7 @@ def test_near_misses_are_left_alone(rule, near_miss):
 
 
 def lowered(model, refuses):
-    assert legalize(model.graph, Target("test", lambda node: "refused" if refuses(node) else None)) == []
+    assert legalize(model.graph, refuses) == []
     return model.graph
 
 

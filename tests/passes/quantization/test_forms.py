@@ -6,11 +6,10 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import nnferry
-from nnferry.compiler.pipeline import canonicalize
+from nnferry.compiler.pipeline import simplified
 from nnferry.executor.scheduler import execute
 from nnferry.formats.openvino_library import openvino
 from nnferry.ir import DType, Layout, ops
-from nnferry.passes.rules import RewriteLog
 from tests.helpers.graphs import model_of, noise, op_counts, tensor
 from tests.helpers.oracles import READABLE, run_as, run_file, saved
 from tests.helpers.quantized import quantized_weights, snap
@@ -92,7 +91,7 @@ def test_fake_quantize(levels, bounds, operators, is_constant):
         return b.concat([y, x], 0)
 
     model = model_of(network, tensor(4, 8))
-    canonical = canonicalize(model, RewriteLog())
+    canonical = simplified(model)
     if not is_constant:
         assert set(op_counts(canonical.graph)) - {"Quantize", "Dequantize", "Concat"} == operators
     results = [execute(each.graph, [X]) for each in (model, canonical)]

@@ -1,15 +1,14 @@
-"""The nodes of a format that an IR node would be written as, found by running the exporter's own writer."""
+"""The TFLite operators that an IR node would be written as."""
 
 from __future__ import annotations
 
-import re
-from typing import TYPE_CHECKING
-
+from nnferry.exporters.tflite.subgraph import Subgraph, Tensor
+from nnferry.exporters.tflite.table import TABLE
+from nnferry.exporters.tflite.translation import Translation
+from nnferry.exporters.tflite.versions import version_of
+from nnferry.formats.tflite import schema
 from nnferry.ir import UNKNOWN, DType, Graph, Node, Op, Source, SourceTensor, TensorType, Value, Weights, ops
 from nnferry.ir.queries import is_weight
-
-if TYPE_CHECKING:
-    from nnferry.exporters.tflite.subgraph import Tensor
 
 # The options whose values TFLite's schema names.
 _ENUMS = {
@@ -20,32 +19,12 @@ _ENUMS = {
 }
 
 
-def as_onnx(node: Node, opset: int) -> list[Source]:
-    """`node` must fit the opset."""
-    from nnferry.exporters.onnx.steps import rehearse
-
-    written = []
-    for step in rehearse(node, opset):
-        inputs, outputs = (
-            tuple(SourceTensor("", x.type, x.weights) if x else None for x in tensors)
-            for tensors in (step.inputs, step.outputs)
-        )
-        domain, version = (step.original.node.domain, step.original.version) if step.original else ("", opset)
-        written.append(Source(node.label, step.op, domain, version, step.attributes, inputs, outputs))
-    return written
-
-
-def as_tflite(node: Node, activation: Op | None = None) -> list[Source]:
-    """`node`, and then `activation`, must fit the format. The operators that unpack its weights are left out."""
-    from nnferry.exporters.tflite.exporter import TABLE
-    from nnferry.exporters.tflite.subgraph import Subgraph
-    from nnferry.exporters.tflite.translation import Translation
-    from nnferry.exporters.tflite.versions import version_of
-
+def written_as(node: Node, activation: Op | None = None) -> list[Source]:
+    """`node`, and then `activation`, must be legal. The operators that unpack its weights are left out."""
     if node.op.regions:
         entry = TABLE.find(node)
         return [Source(node.label, entry.name if entry else node.op.name, version=1)]
-    subgraph = Subgraph("rehearsal")
+    subgraph = Subgraph("dry run")
     subgraph.outputs = Translation(_alone(node, activation), subgraph, [subgraph]).run()
     written = []
     for operator in subgraph.needed_operators():
@@ -61,21 +40,18 @@ def as_tflite(node: Node, activation: Op | None = None) -> list[Source]:
     return written
 
 
-def openvino_name(node: Node, listed: str) -> str:
-    """The table lists one layer for a whole family: the right one is the first of its like that is written."""
-    from nnferry.exporters.openvino.net import Net
-
-    if not isinstance(node.op, ops.Reduce | ops.Filtering):
-        return listed
-    net, operands = Net(), [Value(value.type, weights=value.weights) for value in node.inputs]
-    graph = Graph([value for value in operands if not value.is_constant], Node(node.op, operands).outputs)
-    net.inline(graph, [net.parameter(value.type) for value in graph.inputs])
-    return next((layer.type for layer in net.layers if re.search("Reduce|Convolution", layer.type)), listed)
+def joined_as(node: Node) -> list[Source]:
+    """The writer makes an activation part of the operator before it."""
+    if not isinstance(node.op, ops.Relu | ops.Clip):
+        return []
+    (x,) = node.inputs
+    if x.node is None or x.sole_user is None or len(x.node.outputs) > 1 or TABLE.refusal(x.node):
+        return []
+    return written_as(x.node, node.op)
 
 
 def _alone(node: Node, activation: Op | None) -> Graph:
     """A graph of just this node and its weights, which shares no value with the model."""
-    from nnferry.exporters.tflite.exporter import TABLE
 
     def stand_in(value: Value) -> Value:
         if value.node is not None and is_weight(value) and TABLE.refusal(value.node) is None:
@@ -103,8 +79,6 @@ def _tensor(tensor: Tensor) -> SourceTensor:
 
 
 def _named(option: str, value: object) -> object:
-    from nnferry.formats.tflite import schema
-
     if option not in _ENUMS:
         return value
     members = vars(getattr(schema(_ENUMS[option]), _ENUMS[option]))

@@ -1,4 +1,4 @@
-"""Judges a model's nodes as its file has them, before any pass."""
+"""A back end's verdicts on a model's nodes as its file has them, before any pass."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nnferry.backends.back_end import Verdict
-from nnferry.backends.facts import described
-from nnferry.backends.judge import Judge, worst
+from nnferry.backends.capabilities import CUSTOM_OPERATOR, Capabilities, worst
+from nnferry.exporters.description import described
 from nnferry.ir import Model, Node, Source, SourceTensor, Weights, ops
 from nnferry.ir.queries import is_weight
+from nnferry.passes.refusal import NO_SUCH_OPERATOR, Cause, Refusal
 
 # What declares a tensor and computes nothing.
 _DECLARATIONS = {"Constant", "Const", "Parameter", "Result", "Input"}
@@ -17,7 +18,7 @@ _DECLARATIONS = {"Constant", "Const", "Parameter", "Result", "Input"}
 _ADAPTERS = (ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Cast, ops.ShapeOf, ops.Affine)
 
 
-class WrittenModel:
+class SourceNodes:
     """Each source node, with the IR nodes that the importer made of it."""
 
     def __init__(self, model: Model) -> None:
@@ -28,27 +29,25 @@ class WrittenModel:
                 node.sources = (Source(node.outputs[0].name or node.op.name, node.op.name),)
             for source in node.sources:
                 self.parts.setdefault(source, []).append(node)
+        self.core = {source: _core(source, parts) for source, parts in self.parts.items()}
         self._loaded = _with_unpacked_weights(model.sources) if model.format == "tflite" else {}
 
-    def verdict(self, source: Source, judge: Judge) -> Verdict:
-        back_end, parts = judge.back_end, self.parts[source]
+    def verdict(self, source: Source, capabilities: Capabilities) -> Verdict:
+        back_end, parts = capabilities.back_end, self.parts[source]
         key, loaded = f"{self.format}:{source.qualified_op}", self._loaded.get(source, source)
         if self.format is not None and back_end.reads == self.format and not _is_legacy(source, self.format):
             is_foreign = back_end.is_format and source.domain and any(isinstance(n.op, ops.Opaque) for n in parts)
             if not is_foreign:
-                verdict = judge.written(loaded, self.format)
-                is_custom = source.domain and verdict.reason == "no such operator"
-                return replace(verdict, reason="custom operator") if is_custom else verdict
+                verdict = capabilities.of_source(loaded, self.format)
+                is_custom = source.domain and verdict.refusal is NO_SUCH_OPERATOR
+                return Verdict(refusal=CUSTOM_OPERATOR) if is_custom else verdict
         if self.format is not None and key in back_end.rows:
-            verdict = judge.written(loaded, self.format)
+            verdict = capabilities.of_source(loaded, self.format)
             if verdict.status == "native":
                 return verdict
         if not source.domain and source.op in _DECLARATIONS and not parts:
-            return Verdict("native", ("a constant" if source.op.startswith("Const") else "the interface",))
-        return _by_parts(source, parts, judge)
-
-    def core(self, source: Source) -> list[Node]:
-        return _core(source, self.parts[source])
+            return Verdict(("a constant" if source.op.startswith("Const") else "the interface",))
+        return _by_parts(source, parts, capabilities)
 
 
 def _is_legacy(source: Source, format: str) -> bool:
@@ -70,34 +69,34 @@ def _is_about_sizes(node: Node) -> bool:
     return all(value.type.contents is not None and not value.type.is_float for value in node.outputs)
 
 
-def _by_parts(source: Source, parts: Sequence[Node], judge: Judge) -> Verdict:
+def _by_parts(source: Source, parts: Sequence[Node], capabilities: Capabilities) -> Verdict:
     """Native if one operator of the back end does what the source's does."""
     if not parts:
-        return Verdict("missing", reason="it is constant, or has no effect")
+        return Verdict(refusal=Refusal(Cause.OPERATOR, "it is constant, or has no effect"))
     core = _core(source, parts)
-    if len(core) == 1 and (verdict := _as_integer_kernel(source, core[0], judge)):
+    if len(core) == 1 and (verdict := _as_integer_kernel(source, core[0], capabilities)):
         return verdict
-    verdicts = {node: judge.node(node) for node in (*core, *parts)}
+    verdicts = {node: capabilities.of_node(node) for node in (*core, *parts)}
     whole = worst(verdicts.values())
     if whole.status != "native":
         return whole
     is_emulated = any(isinstance(n.op, ops.Affine) and not is_weight(n.output) and n not in core for n in parts)
     names = verdicts[core[0]].names
     if len(core) > 1 or is_emulated or len([name for name in names if name.upper() != "CAST"]) > 1:
-        return Verdict("missing", reason="no single operator does it")
+        return Verdict(refusal=Refusal(Cause.OPERATOR, "no single operator does it"))
     return verdicts[core[0]]
 
 
-def _as_integer_kernel(source: Source, node: Node, judge: Judge) -> Verdict | None:
+def _as_integer_kernel(source: Source, node: Node, capabilities: Capabilities) -> Verdict | None:
     """The verdict on an operator of quantized tensors, where the back end's own rows speak of their types."""
     quantized = next((x for x in source.inputs if x is not None and x.scales and x.weights is None), None)
-    if quantized is None or judge.base is not None or not node.inputs:
+    if quantized is None or capabilities.back_end.reads is not None or not node.inputs:
         return None
     subject = described(node)
     first = subject.inputs[0]
     assert first is not None
     integer = replace(quantized, type=first.type.with_dtype(quantized.type.dtype))
-    verdict = judge.back_end.verdict(node.op.name, replace(subject, inputs=(integer, *subject.inputs[1:])))
+    verdict = capabilities.back_end.verdict(node.op.name, replace(subject, inputs=(integer, *subject.inputs[1:])))
     return verdict if verdict.status == "native" else None
 
 

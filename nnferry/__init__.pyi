@@ -1,0 +1,12 @@
+from .api.compare import compare as compare
+from .api.convert import convert as convert
+from .api.gaps import gaps as gaps
+from .api.inspect import inspect as inspect
+from .api.quantize import quantize as quantize
+from .api.run import run as run
+from .api.run_picture import run_picture as run_picture
+from .api.storage import load as load
+from .api.storage import save as save
+from .errors import ConversionWarning as ConversionWarning
+from .errors import Error as Error
+from .ir.model import Model as Model

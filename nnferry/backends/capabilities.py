@@ -1,0 +1,120 @@
+"""What a back end takes of one model: its verdict on each node, and the Target that the compiler sees."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from nnferry.backends.back_end import BackEnd, Verdict
+from nnferry.exporters.description import described
+from nnferry.exporters.interface import exporter_for
+from nnferry.ir import Model, Node, Source, SourceTensor, Weights, ops
+from nnferry.ir.queries import is_weight
+from nnferry.options import ExportOptions
+from nnferry.passes.refusal import NO_SUCH_OPERATOR, Cause, Refusal, unreadable
+from nnferry.passes.target import Gap, Target
+
+CUSTOM_OPERATOR = Refusal(Cause.OPERATOR, "custom operator")
+_FLOAT16_READERS = {"onnx": "Cast", "tflite": "DEQUANTIZE"}
+_STATE_OPERATORS = {"tflite": ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE")}
+
+
+class Capabilities:
+    def __init__(self, back_end: BackEnd, model: Model, options: ExportOptions) -> None:
+        self.back_end = back_end
+        self.options = replace(options, opset=options.opset or back_end.preferred_opset())
+        self._base = exporter_for(back_end.reads).target(model, self.options) if back_end.reads else None
+        self.target = self._target(model)
+
+    def of_source(self, source: Source, format: str) -> Verdict:
+        """The verdict on a node of a file, by the name that the format has for it."""
+        key = f"{format}:{source.qualified_op}"
+        if format == "onnx" and key in self.back_end.rows:
+            from nnferry.formats.onnx import with_defaults
+
+            source = with_defaults(source)
+        return self.back_end.verdict(key, source)
+
+    def of_node(self, node: Node) -> Verdict:
+        """The verdict on an IR node, by what it would be written as."""
+        if self._base is None:
+            is_opaque = isinstance(node.op, ops.Opaque)
+            return self._of_opaque(node) if is_opaque else self.back_end.verdict(node.op.name, described(node))
+        if refusal := self._base.refusal(node):
+            return Verdict(refusal=refusal)
+        verdict = self._of_operators(self._base.written_as(node))
+        if verdict.refusal is None and (joined := self._base.joined_as(node)):
+            together, before = self._of_operators(joined), node.inputs[0].node
+            if together.refusal and before and self.of_node(before).refusal is None:
+                return together
+        return verdict
+
+    def _of_operators(self, operators: Iterable[Source]) -> Verdict:
+        def named(operator: Source) -> Verdict:
+            verdict = self.of_source(operator, self.back_end.reads or "")
+            is_absent = verdict.refusal is NO_SUCH_OPERATOR
+            return Verdict(refusal=Refusal(Cause.OPERATOR, f"no {operator.qualified_op}")) if is_absent else verdict
+
+        return worst(map(named, operators))
+
+    def _of_opaque(self, node: Node) -> Verdict:
+        op = node.op_as(ops.Opaque)
+        if any(source.domain for source in node.sources) and self.back_end.unlisted == "missing":
+            return Verdict(refusal=CUSTOM_OPERATOR)
+        if op.is_consequence:
+            return Verdict(refusal=unreadable(op))
+        return Verdict(refusal=Refusal(Cause.UNREADABLE, f"nnferry cannot read it: {op.reason}", is_certain=False))
+
+    def _target(self, model: Model) -> Target:
+        back_end, base = self.back_end, self._base
+        if base is None:
+            return Target(back_end.name, self._certain_refusal)
+        if back_end.is_format and not any(key.startswith(f"{back_end.reads}:") for key in back_end.rows):
+            return base
+        return replace(
+            base,
+            name=back_end.name,
+            refusal=lambda node: self.of_node(node).refusal,
+            interface_gaps=(*base.interface_gaps, *self._state_gaps(model)),
+            base=base,
+            falls_back=back_end.falls_back,
+            postpones=self._awaits_fusion,
+            reads_float16=self._reads_float16(),
+        )
+
+    def _certain_refusal(self, node: Node) -> Refusal | None:
+        """With no file to write, what the back end may well have stays: a rewrite would hide that we do not know."""
+        refusal = self.of_node(node).refusal
+        return refusal if refusal and refusal.is_certain else None
+
+    def _awaits_fusion(self, node: Node) -> bool:
+        """Where the CPU steps in, its integer kernels beat float arithmetic."""
+        if not isinstance(node.op, ops.Affine):
+            return False
+        return self.back_end.falls_back or (self.back_end.reads == "tflite" and is_weight(node.output))
+
+    def _state_gaps(self, model: Model) -> list[Gap]:
+        back_end = self.back_end
+        needed = _STATE_OPERATORS.get(back_end.reads or "", ()) if model.states and not back_end.is_format else ()
+        lacking = ", ".join(name for name in needed if f"{back_end.reads}:{name}" not in back_end.rows)
+        refusal = Refusal(Cause.STATE, f"{back_end.name} has no {lacking} for the model's state")
+        return [Gap(None, refusal, is_fatal=False)] if lacking else []
+
+    def _reads_float16(self) -> bool:
+        format = self.back_end.reads or ""
+        if format not in _FLOAT16_READERS:
+            return True
+        stored = Weights.of(np.zeros(1, np.float16))
+        tensors = (SourceTensor("", stored.type(), stored),), (SourceTensor("", stored.widened().type()),)
+        reader = Source("", _FLOAT16_READERS[format], "", self.options.opset or 2, {}, *tensors)
+        return self.of_source(reader, format).refusal is None
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """The first missing one, else the first unknown one, else all the names together."""
+    every = list(verdicts)
+    if refused := [verdict for verdict in every if verdict.refusal]:
+        return next((verdict for verdict in refused if verdict.status == "missing"), refused[0])
+    return Verdict(tuple(dict.fromkeys(name for verdict in every for name in verdict.names)))

@@ -1,0 +1,92 @@
+"""The error and the warnings that a compilation's gaps amount to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from nnferry.compiler.compilation import Compilation
+from nnferry.errors import UnsupportedError
+from nnferry.ir import Model, Node, Value, ops
+from nnferry.ir.graph import dependencies
+from nnferry.passes.refusal import unreadable
+from nnferry.passes.target import Gap
+
+_MAX_CUT = 8
+
+
+def refuse_gaps(action: str, model: Model, gaps: Sequence[Gap]) -> None:
+    """Raise one error that lists every fatal gap, if there is any. `action` is like "convert model.onnx to TFLite"."""
+    fatal = [gap for gap in gaps if gap.is_fatal]
+    if not fatal:
+        return
+    if fatal[0].node is None:
+        raise UnsupportedError(fatal[0].refusal.detail, fatal[0].refusal.remedy)
+    groups = _grouped([gap for gap in fatal if gap.refusal.is_certain] or fatal)
+    count, width = len({op for op, _ in groups}), max(len(op) for op, _ in groups)
+    lines = [f"cannot {action}: {count} {'operator has' if count == 1 else 'operators have'} no equivalent"]
+    for (op, detail), labels in groups.items():
+        how_many = "1 node," if len(labels) == 1 else f"{len(labels)} nodes, first"
+        lines.append(f'  {op:{width}}  {how_many} "{labels[0]}": {detail}')
+    cut = _cut_before(model, {gap.node for gap in fatal if gap.node})
+    hint = f"take the part before {'it' if count == 1 else 'them'} with --outputs {','.join(cut)}" if cut else None
+    raise UnsupportedError("\n".join(lines), hint)
+
+
+def refuse_unreadable(action: str, model: Model) -> None:
+    """Raise if the importer had no equivalent for some node."""
+    nodes = model.graph.walk()
+    refuse_gaps(action, model, [Gap(node, unreadable(node.op)) for node in nodes if isinstance(node.op, ops.Opaque)])
+
+
+def warnings(c: Compilation) -> list[str]:
+    """What the back end will not run of a model that is written all the same."""
+    gaps = [gap for gap in c.gaps if gap.refusal.is_certain]
+    return [*_sentences(c, "leaves {} to the CPU", gaps), *(gap.refusal.detail for gap in gaps if gap.node is None)]
+
+
+def doubts(c: Compilation) -> list[str]:
+    """What we do not know the back end to run."""
+    return _sentences(c, "may not run {}", [gap for gap in c.gaps if not gap.refusal.is_certain])
+
+
+def _sentences(c: Compilation, outcome: str, gaps: Iterable[Gap]) -> list[str]:
+    def nodes(labels: Sequence[str]) -> str:
+        return f'"{labels[0]}"' if len(labels) == 1 else f'{len(labels)} nodes, first "{labels[0]}"'
+
+    groups = _grouped(gaps).items()
+    return [f"{c.target.name} {outcome.format(op)} ({nodes(labels)}): {detail}" for (op, detail), labels in groups]
+
+
+def _grouped(gaps: Iterable[Gap]) -> dict[tuple[str, str], list[str]]:
+    """The labels of the source's nodes, by operator and reason."""
+    groups: dict[tuple[str, str], dict[object, str]] = {}
+    for gap in gaps:
+        if gap.node is not None:
+            groups.setdefault((gap.op, gap.refusal.detail), {})[gap.node.sources[:1] or gap.node] = gap.node.label
+    return {key: list(labels.values()) for key, labels in groups.items()}
+
+
+def _cut_before(model: Model, blocking: set[Node]) -> list[str]:
+    """The last named tensors that no blocking node leads to."""
+    affected: set[Node] = set()
+    for node in model.graph.nodes():
+        inner = (nested for region in node.op.regions for nested in region.walk())
+        if node in blocking or any(v.node in affected for v in node.inputs) or not blocking.isdisjoint(inner):
+            affected.add(node)
+    names: dict[str, Value] = {}
+    seen: set[Value] = set()
+    pending = model.graph.outputs[: len(model.outputs)][::-1]
+    while pending:
+        value = pending.pop()
+        if value.node is None or value in seen:
+            continue
+        seen.add(value)
+        if value.name and value.node not in affected and not _is_from_constants(value):
+            names[value.name] = value
+        else:
+            pending += reversed(value.node.inputs)
+    return list(names) if len(names) <= _MAX_CUT else []
+
+
+def _is_from_constants(value: Value) -> bool:
+    return all(operand.node or operand.is_constant for node in dependencies([value]) for operand in node.inputs)

@@ -1,0 +1,119 @@
+"""What each pass of the pipeline does to a compilation."""
+
+from __future__ import annotations
+
+from nnferry.compiler.compilation import Compilation
+from nnferry.executor.folding import FoldingBuilder
+from nnferry.ir import DType, Layout, Model, Node, ops
+from nnferry.ir.copying import copy_graph
+from nnferry.passes import canonical, interface, precision
+from nnferry.passes.common import merge_common
+from nnferry.passes.engine import rewrite
+from nnferry.passes.layout.selection import in_wrong_layout, settle_layout, switch_layout
+from nnferry.passes.legalize import Legalizer
+from nnferry.passes.quantization import removal
+from nnferry.passes.quantization.interface import set_io_type
+from nnferry.passes.refusal import Refusal
+from nnferry.passes.rules import rules_in
+from nnferry.passes.target import Gap
+
+
+def simplify(c: Compilation) -> None:
+    merge_common(c.model.graph)
+    rewrite(c.model.graph, rules_in(canonical), c.log)
+    if merge_common(c.model.graph):
+        rewrite(c.model.graph, rules_in(canonical), c.log)
+
+
+def io_type(c: Compilation) -> None:
+    assert c.options.io_type is not None
+    set_io_type(c.model, DType(c.options.io_type))
+
+
+def dequantize(c: Compilation) -> None:
+    removal.dequantize(c.model)
+
+
+def io_layout(c: Compilation) -> None:
+    interface.move_interface(c.model, Layout.CHANNELS_LAST if c.options.io_layout == "nhwc" else Layout.CHANNELS_FIRST)
+
+
+def fp16(c: Compilation) -> None:
+    interface.store_as_half(c.model)
+
+
+def legalize(c: Compilation) -> None:
+    model = c.model
+    if any(value.dtype is DType.FLOAT16 for node in model.graph.walk() for value in node.outputs):
+        c.float16_casts = precision.declared_roundings(model.graph)
+    while True:
+        loops, wrong = _loop_count(model), in_wrong_layout(model.graph, c.refusal)
+        gaps = c.legalizer.run(model.graph, spared=wrong)
+        switch_layout(model.graph, wrong, c.refusal)
+        if not gaps or _loop_count(model) >= loops:
+            return
+        # Unrolling a loop makes the sizes of its results known: infer the nodes after it again.
+        model.graph = copy_graph(model.graph, b=FoldingBuilder())
+
+
+def _loop_count(model: Model) -> int:
+    return sum(isinstance(node.op, ops.While) for node in model.graph.walk())
+
+
+def remove_casts(c: Compilation) -> None:
+    precision.skip_roundings(c.model.graph, c.float16_casts or set())
+
+
+def layout(c: Compilation) -> None:
+    settle_layout(c.model.graph, c.refusal, c.log)
+
+
+def legalize_again(c: Compilation) -> None:
+    """Transposes have moved, and sizes have become known: the target may refuse what it took before."""
+    c.gaps = c.legalizer.run(c.model.graph)
+
+
+def fall_back(c: Compilation) -> None:
+    """What the back end refuses must still be legal in its format."""
+    graph, base = c.model.graph, c.target.base
+    assert base is not None
+    if all(gap.node is None or base.refusal(gap.node) is None for gap in c.gaps):
+        return
+    legalizer = Legalizer(base.refusal, base.lowerings, c.log)
+    legalizer.run(graph)
+    refused = {type(node.op) for node in graph.walk() if c.refusal(node)}
+
+    def refusal(node: Node) -> Refusal | None:
+        return base.refusal(node) if type(node.op) in refused else c.refusal(node)
+
+    settle_layout(graph, refusal, c.log)
+    legalizer.run(graph)
+
+
+def fuse(c: Compilation) -> None:
+    if c.target.fuse is not None:
+        c.target.fuse(c.model.graph, c.log)
+
+
+def widen_weights(c: Compilation) -> None:
+    if interface.store_as_float32(c.model):
+        c.log.notices.append(f"stored the weights as float32, as {c.target.name} may not read float16")
+
+
+def tune(c: Compilation) -> None:
+    rewrite(c.model.graph, c.target.tuning, c.log, c.refusal)
+
+
+def work_around(c: Compilation) -> None:
+    rewrite(c.model.graph, c.target.workarounds, c.log, c.refusal)
+
+
+def check(c: Compilation) -> None:
+    """Ask the back end about every node as it will be written."""
+    target, base = c.target, c.target.base
+    assert base is not None
+    c.gaps = [
+        Gap(node, refusal, is_fatal=(refusal.is_certain and not target.falls_back) or bool(base.refusal(node)))
+        for node in c.model.graph.walk()
+        if (refusal := target.refusal(node))
+    ]

@@ -1,0 +1,58 @@
+"""From a model to the files of a format."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from nnferry.compiler.compilation import Compilation
+from nnferry.compiler.diagnostics import doubts, refuse_gaps, warnings
+from nnferry.compiler.pipeline import compile_model
+from nnferry.exporters.interface import exporter_for
+from nnferry.formats.registry import FORMATS, format_of
+from nnferry.ir import Model
+from nnferry.options import ExportOptions
+from nnferry.passes.rules import RewriteLog
+from nnferry.support.collector import collector_paused
+
+
+@dataclass(frozen=True)
+class Written:
+    model: Model  # as it was written
+    log: RewriteLog
+    notices: list[str]
+    warnings: list[str]  # what the back end will not run
+    operators: int  # in the file
+
+
+@collector_paused()
+def write_model(model: Model, path: Path, options: ExportOptions) -> Written:
+    """Compile the model for the format that the suffix names, and write it in place: stage the path first."""
+    format = format_of(path)
+    main = _compiled(model, format, options)
+    notices = [*main.model.notices, *main.log.notices, *doubts(main)]
+    others = model.other_signatures if FORMATS[format].has_signatures else []
+    main.model.other_signatures = [_compiled(m, format, replace(options, dump_passes=None)).model for m in others]
+    if model.other_signatures and not others:
+        names = ", ".join(f'"{other.signature}"' for other in model.other_signatures)
+        notices.append(f'took the signature "{model.signature}"; choose one of {names} with --signature')
+    if model.format != format:
+        notices.extend(f"{format} cannot carry the source's {what}" for what in model.attachments)
+        main.model.attachments = {}
+    receipt = exporter_for(format).write(main.model, path, main.options)
+    return Written(main.model, main.log, [*notices, *receipt.notices], warnings(main), receipt.operators)
+
+
+def _compiled(model: Model, format: str, options: ExportOptions) -> Compilation:
+    if options.target is None:
+        target = exporter_for(format).target(model, options)
+    else:
+        # Other conversions need not load the reader of target files.
+        from nnferry.backends.capabilities import Capabilities
+        from nnferry.backends.catalog import find_reader_of
+
+        capabilities = Capabilities(find_reader_of(format, options.target), model, options)
+        target, options = capabilities.target, capabilities.options
+    compilation = compile_model(model, target, options)
+    refuse_gaps(f"convert {model.label} to {target.name}", compilation.model, compilation.gaps)
+    return compilation

@@ -1,0 +1,47 @@
+"""What the compiler knows of a format or a back end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from nnferry.ir import Graph, Node, Source
+from nnferry.passes.refusal import Check, Refusal
+from nnferry.passes.rules import RewriteLog, Rule
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A refusal that no rewrite removes. Without a node, it is of the model's inputs, outputs or state."""
+
+    node: Node | None
+    refusal: Refusal
+    is_fatal: bool = True  # if not, the model can still be written
+
+    @property
+    def op(self) -> str:
+        """The node's operator, in the source's words."""
+        assert self.node is not None
+        return self.node.sources[0].qualified_op if self.node.sources else self.node.op.name
+
+
+@dataclass(frozen=True)
+class Target:
+    """A format, a back end and the NumPy executor all answer through this, for one model."""
+
+    name: str
+    refusal: Check
+    lowerings: tuple[Rule, ...] = ()  # its own, tried before shared ones of the same order
+    tuning: tuple[Rule, ...] = ()  # for speed only; kept where it accepts the result
+    fuse: Callable[[Graph, RewriteLog], None] | None = None  # forms its integer kernels, once the layout is settled
+    workarounds: tuple[Rule, ...] = ()  # for its runtime's faults; they run last
+    interface_gaps: tuple[Gap, ...] = ()
+    # The operators that a node which it accepts is written as, found by a dry run of the writer.
+    written_as: Callable[[Node], list[Source]] = lambda node: []
+    # The same for a node together with the one before it, where the writer joins the two.
+    joined_as: Callable[[Node], list[Source]] = lambda node: []
+    # The rest is for a back end.
+    base: Target | None = None  # the format that it reads, which must accept every node
+    falls_back: bool = False  # what it refuses runs elsewhere
+    postpones: Callable[[Node], bool] = lambda node: False  # nodes that only `base` judges until fusion is done
+    reads_float16: bool = True
