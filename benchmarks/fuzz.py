@@ -40,8 +40,8 @@ def attempt(path: Path, converts: bool) -> str:
         frames = [
             frame for frame in traceback.extract_tb(error.__traceback__) if "nnferry" in Path(frame.filename).parts
         ]
-        *_, caller, place = (f"{frame.filename.rpartition('nnferry/')[2]}:{frame.lineno}" for frame in frames)
-        return f"{type(error).__name__} at {place}\t{str(error)[:120]!r}, called from {caller}"
+        *callers, place = (f"{frame.filename.rpartition('nnferry/')[2]}:{frame.lineno}" for frame in frames)
+        return f"{type(error).__name__} at {place}\t{str(error)[:120]!r}, called from {callers[-2:]}"
     return "read"
 
 
@@ -76,7 +76,7 @@ def outcomes(mutator: Mutator, numbers: range, converts: bool):
 def fuzz(format: str, args: argparse.Namespace) -> int:
     found: dict[str, list[int]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
-        mutator = Mutator(format, Path(folder))
+        mutator = Mutator(format, Path(folder), args.every_operator)
         for number, outcome in outcomes(mutator, range(args.start, args.start + args.count), args.convert):
             kind, _, message = outcome.partition("\t")
             if kind not in ("read", "refused", *found):
@@ -97,6 +97,7 @@ def main() -> int:
     parser.add_argument("--format", choices=FORMATS, action="append")
     parser.add_argument("--count", type=int, default=20_000, help="files for each importer")
     parser.add_argument("--start", type=int, default=0, help="the number of the first file")
+    parser.add_argument("--every-operator", action="store_true", help="also start from a model of each operator")
     parser.add_argument("--convert", action="store_true", help="also write each model that is read as ONNX")
     parser.add_argument("--keep", type=Path, help="a folder for one file of each kind of finding")
     args = parser.parse_args()

@@ -14,11 +14,14 @@ from nnferry.ir.dims import is_nonnegative
 from nnferry.ir.op import require
 from nnferry.ir.types import normalize_axis
 
+_MAX_SIZES = 2**20
+
 
 def as_sizes(b: Builder, operand: Value) -> Value:
     """An operand that holds sizes or offsets, as an int64 vector of known length."""
     if not operand.type.is_static:
         raise UnsupportedError("a rank that is known only at run time")
+    require(math.prod(operand.type.static_shape) <= _MAX_SIZES, f"{operand.type} is too long for a list of sizes")
     return b.vector(b.reshape(operand, [-1]))
 
 

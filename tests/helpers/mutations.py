@@ -13,6 +13,7 @@ from nnferry.formats.registry import FORMATS
 from nnferry.ir import DType, Layout, ops
 from tests.helpers.graphs import model_of, noise, tensor
 from tests.helpers.legacy_ir import LegacyNet
+from tests.helpers.operator_cases import CASES
 
 FIRST = Layout.CHANNELS_FIRST
 INTEGERS = (-(2**63), -(2**31), -2, -1, 0, 0, 1, 1, 2, 3, 4, 5, 7, 64, 255, 65536, 2**24, 2**31 - 1, 2**40, 2**63 - 1)
@@ -110,6 +111,18 @@ def seed_files(format, folder):
     return [*paths, _legacy().save(folder / "seed_legacy.xml")] if format == "openvino" else paths
 
 
+def operator_files(format, folder):
+    """Writes one model for each operator that the format has, and returns their paths."""
+    paths = {}
+    for case in CASES.values():
+        path = folder / f"seed_{case.name}{FORMATS[format].suffix}"
+        if case.name not in paths:
+            with suppress(nnferry.Error):
+                nnferry.save(case.model(), path)
+                paths[case.name] = path
+    return list(paths.values())
+
+
 def _damaged_bytes(data, rng):
     data, place = bytearray(data), rng.randrange(max(len(data), 1))
     kind = rng.random()
@@ -193,12 +206,13 @@ def _damaged_onnx(data, rng, words):
 class Mutator:
     """File number n is the same on every run."""
 
-    def __init__(self, format, folder):
+    def __init__(self, format, folder, every_operator=False):
         self._format = format
         self.path = folder / f"mutated{FORMATS[format].suffix}"
+        paths = seed_files(format, folder) + (operator_files(format, folder) if every_operator else [])
         self._seeds = [
             (path.read_bytes(), path.with_suffix(".bin").read_bytes() if format == "openvino" else None)
-            for path in seed_files(format, folder)
+            for path in paths
         ]
         self._words = _operator_names(format, folder)
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from heapq import heappop, heappush
+from graphlib import CycleError, TopologicalSorter
 
 from onnx import FunctionProto, GraphProto, NodeProto
 
@@ -54,41 +53,26 @@ def _outer_names(graph: GraphProto) -> list[str]:
 
 
 def in_execution_order(steps: list[Step], scope: Scope) -> list[Step]:
-    """As near to the file's order as possible."""
+    """The file's own order if it is one of execution."""
     producers: dict[str, int] = {}
     for position, step in enumerate(steps):
         for name in filter(None, step.outputs):
             if name in producers or name in scope.items:
                 raise DamagedError(f'the tensor "{name}" is defined twice, the second time by "{step.name}"')
             producers[name] = position
-    waiting, users = [0] * len(steps), defaultdict(list)
+    needs: dict[int, list[int]] = {}
     for position, step in enumerate(steps):
-        for name in (*step.inputs, *step.captured):
-            if name in producers:
-                waiting[position] += 1
-                users[producers[name]].append(position)
-            elif name and name not in scope:
+        used = (*step.inputs, *step.captured)
+        needs[position] = [producers[name] for name in used if name in producers]
+        for name in used:
+            if name and name not in producers and name not in scope:
                 raise DamagedError(
                     f'{step.op} "{step.name}" has a dangling input: "{name}" is no input, weight or result of a node'
                 )
-    ready, order = [position for position, count in enumerate(waiting) if not count], []
-    while ready:
-        position = heappop(ready)
-        order.append(steps[position])
-        for user in users[position]:
-            waiting[user] -= 1
-            if not waiting[user]:
-                heappush(ready, user)
-    if len(order) < len(steps):
-        step = _on_a_cycle(steps, producers, waiting)
-        raise DamagedError(f'the graph has a cycle: {step.op} "{step.name}" depends on its own result')
-    return order
-
-
-def _on_a_cycle(steps: list[Step], producers: dict[str, int], waiting: list[int]) -> Step:
-    position, seen = next(n for n, count in enumerate(waiting) if count), set()
-    while position not in seen:
-        seen.add(position)
-        needed = (producers[name] for name in (*steps[position].inputs, *steps[position].captured) if name in producers)
-        position = next(producer for producer in needed if waiting[producer])
-    return steps[position]
+    if all(needed < position for position in needs for needed in needs[position]):
+        return steps
+    try:
+        return [steps[position] for position in TopologicalSorter(needs).static_order()]
+    except CycleError as error:
+        step = steps[error.args[1][0]]
+        raise DamagedError(f'the graph has a cycle: {step.op} "{step.name}" depends on its own result') from None

@@ -12,6 +12,7 @@ from nnferry.importers.openvino.attributes import Attributes
 from nnferry.importers.openvino.document import Layer
 from nnferry.importers.openvino.site import Context, by_channel
 from nnferry.importers.openvino.weights import computed_in, element_type
+from nnferry.importers.validation import exactly
 from nnferry.ir import Dim, DType, Port, Value, free
 from nnferry.ir.types import fixed
 
@@ -38,8 +39,7 @@ def uniquely_named(outputs: Sequence[tuple[Port, Value]]) -> list[tuple[Port, Va
 def declare_input(layer: Layer, shared: Context, root: Element) -> Value:
     """The value that the layers see."""
     with context(str(layer)):
-        if len(layer.outputs) != 1:
-            raise InvalidModelError("it must have one output")
+        exactly(1, layer.outputs, "outputs")
         (port,), b = layer.outputs, shared.session.b
         stated = layer.attributes.get("element_type") or port.precision or layer.element.get("precision")
         dtype = element_type(stated or shared.precision)

@@ -10,6 +10,7 @@ from nnferry.importers.tflite.file import Operator
 from nnferry.importers.tflite.scope import Scope
 from nnferry.importers.tflite.tensors import Tensor
 from nnferry.importers.tflite.variables import Handle
+from nnferry.importers.validation import exactly
 from nnferry.ir import DType, Value
 from nnferry.support.discovery import modules_in
 
@@ -62,8 +63,7 @@ def _results(scope: Scope, operator: Operator, handles: dict[Tensor, Handle]) ->
     call = Call(operator, scope, copies=entry.copies)
     converted = entry.convert(call, scope.b)
     results = [converted] if isinstance(converted, Value) else converted
-    if len(results) != len(operator.outputs):
-        raise InvalidModelError(f"it has {len(operator.outputs)} results, but must have {len(results)}")
+    exactly(len(results), operator.outputs, "results")
     values = []
     for result, tensor in zip(results, operator.outputs):
         if isinstance(result, Handle) != tensor.is_resource:

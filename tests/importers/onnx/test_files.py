@@ -198,6 +198,22 @@ def test_an_attribute_of_the_wrong_kind_is_named(tmp_path, node):
         nnferry.load(written(tmp_path, f"g (bool c, float[3] x) => (y) {{ {node} }}"))
 
 
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("y = Transpose<perm=0>(x)", '"perm" has the type INT, but must have INTS'),
+        ('y = LeakyRelu<alpha="a">(x)', '"alpha" has the type STRING, but must have FLOAT'),
+        ("y = MaxPool<kernel_shape=[2], pads=[1]>(x)", '"pads" has 1 values, but must have 2'),
+        ("y = Unsqueeze(x, half)", "axes is .*, but must hold integers"),
+        ("y = Sum()", "0 operands, but must have at least 1"),
+        ("y = LRN<size=0>(x)", "its size is 0"),
+    ],
+)
+def test_a_node_that_breaks_its_schema_is_refused_with_the_cause(tmp_path, node, message):
+    with pytest.raises(nnferry.Error, match=message):
+        nnferry.load(written(tmp_path, f"g (float[1,2,3] x) => (y) {{ {node} }}", half=np.float32([0.5])))
+
+
 @pytest.mark.parametrize("text", [b"alpha", b"inner", b"LeakyRelu", b"result"])
 def test_names_must_be_text(tmp_path, text):
     path = written(tmp_path, "g (float[3] x) => (result) { inner = LeakyRelu<alpha=0.1>(x)  result = Relu(inner) }")

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.errors import UnsupportedError
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts, size_product
 from nnferry.importers.onnx.operators.elementwise import clipped
 from nnferry.ir import Builder, Layout, Value, ops
@@ -24,9 +24,7 @@ _PADDINGS = {
 
 
 def window_of(call: Call, kernel: Sequence[int]) -> ops.Window:
-    pads = call.integers("pads", ())
-    if pads and len(pads) != 2 * len(kernel):
-        raise InvalidModelError(f"there are {len(pads)} pads for {len(kernel)} spatial axes")
+    pads = call.integers("pads", (), 2 * len(kernel))
     is_padded = pads and call.text("auto_pad", "") != "VALID"
     return ops.Window.of(
         kernel,

@@ -12,6 +12,7 @@ from nnferry.importers.onnx.scope import ForeignConstant, Item
 from nnferry.importers.onnx.tensors import element_type
 from nnferry.importers.validation import at_least
 from nnferry.ir import Builder, DType, Op, Value, ops
+from nnferry.ir.op import check_float
 
 _SAME_NAME = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Exp Expm1 Floor HardSwish IsNaN Log Log1p Mish Neg
     Not Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh"""
@@ -86,6 +87,7 @@ def bit_shift(call: Call) -> Value:
 
 @converts("IsInf")
 def is_inf(call: Call) -> Value:
+    check_float(call.x.type)
     negative, positive = call.flag("detect_negative", True), call.flag("detect_positive", True)
     return composites.is_infinite(call.b, call.x, negative=negative, positive=positive)
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from nnferry.errors import InvalidModelError
 from nnferry.importers import composites
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.importers.onnx.operators.convolution import activated
 from nnferry.ir import Builder, Value, ops
+from nnferry.ir.op import check_rank
 from nnferry.ir.queries import is_weight
 
 
@@ -32,8 +32,7 @@ def general_product(call: Call, left: Value, right: Value, addend: Value | None,
     b, transpose_a, transpose_b = call.b, call.flag("transA"), call.flag("transB")
     if left.rank == 1:
         return b.squeeze(general_product(call, b.unsqueeze(left, [int(transpose_a)]), right, addend, alpha), [0])
-    if right.rank != 2:
-        raise InvalidModelError(f"{right.type} is not a matrix")
+    check_rank(right.type, 2, "the second operand")
     if is_weight(right) and not transpose_a and alpha == 1 and left.type.is_float:
         weights = right if transpose_b else b.transpose(right, (1, 0))
         if addend is not None and addend.shape in (weights.shape[:1], (1, weights.shape[0])):

@@ -93,8 +93,7 @@ def pad(call: Call) -> Value:
     has_fill = call.optional(2) and call.input(2).type.size != 0
     fill = call.scalar(2) if has_fill else call.number("value", 0)
     axes = [normalize_axis(axis, x.rank) for axis in call.setting("axes", 3) or range(x.rank)]
-    if len(amounts) != 2 * len(axes):
-        raise InvalidModelError(f"there are {len(amounts)} amounts for {len(axes)} axes")
+    exactly(2 * len(axes), range(len(amounts)), "pads")
     before, after = (dict(zip(axes, side)) for side in (amounts[: len(axes)], amounts[len(axes) :]))
     padding = [[_positive_part(b, side.get(axis, 0)) for axis in range(x.rank)] for side in (before, after)]
     if mode is ops.PadMode.CONSTANT:

@@ -11,6 +11,7 @@ from nnferry.errors import UnsupportedError
 from nnferry.importers.onnx.call import Call, converts
 from nnferry.importers.onnx.operators.convolution import NCHW, filter_window, window_of
 from nnferry.ir import Builder, DType, Value, ops
+from nnferry.ir.op import require
 from nnferry.ir.types import fixed
 
 MAX_TAPS = 2**11
@@ -37,6 +38,8 @@ def deformable_conv(call: Call) -> Value:
     """Each tap is sampled at its own offset; then a pointwise convolution weighs the taps."""
     b, (x, filters, offsets) = call.b, call.inputs(3)
     window, offset_groups = filter_window(call, filters), call.integer("offset_group", 1)
+    require(offset_groups > 0, f"it has {offset_groups} offset groups")
+    require(x.rank == offsets.rank == window.rank + 2, f"{x.type} and {offsets.type} do not fit the kernel")
     (channels, *sizes), (_, *counts) = (fixed(v.shape[1:]) for v in (x, offsets))
     taps, places = math.prod(window.kernel), math.prod(counts)
     shifts = b.reshape(offsets, [-1, taps, window.rank, places])

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.errors import UnsupportedError
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.importers.validation import exactly
 from nnferry.ir import DType, Layout, Value, ops
@@ -26,8 +26,7 @@ _POLICIES = {"stretch": None, "not_larger": min, "not_smaller": max}
 @converts("Resize", before=11)
 def upsample(call: Call) -> Value:
     x, scales = call.x, call.setting("scales", 1, is_real=True) or []
-    if len(scales) != x.rank:
-        raise InvalidModelError(f"there are {len(scales)} scales for {x.type}")
+    exactly(x.rank, scales, "scales")
     kind = call.choice("mode", _INTERPOLATIONS, "nearest")
     is_nearest = kind is ops.Interpolation.NEAREST
     # Nearest rounds up along the axes that shrink.
@@ -84,8 +83,7 @@ def _scales_and_sizes(call: Call, axes: list[int]) -> tuple[list[float], list[in
     has_sizes = call.optional(3) and call.input(3).type.size != 0
     sizes = call.b.elements(call.sizes(3)) if has_sizes else []
     scales = [] if has_sizes else call.setting("scales", 2, is_real=True) or []
-    if len(sizes or scales) != len(axes):
-        raise InvalidModelError(f"there are {len(sizes or scales)} scales or sizes for {len(axes)} axes")
+    exactly(len(axes), [*sizes, *scales], "scales or sizes")
     choose = call.choice("keep_aspect_ratio_policy", _POLICIES, "stretch")
     if choose is None or not sizes:
         return scales, sizes

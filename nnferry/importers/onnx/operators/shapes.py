@@ -9,15 +9,14 @@ from nnferry.importers import composites
 from nnferry.importers.onnx.call import MICROSOFT, Call, as_size, converts, size_product
 from nnferry.importers.onnx.scope import ForeignConstant, Item
 from nnferry.importers.onnx.tensors import element_type
+from nnferry.importers.validation import exactly
 from nnferry.ir import Builder, DType, Value, ops
 from nnferry.ir.dims import product
 
 
 @converts("Constant")
 def constant(call: Call) -> Item:
-    if len(call.attributes) != 1:
-        raise InvalidModelError("it must have exactly one value")
-    (name,) = call.attributes
+    (name,) = exactly(1, list(call.attributes), "values")
     if name == "value":
         return call.reader.constant(call.message(name, TensorProto))
     if name == "sparse_value":

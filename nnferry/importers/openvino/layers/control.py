@@ -57,9 +57,10 @@ class _Body:
         layer = self._layers.get(f"{layer_id}:{port_id}" if is_legacy and is_input else layer_id or "")
         if layer is None:
             raise InvalidModelError(f"its body has no layer with id {layer_id} to connect")
-        if is_input or not is_legacy:
-            return layer, 0
         ids = [port.id for port in layer.outputs]
+        if is_input or not is_legacy:
+            require(len(ids) == 1 or layer.type == "Result", f"{layer} in its body must have one output")
+            return layer, 0
         require(port_id in ids, f"{layer} in its body has no output {port_id} to connect")
         return layer, ids.index(port_id or "")
 

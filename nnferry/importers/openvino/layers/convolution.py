@@ -12,7 +12,7 @@ from nnferry.errors import UnsupportedError
 from nnferry.importers.openvino.compression import rearranged
 from nnferry.importers.openvino.site import Site, elements, modern
 from nnferry.ir import Builder, Dim, DType, Layout, Value, Weights, ops
-from nnferry.ir.op import require
+from nnferry.ir.op import check_rank, require
 from nnferry.ir.types import fixed
 
 FIRST = Layout.CHANNELS_FIRST
@@ -54,6 +54,7 @@ def _without_group_axis(b: Builder, filters: Value) -> Value:
 
 @modern("GroupConvolution")
 def group_convolution(at: Site, x: Value, filters: Value) -> Value:
+    check_rank(filters.type, x.rank + 1, "the filter")
     merged = rearranged(at, filters, 2, lambda part: _without_group_axis(at.b, part))
     return _convolved(at, x, merged, filters.type.static_shape[0])
 

@@ -8,6 +8,7 @@ from nnferry.errors import UnsupportedError
 from nnferry.formats.openvino import BLOCK_ORDERS
 from nnferry.importers import composites
 from nnferry.importers.openvino.site import Site, elements, length, modern, number, numbers, scalar
+from nnferry.importers.validation import exactly
 from nnferry.ir import DType, Layout, Value, ops
 from nnferry.ir.dims import is_nonnegative
 from nnferry.ir.op import require
@@ -211,7 +212,8 @@ def move_blocks(at: Site, x: Value) -> Value:
 
 @modern("SpaceToBatch", "BatchToSpace")
 def move_to_or_from_batch(at: Site, x: Value, block_shape: Value, before: Value, after: Value) -> Value:
-    b, blocks, margins = at.b, numbers(block_shape), list(zip(numbers(before), numbers(after), strict=True))
+    b, blocks = at.b, numbers(block_shape)
+    margins = list(zip(*(exactly(x.rank, numbers(side), "margins") for side in (before, after))))
     require(len(blocks) == len(margins) == x.rank > 1 and min(blocks) > 0, f"the blocks do not fit {x.type}")
     require(math.prod(blocks) < 2**31 and min(map(min, margins)) >= 0, "the blocks or their margins are impossible")
     kind = ops.SpaceToBatch if at.layer.type.lower() == "spacetobatch" else ops.BatchToSpace
