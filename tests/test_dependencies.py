@@ -23,6 +23,8 @@ def test_imports_and_dependencies_agree():
     requirements = [*project["dependencies"], *project["optional-dependencies"]["runtimes"]]
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
     modules = {name.partition(".")[0] for file in (ROOT / "nnferry").rglob("*.py") for name in imported_modules(file)}
-    imported = {DISTRIBUTIONS.get(name, name.replace("_", "-")) for name in modules - sys.stdlib_module_names - {"nnferry"}}
+    imported = {
+        DISTRIBUTIONS.get(name, name.replace("_", "-")) for name in modules - sys.stdlib_module_names - {"nnferry"}
+    }
     # These two are loaded by name, in formats/.
     assert imported | {"openvino", "tflite"} == declared
