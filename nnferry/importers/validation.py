@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any, TypeVar
 
 from nnferry.errors import InvalidModelError
 from nnferry.ir import Value
-from nnferry.ir.op import check_rank
+from nnferry.ir.op import check_rank, require
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 def exactly(count: int, items: Sequence[T], what: str) -> Sequence[T]:
@@ -24,6 +26,18 @@ def at_least(count: int, items: Sequence[T], what: str) -> Sequence[T]:
     if len(items) < count:
         raise InvalidModelError(f"it has {len(items)} {what}, but must have at least {count}")
     return items
+
+
+def paired(first: Sequence[T], second: Sequence[U], what: str) -> list[tuple[T, U]]:
+    """Each of `first` with its one of `second`, which `what` names."""
+    return list(zip(first, exactly(len(first), second, what)))
+
+
+def whole_numbers(constant: Value) -> list[int]:
+    """The elements of a constant that holds axes or sizes. Old files hold them as floats."""
+    items = constant.array().ravel().tolist()
+    require(all(map(math.isfinite, items)), "an axis or size is not finite")
+    return list(map(int, items))
 
 
 def static_sizes(x: Value, rank: int, what: str) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ from nnferry.importers.openvino.attributes import Attributes
 from nnferry.importers.openvino.document import Layer, Network
 from nnferry.importers.openvino.weights import WeightFile, computed_in, element_type
 from nnferry.importers.session import ImportSession
-from nnferry.importers.validation import exactly
+from nnferry.importers.validation import exactly, whole_numbers
 from nnferry.ir import Array, Builder, DType, Value
 from nnferry.ir.types import normalize_axis
 
@@ -95,13 +95,8 @@ class Site(Attributes):
         return self.layer.outputs[0].dims if as_declared and self.layer.outputs else None
 
 
-def numbers(value: Value) -> list[int]:
-    """The elements of a constant that holds axes or sizes. Old files hold them as floats."""
-    return [int(item) for item in value.array().ravel()]
-
-
 def number(value: Value) -> int:
-    return exactly(1, numbers(value), "values in a scalar operand")[0]
+    return exactly(1, whole_numbers(value), "values in a scalar operand")[0]
 
 
 def real(value: Value) -> float:

@@ -14,7 +14,7 @@ from nnferry.importers.tflite.file import Operator
 from nnferry.importers.tflite.scope import Scope
 from nnferry.importers.tflite.tensors import Tensor
 from nnferry.importers.tflite.variables import Handle
-from nnferry.importers.validation import at_least, check_operand_count, exactly
+from nnferry.importers.validation import at_least, check_operand_count, exactly, whole_numbers
 from nnferry.ir import Builder, DType, Op, Value, ops
 
 Converter: TypeAlias = Callable[["Call", Builder], Value | Sequence[Value | Handle]]
@@ -135,7 +135,7 @@ class Call:
         value = self.raw(index)
         if not value.is_constant:
             raise UnsupportedError(f"{what} computed at run time")
-        return [int(item) for item in value.array().ravel()]
+        return whole_numbers(value)
 
     def integer(self, index: int, what: str) -> int:
         return exactly(1, self.integers(index, what), f"values for {what}")[0]

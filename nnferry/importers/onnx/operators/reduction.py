@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from nnferry.importers.onnx.call import Call, converts
+from nnferry.importers.validation import exactly
 from nnferry.ir import DType, Value, ops
+from nnferry.ir.types import normalize_axis
 
 _KINDS = {
     "ReduceSum": ops.Reduction.SUM,
@@ -47,6 +49,7 @@ def arg_reduce(call: Call) -> Value:
 
 @converts("CumSum", "CumProd")
 def accumulate(call: Call) -> Value:
-    axis = range(call.x.rank)[call.constant(1, "an axis").item()]
+    (axis,) = exactly(1, call.setting("axis", 1) or (), "axes")
+    axis = normalize_axis(axis, call.x.rank)
     kind = ops.Reduction.SUM if call.op == "CumSum" else ops.Reduction.PROD
     return call.b.emit(ops.Accumulate(axis, kind, call.flag("exclusive"), call.flag("reverse")), call.x)

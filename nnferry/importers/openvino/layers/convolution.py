@@ -11,6 +11,7 @@ import numpy as np
 from nnferry.errors import UnsupportedError
 from nnferry.importers.openvino.compression import rearranged
 from nnferry.importers.openvino.site import Site, elements, modern
+from nnferry.importers.validation import paired
 from nnferry.ir import Builder, Dim, DType, Layout, Value, Weights, ops
 from nnferry.ir.op import check_rank, require
 from nnferry.ir.types import fixed
@@ -22,10 +23,10 @@ _MAX_SAMPLES = 2**22
 
 def window(at: Site, kernel: Sequence[int]) -> ops.Window:
     zeros, auto_pad = [0] * len(kernel), at.word("auto_pad", "explicit")
-    padding = ops.Padding(auto_pad) if auto_pad.startswith("same") else ops.Padding.EXPLICIT
+    padding = at.member("auto_pad", ops.Padding) if auto_pad.startswith("same") else ops.Padding.EXPLICIT
     pads = None
     if auto_pad in ("explicit", "notset"):
-        pads = list(zip(at.integers("pads_begin", zeros), at.integers("pads_end", zeros), strict=True))
+        pads = paired(at.integers("pads_begin", zeros), at.integers("pads_end", zeros), "values in pads_end")
     return ops.Window.of(kernel, at.integers("strides", ()), at.integers("dilations", ()), pads, padding)
 
 
@@ -143,10 +144,10 @@ def backprop_data(at: Site, x: Value, filters: Value, sizes: Value | None = None
     else:
         groups, filters = 1, rearranged(at, filters, 2, lambda part: b.move_axis(part, 0, 1))
     extras = at.integers("output_padding", [0] * geometry.rank)
-    pads = [(before, after - extra) for (before, after), extra in zip(geometry.pads, extras, strict=True)]
+    pads = [(before, after - extra) for (before, after), extra in paired(geometry.pads, extras, "output paddings")]
     if sizes is not None:
         wanted = [size.type.contents and size.type.contents[0] for size in elements(b, sizes)]
-        for axis, (full, size) in enumerate(zip(uncropped_sizes(x, geometry), wanted, strict=True)):
+        for axis, (full, size) in enumerate(paired(uncropped_sizes(x, geometry), wanted, "output sizes")):
             surplus = None if size is None or isinstance(size, tuple) else full - size
             if not isinstance(surplus, int):
                 raise UnsupportedError("an output size that is computed at run time")

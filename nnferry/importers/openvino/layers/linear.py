@@ -6,7 +6,8 @@ import numpy as np
 
 from nnferry.errors import UnsupportedError
 from nnferry.importers import composites
-from nnferry.importers.openvino.site import Site, modern, number, numbers, scalar
+from nnferry.importers.openvino.site import Site, modern, number, scalar
+from nnferry.importers.validation import paired, whole_numbers
 from nnferry.ir import DType, Value, ops
 from nnferry.ir.queries import is_weight
 from nnferry.ir.types import normalize_axis
@@ -50,10 +51,12 @@ def fourier(at: Site, x: Value, axes: Value, sizes: Value | None = None) -> Valu
     b, kind = at.b, at.layer.type.upper()
     if kind == "RDFT":
         x = b.unsqueeze(x, [-1])
-    over = [normalize_axis(axis, x.rank - 1) for axis in numbers(axes)]
+    over = [normalize_axis(axis, x.rank - 1) for axis in whole_numbers(axes)]
     # A size of -1 leaves the axis as it is.
-    lengths = [None if n == -1 else b.constant(n, DType.INT64) for n in (numbers(sizes) if sizes else [-1] * len(over))]
-    steps = list(zip(over, lengths, strict=True))
+    lengths = [
+        None if n == -1 else b.constant(n, DType.INT64) for n in (whole_numbers(sizes) if sizes else [-1] * len(over))
+    ]
+    steps = paired(over, lengths, "signal sizes")
 
     def transformed(x: Value, op: ops.Dft, length: Value | None) -> Value:
         return b.emit(op, composites.with_length(b, x, op.axis, length) if length else x)

@@ -7,8 +7,8 @@ import math
 from nnferry.errors import UnsupportedError
 from nnferry.formats.openvino import BLOCK_ORDERS
 from nnferry.importers import composites
-from nnferry.importers.openvino.site import Site, elements, length, modern, number, numbers, scalar
-from nnferry.importers.validation import exactly
+from nnferry.importers.openvino.site import Site, elements, length, modern, number, scalar
+from nnferry.importers.validation import exactly, whole_numbers
 from nnferry.ir import DType, Layout, Value, ops
 from nnferry.ir.dims import is_nonnegative
 from nnferry.ir.op import require
@@ -33,19 +33,19 @@ def reshape(at: Site, x: Value, shape: Value) -> Value:
 @modern("Squeeze")
 def squeeze(at: Site, x: Value, axes: Value | None = None) -> Value:
     if axes is not None and length(axes):
-        chosen = [normalize_axis(axis, max(x.rank, 1)) for axis in numbers(axes)] if x.rank else []
+        chosen = [normalize_axis(axis, max(x.rank, 1)) for axis in whole_numbers(axes)] if x.rank else []
         return at.b.squeeze(x, [axis for axis in chosen if not differ(x.shape[axis], 1)])
     return at.b.squeeze(x, [axis for axis, size in enumerate(x.type.static_shape) if size == 1])
 
 
 @modern("Unsqueeze")
 def unsqueeze(at: Site, x: Value, axes: Value) -> Value:
-    return at.b.unsqueeze(x, list(dict.fromkeys(numbers(axes))))
+    return at.b.unsqueeze(x, list(dict.fromkeys(whole_numbers(axes))))
 
 
 @modern("Transpose")
 def transpose(at: Site, x: Value, order: Value) -> Value:
-    return at.b.transpose(x, [normalize_axis(axis, x.rank) for axis in numbers(order)] or reversed(range(x.rank)))
+    return at.b.transpose(x, [normalize_axis(axis, x.rank) for axis in whole_numbers(order)] or reversed(range(x.rank)))
 
 
 @modern("Concat")
@@ -85,16 +85,16 @@ def broadcast(at: Site, x: Value, shape: Value, axes: Value | None = None) -> Va
     if mode == "pdpd":
         raise UnsupportedError("PaddlePaddle's broadcasting")
     if mode in ("explicit", "none") and axes is not None and x.rank:
-        x = at.b.unsqueeze(x, [axis for axis in range(min(rank, 64)) if axis not in numbers(axes)])
+        x = at.b.unsqueeze(x, [axis for axis in range(min(rank, 64)) if axis not in whole_numbers(axes)])
     return at.b.expand(x, at.b.reshape(shape, [rank]))
 
 
 @modern("Slice")
 def slice_(at: Site, x: Value, starts: Value, stops: Value, steps: Value, axes: Value | None = None) -> Value:
-    b, strides = at.b, numbers(steps)
-    along = list(range(min(length(starts), x.rank + 1))) if axes is None else numbers(axes)
+    b, strides = at.b, whole_numbers(steps)
+    along = list(range(min(length(starts), x.rank + 1))) if axes is None else whole_numbers(axes)
     if min(strides, default=0) < 0:
-        bounds = zip(along, elements(b, starts), strides, strict=True)
+        bounds = zip(along, exactly(len(along), elements(b, starts), "starts"), exactly(len(along), strides, "steps"))
         starts = b.vector(
             [composites.backward_start(b, x, n, start) if step < 0 else start for n, start, step in bounds]
         )
@@ -114,7 +114,7 @@ def slice_scatter(
 @modern("StridedSlice")
 def strided_slice(at: Site, x: Value, begin: Value, end: Value, strides: Value | None = None) -> Value:
     b, starts, stops = at.b, elements(at.b, begin), elements(at.b, end)
-    steps = [1] * len(starts) if strides is None else numbers(strides)
+    steps = [1] * len(starts) if strides is None else whole_numbers(strides)
 
     def marked(mask: str, bit: int = 1) -> set[int]:
         return {n for n, given in enumerate(at.integers(f"{mask}_mask", ())[: len(starts)]) if given == bit}
@@ -155,7 +155,7 @@ def pad(at: Site, x: Value, before: Value, after: Value, fill: Value | None = No
 
 @modern("Reverse")
 def reverse(at: Site, x: Value, axes: Value) -> Value:
-    given = numbers(axes)
+    given = whole_numbers(axes)
     chosen = [axis for axis, bit in enumerate(given) if bit] if at.word("mode") == "mask" else given
     return at.b.emit(ops.Reverse(tuple(sorted({normalize_axis(n, x.rank) for n in chosen}))), x) if chosen else x
 
@@ -164,7 +164,7 @@ def reverse(at: Site, x: Value, axes: Value) -> Value:
 def reverse_sequence(at: Site, x: Value, lengths: Value) -> Value:
     b = at.b
     batch, time = (normalize_axis(at.integer(name, n), x.rank) for n, name in enumerate(["batch_axis", "seq_axis"]))
-    if lengths.is_constant and set(numbers(lengths)) == {x.shape[time]}:
+    if lengths.is_constant and set(whole_numbers(lengths)) == {x.shape[time]}:
         return b.emit(ops.Reverse((time,)), x)
     return composites.reversed_sequences(b, x, lengths, time, batch)
 
@@ -172,7 +172,7 @@ def reverse_sequence(at: Site, x: Value, lengths: Value) -> Value:
 @modern("Roll")
 def roll(at: Site, x: Value, shifts: Value, axes: Value) -> Value:
     b, amounts = at.b, elements(at.b, shifts)
-    for n, axis in enumerate(numbers(axes)):
+    for n, axis in enumerate(whole_numbers(axes)):
         size = b.dim(x, axis)
         cut = b.sub(size, b.emit(ops.Mod(), amounts[n if len(amounts) > 1 else 0], size))
         x = b.concat([b.slice(x, [axis], [cut], [size]), b.slice(x, [axis], [0], [cut])], axis)
@@ -212,8 +212,8 @@ def move_blocks(at: Site, x: Value) -> Value:
 
 @modern("SpaceToBatch", "BatchToSpace")
 def move_to_or_from_batch(at: Site, x: Value, block_shape: Value, before: Value, after: Value) -> Value:
-    b, blocks = at.b, numbers(block_shape)
-    margins = list(zip(*(exactly(x.rank, numbers(side), "margins") for side in (before, after))))
+    b, blocks = at.b, whole_numbers(block_shape)
+    margins = list(zip(*(exactly(x.rank, whole_numbers(side), "margins") for side in (before, after))))
     require(len(blocks) == len(margins) == x.rank > 1 and min(blocks) > 0, f"the blocks do not fit {x.type}")
     require(math.prod(blocks) < 2**31 and min(map(min, margins)) >= 0, "the blocks or their margins are impossible")
     kind = ops.SpaceToBatch if at.layer.type.lower() == "spacetobatch" else ops.BatchToSpace

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from nnferry.errors import UnsupportedError
 from nnferry.importers.openvino.layers.convolution import FIRST, window
-from nnferry.importers.openvino.site import Site, modern, numbers
+from nnferry.importers.openvino.site import Site, modern
+from nnferry.importers.validation import whole_numbers
 from nnferry.ir import Builder, DType, Value, ops
 from nnferry.ir.op import require
 from nnferry.ir.types import fixed, normalize_axis
@@ -77,12 +78,12 @@ def _adaptive(b: Builder, kind: ops.Reduction, x: Value, counts: Sequence[int]) 
 
 @modern("AdaptiveAvgPool")
 def adaptive_average_pool(at: Site, x: Value, sizes: Value) -> Value:
-    return _adaptive(at.b, ops.Reduction.MEAN, x, numbers(sizes))
+    return _adaptive(at.b, ops.Reduction.MEAN, x, whole_numbers(sizes))
 
 
 @modern("AdaptiveMaxPool")
 def adaptive_max_pool(at: Site, x: Value, sizes: Value) -> list[Value]:
-    pooled = _adaptive(at.b, ops.Reduction.MAX, x, numbers(sizes))
+    pooled = _adaptive(at.b, ops.Reduction.MAX, x, whole_numbers(sizes))
     dtype = at.dtype("index_element_type", "i64")
     if made := pooled.made_by(ops.MaxPool):
         return [pooled, at.b.cast(at.b.emit(ops.ArgMaxPool(FIRST, made[0].window), x), dtype)]

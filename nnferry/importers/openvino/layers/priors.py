@@ -10,6 +10,7 @@ import numpy as np
 
 from nnferry.errors import UnsupportedError
 from nnferry.importers.openvino.site import Site, elements, modern
+from nnferry.importers.validation import paired
 from nnferry.ir import Array, Builder, DType, Value, ops
 from nnferry.ir.op import require
 
@@ -61,7 +62,7 @@ def prior_box(at: Site, grid: Value, picture: Value) -> Value:
 
 @modern("PriorBoxClustered")
 def prior_box_clustered(at: Site, grid: Value, picture: Value) -> Value:
-    sides = zip(at.reals("width"), at.reals("height"), strict=True)
+    sides = paired(at.reals("width"), at.reals("height"), "heights")
     step_h, step_w = (at.real(name, 0) or at.real("step", 0) for name in ("step_h", "step_w"))
     boxes = [(0.0, 0.0, width, height, False) for width, height in sides]
     return _tiled(at, boxes, grid, picture, (step_h, step_w), at.real("offset", 0.5))

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Sequence
 
 from nnferry.errors import UnsupportedError
 from nnferry.formats.openvino import LOGICAL_REDUCTIONS, REDUCTIONS
-from nnferry.importers.openvino.site import Site, by_channel, float32, modern, number, numbers
-from nnferry.importers.validation import exactly
+from nnferry.importers.openvino.site import Site, by_channel, float32, modern, number
+from nnferry.importers.validation import exactly, whole_numbers
 from nnferry.ir import Builder, Layout, Value, ops
 from nnferry.ir.types import normalize_axis
 
 
 def reduced(at: Site, kind: ops.Reduction, x: Value, axes: Value) -> Value:
-    if kind is ops.Reduction.L2 and not numbers(axes):
+    if kind is ops.Reduction.L2 and not whole_numbers(axes):
         return at.b.emit(ops.Abs(), x)
-    return at.b.reduce(kind, x, numbers(axes) if x.rank else [], keep=at.flag("keep_dims", at.context.is_legacy))
+    return at.b.reduce(kind, x, whole_numbers(axes) if x.rank else [], keep=at.flag("keep_dims", at.context.is_legacy))
 
 
 def _add_reduction(name: str, kind: ops.Reduction) -> None:
@@ -68,7 +68,7 @@ def _standardized(b: Builder, x: Value, axes: Iterable[int], epsilon: float) -> 
 def mean_variance_norm(at: Site, x: Value, axes: Value | None = None) -> Value:
     b, epsilon = at.b, float32(at.real("eps", 1e-9))
     over: Sequence[int] = range(1 if at.flag("across_channels") else 2, x.rank)
-    over = numbers(axes) if axes is not None else at.integers("reduction_axes", over)
+    over = whole_numbers(axes) if axes is not None else at.integers("reduction_axes", over)
     if not over:
         raise UnsupportedError("no axis to normalize")
     divides = at.flag("normalize_variance")
@@ -96,7 +96,7 @@ def unit_length(b: Builder, x: Value, axes: Iterable[int], epsilon: float, *, ad
 
 @modern("NormalizeL2")
 def normalize_l2(at: Site, x: Value, axes: Value) -> Value:
-    over, epsilon, adds = numbers(axes), float32(at.real("eps")), at.word("eps_mode") == "add"
+    over, epsilon, adds = whole_numbers(axes), float32(at.real("eps")), at.word("eps_mode") == "add"
     if not over:
         return at.b.cast(at.b.emit(ops.NotEqual(), x, 0), x.dtype)
     if len(over) == 1 and not adds and epsilon >= 0:
@@ -124,4 +124,4 @@ def response_norm(at: Site, x: Value, axes: Sequence[int], size: int, bias: floa
 
 @modern("LRN")
 def local_response_norm(at: Site, x: Value, axes: Value) -> Value:
-    return response_norm(at, x, numbers(axes), at.integer("size"), float32(at.real("bias")))
+    return response_norm(at, x, whole_numbers(axes), at.integer("size"), float32(at.real("bias")))

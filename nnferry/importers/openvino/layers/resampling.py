@@ -9,8 +9,8 @@ import numpy as np
 
 from nnferry.errors import UnsupportedError
 from nnferry.formats.openvino import GRID_INTERPOLATIONS
-from nnferry.importers.openvino.site import Site, elements, float32, length, modern, numbers
-from nnferry.importers.validation import exactly
+from nnferry.importers.openvino.site import Site, elements, float32, length, modern
+from nnferry.importers.validation import exactly, whole_numbers
 from nnferry.ir import Builder, DType, Layout, Value, ops
 from nnferry.ir.types import normalize_axis
 
@@ -41,7 +41,7 @@ def interpolate(at: Site, x: Value, first: Value, *others: Value) -> Value:
     else:
         count = 1 if at.opset >= 11 else 2  # the older version takes both sizes and scales
         settings, rest = (first, *others[: count - 1]), others[count - 1 :]
-        wanted, axes = settings[-1 if by_scales else 0], numbers(rest[0]) if rest else list(range(x.rank))
+        wanted, axes = settings[-1 if by_scales else 0], whole_numbers(rest[0]) if rest else list(range(x.rank))
         coordinates = at.member("coordinate_transformation_mode", ops.Coordinates, "half_pixel")
     is_pillow = mode.endswith("pillow")
     if mode == "bicubic_pillow" and at.real("cube_coeff", -0.75) != _PILLOW_COEFFICIENT:

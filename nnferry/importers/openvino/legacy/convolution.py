@@ -10,7 +10,8 @@ from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.openvino.layers import convolution as shared
 from nnferry.importers.openvino.layers.convolution import FIRST
 from nnferry.importers.openvino.legacy.blobs import blob, optional_blob, stored
-from nnferry.importers.openvino.site import Site, by_channel, legacy, numbers
+from nnferry.importers.openvino.site import Site, by_channel, legacy
+from nnferry.importers.validation import paired, whole_numbers
 from nnferry.ir import Value, ops
 from nnferry.ir.op import require
 from nnferry.ir.types import fixed
@@ -31,7 +32,7 @@ def _window(at: Site, x: Value) -> ops.Window:
         after = [at.integer(f"pad-{side}", start) for side, start in zip("br", before)]
     auto_pad = at.word("auto_pad", "explicit")
     padding = ops.Padding(auto_pad) if auto_pad.startswith("same") else ops.Padding.EXPLICIT
-    pads = None if auto_pad == "valid" else list(zip(before, after, strict=True))
+    pads = None if auto_pad == "valid" else paired(before, after, "values in pads_end")
     return ops.Window.of(kernel, strides, dilations, pads, padding)
 
 
@@ -153,7 +154,7 @@ def _new_sizes(at: Site, x: Value, like: Value | None) -> Sequence[int]:
     if sizes == before or (at.integer("height", 0) and at.integer("width", 0)):
         return after
     if like is not None:
-        return numbers(like)[-len(sizes) :]
+        return whole_numbers(like)[-len(sizes) :]
     if any(new % old and old % new for old, new in zip(before, after)):
         raise UnsupportedError("another input size than the file's, where the factor is not whole")
     return [size * new // old for size, old, new in zip(sizes, before, after)]

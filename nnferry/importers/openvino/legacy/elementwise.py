@@ -9,6 +9,7 @@ from nnferry.importers.openvino.layers import elementwise, reduction
 from nnferry.importers.openvino.legacy.blobs import blob, optional_blob, precision
 from nnferry.importers.openvino.site import Site, by_channel, float32, legacy, modern
 from nnferry.importers.openvino.weights import computed_in, element_type
+from nnferry.importers.validation import paired
 from nnferry.ir import DType, Op, Value, ops
 
 _UNCHANGED = (
@@ -64,7 +65,7 @@ def eltwise(at: Site, *operands: Value) -> Value:
     op, dtype = _OPERATIONS[operation], next((x.dtype for x in operands if x.dtype.is_float), operands[0].dtype)
     terms = [b.cast(x, DType.BOOL if isinstance(op, ops.Logical) else dtype) for x in operands]
     if operation == "sum" and (factors := at.reals("coeff", lengths=[len(terms)])):
-        terms = [x if factor == 1 else b.mul(x, factor) for x, factor in zip(terms, factors, strict=True)]
+        terms = [x if factor == 1 else b.mul(x, factor) for x, factor in paired(terms, factors, "coefficients")]
     return b.cast(functools.reduce(lambda x, y: b.emit(op, x, y), terms), dtype)
 
 

@@ -7,6 +7,7 @@ from nnferry.importers import composites
 from nnferry.importers.openvino.attributes import Attributes
 from nnferry.importers.openvino.layers import movement
 from nnferry.importers.openvino.site import Site, elements, indices, legacy, modern, scalar
+from nnferry.importers.validation import paired
 from nnferry.ir import DType, Value, ops
 from nnferry.ir.types import normalize_axis
 
@@ -85,7 +86,7 @@ def crop(at: Site, x: Value, like: Value | None = None) -> Value:
         return b.slice(x, axes, listed("crop_begin"), [-margin or ops.END for margin in listed("crop_end")])
     starts = listed("offset")
     sizes = [b.dim(like, axis) for axis in axes] if like else [b.constant(n, DType.INT64) for n in listed("dim")]
-    return b.slice(x, axes, starts, [b.add(size, start) for start, size in zip(starts, sizes, strict=True)])
+    return b.slice(x, axes, starts, [b.add(size, start) for start, size in paired(starts, sizes, "sizes")])
 
 
 @legacy("Pad")
