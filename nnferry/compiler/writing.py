@@ -39,8 +39,8 @@ def write_model(model: Model, path: Path, options: ExportOptions) -> Written:
     if model.format != format:
         notices.extend(f"{format} cannot carry the source's {what}" for what in model.attachments)
         main.model.attachments = {}
-    receipt = exporter_for(format).write(main.model, path, main.options)
-    return Written(main.model, main.log, [*notices, *receipt.notices], warnings(main), receipt.operators)
+    result = exporter_for(format).write(main.model, path, main.options)
+    return Written(main.model, main.log, [*notices, *result.notices], warnings(main), result.operators)
 
 
 def _compiled(model: Model, format: str, options: ExportOptions) -> Compilation:

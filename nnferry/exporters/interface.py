@@ -1,4 +1,4 @@
-"""IR to model files. Each format's package fits `Exporter`, and is loaded only when used."""
+"""IR to model files. Each format's package implements `Exporter`, and is loaded only when used."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from nnferry.passes.target import Target
 
 
 @dataclass(frozen=True)
-class Receipt:
+class WriteResult:
     operators: int  # as the format counts them: a fused activation is none, and a bias may be one
     notices: list[str]
 
@@ -22,8 +22,8 @@ class Exporter(Protocol):
     def target(self, model: Model, options: ExportOptions) -> Target:
         """What the format accepts."""
 
-    def write(self, model: Model, path: Path, options: ExportOptions) -> Receipt:
-        """Write a model that fits the target to `path` and files beside it."""
+    def write(self, model: Model, path: Path, options: ExportOptions) -> WriteResult:
+        """Write a model that the target accepts to `path` and files beside it."""
 
 
 def exporter_for(format: str) -> Exporter:

@@ -175,9 +175,11 @@ def test_a_fault_behind_a_constant_output(tmp_path, monkeypatch):
 
 
 def test_a_result_that_does_not_load(tmp_path, monkeypatch):
-    from nnferry.exporters.interface import Receipt
+    from nnferry.exporters.interface import WriteResult
     from nnferry.exporters.onnx import exporter
 
-    monkeypatch.setattr(exporter, "write", lambda model, path, options: path.write_bytes(b"rubbish") and Receipt(0, []))
+    monkeypatch.setattr(
+        exporter, "write", lambda model, path, options: path.write_bytes(b"rubbish") and WriteResult(0, [])
+    )
     with pytest.raises(VerificationError, match=r"ONNX Runtime cannot open b\.onnx"):
         nnferry.convert(network(tmp_path), tmp_path / "b.onnx")

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from nnferry.exporters.onnx.steps import rehearse
+from nnferry.exporters.onnx.steps import steps_of
 from nnferry.ir import Node, Source, SourceTensor
 
 
 def written_as(node: Node, opset: int) -> list[Source]:
     """`node` must be legal at the opset."""
     written = []
-    for step in rehearse(node, opset):
+    for step in steps_of(node, opset):
         inputs, outputs = (
             tuple(SourceTensor("", x.type, x.weights) if x else None for x in tensors)
             for tensors in (step.inputs, step.outputs)

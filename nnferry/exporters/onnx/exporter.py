@@ -8,24 +8,20 @@ from pathlib import Path
 import onnx
 
 from nnferry.errors import ArgumentError, UnsupportedError
-from nnferry.exporters.interface import Receipt
-from nnferry.exporters.onnx import dynamic_quantization, lowerings, operators, tuning
+from nnferry.exporters.interface import WriteResult
+from nnferry.exporters.onnx import dynamic_quantization, lowerings, operators, workarounds
 from nnferry.exporters.onnx.dry_run import written_as
 from nnferry.exporters.onnx.files import write_files
 from nnferry.exporters.onnx.kernels import OLDEST_OPSET
 from nnferry.exporters.onnx.operators.control import is_standard
 from nnferry.exporters.onnx.protos import GraphEncoder, Initializer
-from nnferry.exporters.onnx.steps import TABLE, Body, Emitter, Step, Tensor, Unfit, rehearse
+from nnferry.exporters.onnx.steps import TABLE, Body, Emitter, Refused, Step, Tensor, steps_of
 from nnferry.exporters.onnx.unsigned import avoid_signed_activations
 from nnferry.formats.onnx import ForeignNode
 from nnferry.ir import Graph, Model, Node, Weights, ops
 from nnferry.options import ExportOptions
 from nnferry.passes.quantization.tidying import tidy_qdq
-from nnferry.passes.refusal import (
-    Refusal,
-    of_attribute,
-    unreadable,
-)
+from nnferry.passes.refusal import Refusal
 from nnferry.passes.rules import RewriteLog, rules_in
 from nnferry.passes.target import Target
 from nnferry.support.discovery import modules_in
@@ -50,11 +46,9 @@ def target(model: Model, options: ExportOptions) -> Target:
 
     def refusal(node: Node) -> Refusal | None:
         try:
-            rehearse(node, fixed or NEWEST_OPSET)
-        except Unfit as unfit:
-            return TABLE.refusal(node) or (
-                unreadable(node.op) if isinstance(node.op, ops.Opaque) else of_attribute(unfit.reason)
-            )
+            steps_of(node, fixed or NEWEST_OPSET)
+        except Refused as refused:
+            return refused.refusal
         return None
 
     def fuse(graph: Graph, log: RewriteLog) -> None:
@@ -67,8 +61,9 @@ def target(model: Model, options: ExportOptions) -> Target:
         name,
         refusal,
         rules_in(lowerings),
-        (*rules_in(tuning), *rules_in(dynamic_quantization)),
+        rules_in(dynamic_quantization),
         fuse,
+        rules_in(workarounds),
         written_as=partial(written_as, opset=fixed or NEWEST_OPSET),
     )
 
@@ -80,7 +75,7 @@ def _fixed_opset(model: Model, options: ExportOptions) -> int | None:
     return options.opset or (min(max(*versions, OLDEST_OPSET), NEWEST_OPSET) if versions else None)
 
 
-def write(model: Model, path: Path, options: ExportOptions) -> Receipt:
+def write(model: Model, path: Path, options: ExportOptions) -> WriteResult:
     notices: list[str] = []
     w, body = _emitted(model, _fixed_opset(model, options), notices)
     graph = onnx.GraphProto(name=model.name or "model")
@@ -100,7 +95,7 @@ def write(model: Model, path: Path, options: ExportOptions) -> Receipt:
         notices.append(f"the weights are too large for one ONNX file, and are in {data.name}: keep it beside the model")
     if w.opset > NEWEST_OPSET:
         notices.append(f"ONNX Runtime may not load opset {w.opset} yet")
-    return Receipt(encoder.node_count, notices)
+    return WriteResult(encoder.node_count, notices)
 
 
 def _emitted(model: Model, asked: int | None, notices: list[str]) -> tuple[Emitter, Body]:
@@ -111,10 +106,10 @@ def _emitted(model: Model, asked: int | None, notices: list[str]) -> tuple[Emitt
         inputs = [Tensor(value.type) for value in model.graph.inputs]
         try:
             outputs = w.inline(model.graph, inputs)
-        except Unfit as unfit:
-            if asked or unfit.opset is None:
-                raise UnsupportedError(f"cannot write ONNX opset {opset}: {unfit.reason}") from unfit
-            opset, cause = unfit.opset, unfit.reason
+        except Refused as refused:
+            if asked or refused.opset is None:
+                raise UnsupportedError(f"cannot write ONNX opset {opset}: {refused.refusal}") from refused
+            opset, cause = refused.opset, refused.refusal
             continue
         if cause:
             notices.append(f"raised the opset from {DEFAULT_OPSET}: {cause}")
@@ -127,21 +122,23 @@ def _name_interface(model: Model, body: Body, encoder: GraphEncoder, notices: li
     names: dict[Tensor, str] = {}
     written: dict[tuple[Tensor, str], Tensor] = {}
 
-    def name(tensor: Tensor, wish: str, what: str) -> str:
-        names[tensor] = encoder.reserve(tensor, wish or what)
-        if names[tensor] != wish and what != "state":
-            notices.append(f'the {what} "{wish}" is named "{names[tensor]}", as ONNX needs a name of its own for each')
+    def name(tensor: Tensor, preferred: str, what: str) -> str:
+        names[tensor] = encoder.reserve(tensor, preferred or what)
+        if names[tensor] != preferred and what != "state":
+            notices.append(
+                f'the {what} "{preferred}" is named "{names[tensor]}", as ONNX needs a name of its own for each'
+            )
         return names[tensor]
 
-    def name_output(index: int, wish: str, what: str) -> str:
+    def name_output(index: int, preferred: str, what: str) -> str:
         source = tensor = body.outputs[index]
-        if (source, wish) not in written:
+        if (source, preferred) not in written:
             if tensor.weights is not None or tensor in names:
                 tensor = Tensor(source.type)
                 body.steps.append(Step("Identity", [source], [tensor], {}))
-            name(tensor, wish, what)
-            written[source, wish] = tensor
-        body.outputs[index] = written[source, wish]
+            name(tensor, preferred, what)
+            written[source, preferred] = tensor
+        body.outputs[index] = written[source, preferred]
         return names[body.outputs[index]]
 
     for tensor, port in zip(body.inputs, model.inputs):

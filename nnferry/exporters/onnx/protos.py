@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto
 
+from nnferry.exporters.names import Names
 from nnferry.exporters.onnx.steps import Body, Step, Tensor
 from nnferry.formats.onnx import ELEMENT_CODES
 from nnferry.ir import DType, Weights
@@ -30,20 +30,9 @@ class Initializer:
         return DType.FLOAT16 if self.weights.half else self.weights.dtype
 
 
-class Names:
-    """Hands out each name once."""
-
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
-        self._clashes: Counter[str] = Counter()
-
-    def claim(self, wish: str) -> str:
-        name = wish = wish.encode(errors="replace").decode()
-        while name in self._taken:
-            self._clashes[wish] += 1
-            name = f"{wish}_{self._clashes[wish]}"
-        self._taken.add(name)
-        return name
+class _Utf8Names(Names):
+    def claim(self, preferred: str) -> str:
+        return super().claim(preferred.encode(errors="replace").decode())
 
 
 class GraphEncoder:
@@ -54,12 +43,12 @@ class GraphEncoder:
         self.domains: dict[str, int] = {}  # those of the source's own nodes, with their versions
         self.node_count = 0
         self._main = graph
-        self._tensor_names, self._node_names = Names(), Names()
+        self._tensor_names, self._node_names = _Utf8Names(), _Utf8Names()
         self._names: dict[Tensor, str] = {}
         self._shared: dict[object, str] = {}
 
-    def reserve(self, tensor: Tensor, wish: str) -> str:
-        self._names[tensor] = self._tensor_names.claim(wish)
+    def reserve(self, tensor: Tensor, preferred: str) -> str:
+        self._names[tensor] = self._tensor_names.claim(preferred)
         return self._names[tensor]
 
     def encode(self, body: Body) -> None:

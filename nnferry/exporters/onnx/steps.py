@@ -1,6 +1,6 @@
 """ONNX nodes in the making, before they have names or a file.
 
-Asking whether a node fits and writing it are one piece of code: a refusal is a rehearsal that raised Unfit.
+Asking whether a node is accepted and writing it are one piece of code: a refusal is a dry run that raised Refused.
 """
 
 from __future__ import annotations
@@ -12,11 +12,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnferry.exporters.onnx import kernels
+from nnferry.exporters.onnx import kernels, workarounds
 from nnferry.exporters.table import OperatorTable
 from nnferry.formats.onnx import ForeignNode
 from nnferry.ir import DType, Graph, Node, TensorType, Value, Weights
-from nnferry.ir.queries import gives_no_elements
+from nnferry.passes.refusal import NO_SUCH_OPERATOR, Cause, Refusal, of_type
 
 _NIBBLES = (DType.INT4, DType.UINT4)
 
@@ -26,7 +26,7 @@ class Tensor:
     """A value of the ONNX graph. Between the steps of one node, only the element type is exact."""
 
     type: TensorType
-    name: str | None = None  # a wish: the file's names are made unique last
+    name: str | None = None  # preferred: the file's names are made unique last
     weights: Weights | None = None
     is_shared: bool = True  # whether one initializer may serve it and equal constants
 
@@ -56,12 +56,12 @@ class Body:
     steps: list[Step] = field(default_factory=list)
 
 
-class Unfit(Exception):
+class Refused(Exception):
     """A node has no form at this opset. `opset` is a newer one at which it may."""
 
-    def __init__(self, reason: str, opset: int | None = None) -> None:
-        super().__init__(reason)
-        self.reason = reason
+    def __init__(self, refusal: Refusal, opset: int | None = None) -> None:
+        super().__init__(refusal.detail)
+        self.refusal = refusal
         self.opset = opset
 
 
@@ -81,7 +81,7 @@ class Emitter:
 
     def need(self, opset: int, what: str) -> None:
         if self.opset < opset:
-            raise Unfit(f"{what} needs opset {opset}", opset)
+            raise Refused(Refusal(Cause.VERSION, f"{what} needs opset {opset}"), opset)
 
     def constant(self, data: ArrayLike, dtype: DType = DType.INT64) -> Tensor:
         weights = Weights.of(np.asarray(data, dtype.numpy), dtype)
@@ -98,7 +98,7 @@ class Emitter:
         assert typed is not None
         since = 21 if op == "Cast" and typed.dtype in _NIBBLES else kernels.first_opset(op, typed.dtype)
         if since is None:
-            raise Unfit(f"type {typed.dtype}")
+            raise Refused(of_type(typed.dtype))
         if since > self.opset:
             self.need(since, op if since == min(kernels.KERNELS[op]) else f"{op} of {typed.dtype}")
         outputs = [Tensor(typed.type.with_dtype(d) if d else typed.type.without_contents()) for d in results]
@@ -133,12 +133,11 @@ class Emitter:
         return self.emit(op, x, axes=list(axes), **attributes)
 
     def node(self, node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
-        if gives_no_elements(node):
-            # Nothing to compute, and many of ONNX Runtime's kernels stumble over it.
+        if workarounds.has_empty_results(node):
             return [self.constant(np.zeros(value.type.static_shape), value.dtype) for value in node.outputs]
         entry = TABLE.find(node)
         if entry is None:
-            raise Unfit(str(TABLE.refusal(node)))
+            raise Refused(TABLE.refusal(node) or NO_SUCH_OPERATOR)
         self._label = node.sources[0].name if node.sources else ""
         written = entry.write(self, node, *operands)
         results = [written] if isinstance(written, Tensor) else list(written)
@@ -174,7 +173,7 @@ class Emitter:
         return body
 
 
-class Rehearsal(Emitter):
+class _DryRun(Emitter):
     """Writes one node to see what becomes of it. Regions stay empty: legalization judges their nodes itself."""
 
     def inline(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
@@ -184,8 +183,8 @@ class Rehearsal(Emitter):
         return Body(inputs)
 
 
-def rehearse(node: Node, opset: int) -> list[Step]:
-    """The steps that `node` is written as. Raises Unfit."""
-    rehearsal = Rehearsal(opset)
-    rehearsal.node(node, [Tensor(value.type, value.name, value.weights) for value in node.inputs])
-    return rehearsal.steps
+def steps_of(node: Node, opset: int) -> list[Step]:
+    """The steps that `node` is written as. Raises Refused."""
+    emitter = _DryRun(opset)
+    emitter.node(node, [Tensor(value.type, value.name, value.weights) for value in node.inputs])
+    return emitter.steps

@@ -1,18 +1,17 @@
 """int8 activations as uint8, which holds the same numbers, where ONNX Runtime needs that.
 
-On x86 it fuses only uint8, and makes the change itself, but not for a tensor that has several users. From
-opset 21 it also overlooks the `output_dtype` of nodes that it has added, and then rejects its own graph.
+On x86 it fuses only uint8, and makes the change itself, but not for a tensor that has several users.
+That costs only speed. For the newer opsets, see `workarounds.rejects_signed_activations`.
 """
 
 from __future__ import annotations
 
-from nnferry.exporters.onnx.steps import Unfit, rehearse
+from nnferry.exporters.onnx import workarounds
+from nnferry.exporters.onnx.steps import Refused, steps_of
 from nnferry.ir import Builder, DType, Graph, Node, Value, ops
 from nnferry.passes.common import merge_common
 from nnferry.passes.engine import rewrite
 from nnferry.passes.rules import rule
-
-_FIRST_AFFECTED = 21
 
 
 def avoid_signed_activations(graph: Graph, opset: int | None, source_format: str | None) -> None:
@@ -20,7 +19,9 @@ def avoid_signed_activations(graph: Graph, opset: int | None, source_format: str
     signed = [node for node in graph.walk() if _reads_signed_activation(node)]
     if not signed:
         return
-    if opset >= _FIRST_AFFECTED if opset else any(map(_raises_the_opset, graph.walk())):
+    if opset is None and any(map(_raises_the_opset, graph.walk())):
+        opset = workarounds.OUTPUT_DTYPE_OPSET
+    if opset and workarounds.rejects_signed_activations(opset):
         rewrite(graph, [_quantize_unsigned, _shift_to_unsigned])
     elif source_format != "onnx" and any(len(node.output.uses) > 1 or len(node.inputs[0].uses) > 1 for node in signed):
         rewrite(graph, [_quantize_unsigned])
@@ -36,8 +37,8 @@ def _reads_signed_activation(node: Node) -> bool:
 
 def _raises_the_opset(node: Node) -> bool:
     try:
-        rehearse(node, _FIRST_AFFECTED - 1)
-    except Unfit:
+        steps_of(node, workarounds.OUTPUT_DTYPE_OPSET - 1)
+    except Refused:
         return True
     return False
 

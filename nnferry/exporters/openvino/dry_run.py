@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from nnferry.exporters.openvino.net import TABLE, Net
+from nnferry.exporters.openvino.translation import inline
 from nnferry.ir import Graph, Node, Source, Value, ops
 
 
@@ -15,6 +16,6 @@ def written_as(node: Node) -> list[Source]:
         return [listed]
     net, operands = Net(), [Value(value.type, weights=value.weights) for value in node.inputs]
     graph = Graph([value for value in operands if not value.is_constant], Node(node.op, operands).outputs)
-    net.inline(graph, [net.parameter(value.type) for value in graph.inputs])
+    inline(net, graph, [net.parameter(value.type) for value in graph.inputs])
     names = (layer.type for layer in net.layers if "Reduce" in layer.type or "Convolution" in layer.type)
     return [replace(listed, op=next(names, listed.op))]

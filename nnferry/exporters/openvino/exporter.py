@@ -9,19 +9,17 @@ from __future__ import annotations
 from functools import partial
 from pathlib import Path
 
-from nnferry.exporters.interface import Receipt
-from nnferry.exporters.openvino import faults, lowerings, operators, tuning
-from nnferry.exporters.openvino.conditions import fenced
+from nnferry.exporters.interface import WriteResult
+from nnferry.exporters.openvino import operators, tuning, workarounds
 from nnferry.exporters.openvino.dry_run import written_as
 from nnferry.exporters.openvino.files import fits_xml, write_files
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor, shape_text, type_name
+from nnferry.exporters.openvino.translation import inline
+from nnferry.exporters.openvino.workarounds import is_integer_sum
 from nnferry.ir import DType, Model, Node, State, ops
 from nnferry.options import ExportOptions
 from nnferry.passes.quantization.tidying import tidy_qdq
-from nnferry.passes.refusal import (
-    Cause,
-    Refusal,
-)
+from nnferry.passes.refusal import Cause, Refusal
 from nnferry.passes.rules import rules_in
 from nnferry.passes.target import Target
 from nnferry.support.discovery import modules_in
@@ -35,7 +33,7 @@ def target(model: Model, options: ExportOptions) -> Target:
     return Target(
         "OpenVINO IR",
         _refusal,
-        rules_in(lowerings),
+        rules_in(workarounds),  # these are lowerings, of nodes that the table refuses
         rules_in(tuning),
         partial(tidy_qdq, refusal=_refusal),
         written_as=written_as,
@@ -43,29 +41,28 @@ def target(model: Model, options: ExportOptions) -> Target:
 
 
 def _refusal(node: Node) -> Refusal | None:
-    if faults.needs_float64(node):
+    if workarounds.needs_float64(node):
         return Refusal(Cause.TYPE, "log(1 + x) of a float64 input, which OpenVINO rounds to float32 first")
     return TABLE.refusal(node)
 
 
-def write(model: Model, path: Path, options: ExportOptions) -> Receipt:
+def write(model: Model, path: Path, options: ExportOptions) -> WriteResult:
     net, graph = Net(), model.graph
     inputs = [net.parameter(value.type) for value in graph.inputs[: len(model.inputs)]]
     for x, port in zip(inputs, model.inputs):
         x.layer.name, x.names = port.name, [port.name, *port.aliases]
     variables = _variable_ids(model.states)
     inputs += [_read(net, state, variable) for state, variable in zip(model.states, variables)]
-    outputs = net.inline(graph, inputs)
+    outputs = inline(net, graph, inputs)
     for x, value, port in zip(outputs, graph.outputs, model.outputs):
-        if faults.shares_memory_with_a_transposition(value):
-            x = fenced(net, x)
+        x = workarounds.separate_output(net, value, x) or x
         result = net.result(x)
         result.name, result.result_names = f"{port.name}/sink", (port.name, *port.aliases)
         if x.layer.type != "Parameter":
             x.names = list(dict.fromkeys([*x.names, *result.result_names]))
     for x, variable in zip(outputs[len(model.outputs) :], variables):
         net.add("Assign", 6, [x], x.type, variable_id=variable)
-    return Receipt(write_files(net, model.name, model.properties, path), _notices(model, net))
+    return WriteResult(write_files(net, model.name, model.properties, path), _notices(model, net))
 
 
 def _variable_ids(states: list[State]) -> list[str]:
@@ -100,4 +97,4 @@ def _is_rounded(node: Node) -> bool:
     if not isinstance(node.op, ops.Div | ops.FloorDiv | ops.Mod | ops.Rem | ops.Reduce):
         return False
     x = node.inputs[0]
-    return x.dtype.is_integer and x.type.contents is None and not x.made_by(ops.Cast) and not faults.is_exact_sum(node)
+    return x.dtype.is_integer and x.type.contents is None and not (x.made_by(ops.Cast) or is_integer_sum(node))

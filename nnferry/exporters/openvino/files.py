@@ -9,6 +9,7 @@ from typing import BinaryIO, TypeAlias
 
 import numpy as np
 
+from nnferry.exporters.names import Names
 from nnferry.exporters.openvino.net import Body, Layer, Net, Tensor, shape_text, type_name
 from nnferry.formats.openvino import PROPERTY_SEPARATOR, TYPE_NAMES, join_names
 from nnferry.ir import Shape, Weights
@@ -41,37 +42,19 @@ def _attributes(attributes: Mapping[str, object]) -> str:
     return "".join([f' {name}="{_quoted(value)}"' for name, value in attributes.items()])
 
 
-class _Names:
-    """Makes wishes unique."""
-
-    def __init__(self) -> None:
-        self._counts: dict[str, int] = {}
-
-    def take(self, wish: str) -> str:
-        name = wish
-        while name in self._counts:
-            self._counts[wish] += 1
-            name = f"{wish}_{self._counts[wish]}"
-        self._counts[name] = 0
-        return name
-
-    def take_if_free(self, wish: str) -> list[str]:
-        return [] if wish in self._counts else [self.take(wish)]
-
-
 class _Writer:
     def __init__(self, weights: BinaryIO) -> None:
         self.operators = 0
         self._weights = weights
         self._end = 0
         self._places: dict[object, tuple[int, int]] = {}
-        self._layer_names, self._tensor_names = _Names(), _Names()
+        self._layer_names, self._tensor_names = Names(), Names()
         self._dims: dict[Shape, str] = {}
 
     def reserve(self, net: Net) -> None:
         for layer in net.layers:
             for name in (*layer.result_names, *(name for tensor in layer.outputs for name in tensor.names)):
-                self._tensor_names.take_if_free(name)
+                self._tensor_names.claim_if_free(name)
 
     def net(self, ids: Mapping[Layer, int], indent: str) -> Iterator[str]:
         yield f"{indent}<layers>\n"
@@ -86,7 +69,7 @@ class _Writer:
 
     def _layer(self, layer: Layer, id: int, indent: str) -> Iterator[str]:
         self.operators += layer.type not in ("Const", "Parameter", "Result")
-        heading = {"name": self._layer_names.take(layer.name), "type": layer.type, "version": layer.version}
+        heading = {"name": self._layer_names.claim(layer.name), "type": layer.type, "version": layer.version}
         if layer.result_names:
             heading["output_names"] = join_names(layer.result_names)
         data = self._stored(layer.outputs[0]) if layer.type == "Const" else layer.attributes
@@ -104,8 +87,8 @@ class _Writer:
         yield f"{indent}</layer>\n"
 
     def _names(self, x: Tensor) -> list[str]:
-        wish = x.layer.tensor_names[x.index] if x.layer.tensor_names else None
-        return [*x.names, *self._tensor_names.take_if_free(wish)] if wish else x.names
+        preferred = x.layer.tensor_names[x.index] if x.layer.tensor_names else None
+        return [*x.names, *self._tensor_names.claim_if_free(preferred)] if preferred else x.names
 
     def _port(self, id: int, x: Tensor, names: Sequence[str]) -> str:
         shape = x.type.shape

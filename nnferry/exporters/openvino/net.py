@@ -12,15 +12,14 @@ from numpy.typing import ArrayLike
 
 from nnferry.exporters.table import OperatorTable
 from nnferry.formats.openvino import BINARY, TYPE_NAMES
-from nnferry.ir import Array, Dim, DType, Graph, Op, TensorType, Value, Weights, ops
-from nnferry.ir.queries import gives_no_elements
+from nnferry.ir import Array, Dim, DType, Op, TensorType, Weights, ops
 from nnferry.ir.types import broadcast
 
 # Called with the net, the node, and one tensor for each operand.
 Writer: TypeAlias = Callable[..., "Tensor | Sequence[Tensor]"]
 TABLE: OperatorTable[Writer] = OperatorTable()
 # Equal constants of up to this many elements are one layer.
-_MAX_SHARED = 8
+MAX_SHARED = 8
 
 
 class Tensor:
@@ -56,7 +55,7 @@ class Layer:
     version: str
     inputs: Sequence[Tensor]
     attributes: Mapping[str, object]
-    name: str = ""  # a wish, as is `tensor_names`
+    name: str = ""  # preferred, as are `tensor_names`: the file makes them unique
     tensor_names: Sequence[str | None] = ()
     outputs: list[Tensor] = field(default_factory=list)
     bodies: Sequence[Body] = ()
@@ -105,41 +104,8 @@ class Net:
     def result(self, x: Tensor) -> Layer:
         return self.add_all("Result", 1, [x], [])
 
-    def inline(self, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
-        """Add the graph's nodes, and return its outputs."""
-        tensors = dict(zip(graph.inputs, arguments, strict=True))
-
-        def tensor(value: Value) -> Tensor:
-            if value not in tensors:
-                assert value.weights is not None
-                tensors[value] = self.weights(value.weights)
-                if value.name and math.prod(value.weights.shape) > _MAX_SHARED:
-                    tensors[value].layer.name = value.name
-            return tensors[value]
-
-        for node in graph.nodes():
-            # The plug-in for processors crashes on some layers that give no elements, such as MatMul.
-            if node.outputs and gives_no_elements(node):
-                tensors.update({y: self.constant(np.empty(y.type.static_shape), y.dtype) for y in node.outputs})
-                continue
-            entry, start = TABLE.find(node), len(self.layers)
-            assert entry is not None, f"{node} was not legalized"
-            written = entry.write(self, node, *map(tensor, node.inputs))
-            results = [written] if isinstance(written, Tensor) else written
-            tensors.update(zip(node.outputs, results, strict=True))
-            for value, result in zip(node.outputs, results):
-                if len(self.layers) > start and not result.layer.tensor_names and result.layer.type != "Parameter":
-                    result.layer.name = node.label
-                    owners = {
-                        each.index: value.name
-                        for each, value in zip(results, node.outputs)
-                        if each.layer is result.layer
-                    }
-                    result.layer.tensor_names = [owners.get(index) for index in range(len(result.layer.outputs))]
-        return [tensor(value) for value in graph.outputs]
-
     def weights(self, weights: Weights) -> Tensor:
-        if math.prod(weights.shape) > _MAX_SHARED:
+        if math.prod(weights.shape) > MAX_SHARED:
             return self._stored(weights)
         key = weights.dtype, weights.half, weights.shape, weights.stored().tobytes()
         if key not in self._small:
@@ -170,9 +136,6 @@ class Net:
         return self.combine(type(op), a, other, result)
 
     def combine(self, kind: type[Op], a: Tensor, b: Tensor, result: TensorType) -> Tensor:
-        # With AVX-512, the plug-in's Greater and GreaterEqual hold for NaN. Their mirror images do not.
-        if kind in (ops.Greater, ops.GreaterEqual) and a.type.is_float:
-            kind, a, b = ops.Less if kind is ops.Greater else ops.LessEqual, b, a
         return self.add(*BINARY[kind], [a, b], result, auto_broadcast="numpy")
 
     def select(self, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from nnferry.exporters.openvino.faults import decides_positions
 from nnferry.ir import Builder, DType, Node, Value, ops
 from nnferry.passes.lowering.convolution import window_along
 from nnferry.passes.rules import rule
@@ -20,7 +19,7 @@ def column_as_row(node: Node, b: Builder) -> Value | None:
     if x.rank != 4 or x.dtype is not DType.FLOAT32 or op.groups > 1 or not filters.is_constant:
         return None
     (_, depth, height, width), (_, count, rows, columns), (taps, across) = x.shape, node.output.shape, op.window.kernel
-    if not width == columns == across == 1 or taps == 1 or any(op.window.pads[1]) or decides_positions(node):
+    if not width == columns == across == 1 or taps == 1 or any(op.window.pads[1]):
         return None
     if not (isinstance(depth, int) and isinstance(height, int) and isinstance(count, int) and isinstance(rows, int)):
         return None

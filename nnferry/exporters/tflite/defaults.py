@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnferry.errors import Error
-from nnferry.exporters.tflite.table import TABLE
+from nnferry.exporters.tflite.translation import TABLE
 from nnferry.ir import Dim, Free, Graph
 from nnferry.ir.copying import copy_graph
 from nnferry.ir.dims import substitute

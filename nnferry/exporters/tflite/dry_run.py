@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from nnferry.exporters.tflite.subgraph import Subgraph, Tensor
-from nnferry.exporters.tflite.table import TABLE
-from nnferry.exporters.tflite.translation import Translation
+from nnferry.exporters.tflite.translation import TABLE, Translation
 from nnferry.exporters.tflite.versions import version_of
 from nnferry.formats.tflite import schema
 from nnferry.ir import UNKNOWN, DType, Graph, Node, Op, Source, SourceTensor, TensorType, Value, Weights, ops

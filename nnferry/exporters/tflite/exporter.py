@@ -5,22 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from nnferry.exporters.interface import Receipt
-from nnferry.exporters.tflite import lowerings, operators, tuning
+from nnferry.exporters.interface import WriteResult
+from nnferry.exporters.tflite import lowerings, operators, tuning, workarounds
 from nnferry.exporters.tflite.dry_run import joined_as, written_as
 from nnferry.exporters.tflite.file import write_file
-from nnferry.exporters.tflite.lowerings.empty import is_empty, is_known_beforehand
 from nnferry.exporters.tflite.lowerings.recurrent import keeping_source_lstms
 from nnferry.exporters.tflite.signatures import translate
-from nnferry.exporters.tflite.table import TABLE
+from nnferry.exporters.tflite.translation import TABLE
 from nnferry.formats.tflite import TYPE_CODES
-from nnferry.ir import Graph, Model, Node, Value, ops
+from nnferry.ir import Graph, Model, Node, Value
 from nnferry.options import ExportOptions
 from nnferry.passes.quantization.fusion import fuse_integer_kernels
-from nnferry.passes.refusal import (
-    Cause,
-    Refusal,
-)
+from nnferry.passes.refusal import Cause, Refusal
 from nnferry.passes.rules import RewriteLog, rules_in
 from nnferry.passes.target import Gap, Target
 from nnferry.support.discovery import modules_in
@@ -36,7 +32,7 @@ def target(model: Model, options: ExportOptions) -> Target:
     return Target(
         "TFLite",
         _refusal,
-        (*rules_in(lowerings), keeping_source_lstms(model)),
+        (*rules_in(lowerings), *rules_in(workarounds), keeping_source_lstms(model)),
         rules_in(tuning),
         _fuse,
         interface_gaps=tuple(Gap(None, refusal) for refusal in _interface_refusals(model)),
@@ -54,22 +50,18 @@ def _interface_refusals(model: Model) -> Iterator[Refusal]:
             yield Refusal(Cause.SIZE, f'"{port.name}" is {value.type}, and TFLite keeps sizes in 32 bits')
 
 
-def write(model: Model, path: Path, options: ExportOptions) -> Receipt:
+def write(model: Model, path: Path, options: ExportOptions) -> WriteResult:
     program = translate(model)
     write_file(program, model, path)
-    return Receipt(sum(len(subgraph.needed_operators()) for subgraph in program.subgraphs), program.notices)
+    return WriteResult(sum(len(subgraph.needed_operators()) for subgraph in program.subgraphs), program.notices)
 
 
 def _refusal(node: Node) -> Refusal | None:
     if any(map(_is_oversized, node.outputs)):
         return Refusal(Cause.SIZE, "a size above 32 bits")
-    if is_known_beforehand(node) or (isinstance(node.op, ops.Concat) and _joins_nothing(node)):
+    if workarounds.meets_an_empty_tensor(node):
         return Refusal(Cause.SIZE, "an empty tensor")
     return TABLE.refusal(node)
-
-
-def _joins_nothing(node: Node) -> bool:
-    return any(map(is_empty, node.inputs))
 
 
 def _is_oversized(value: Value) -> bool:

@@ -43,7 +43,7 @@ def translate(model: Model) -> Program:
 def _signature(model: Model, subgraph: Subgraph, program: Program, variables: _Variables) -> Signature:
     graph, inputs, outputs = model.graph, list(model.inputs), list(model.outputs)
     translation = Translation(graph, subgraph, program.subgraphs)
-    subgraph.inputs = [translation.home(value) for value in graph.inputs[: len(inputs)]]
+    subgraph.inputs = [translation.declared(value) for value in graph.inputs[: len(inputs)]]
     held = states_in_operators(graph) if model.states else set()
     returned = list(range(len(outputs)))
     assigned: dict[int, Tensor] = {}  # a variable's handle, by the graph's output
@@ -52,10 +52,10 @@ def _signature(model: Model, subgraph: Subgraph, program: Program, variables: _V
             continue
         if _fits_variable(state, before, graph.outputs[index]):
             assigned[index] = variables.handle(state, subgraph)
-            subgraph.add("READ_VARIABLE", [assigned[index]], [translation.home(before)])
+            subgraph.add("READ_VARIABLE", [assigned[index]], [translation.declared(before)])
         else:
             returned.append(index)
-            subgraph.inputs.append(translation.home(before))
+            subgraph.inputs.append(translation.declared(before))
             inputs.append(Port(f"{state.name}_in"))
             outputs.append(Port(f"{state.name}_out"))
             program.notices.append(

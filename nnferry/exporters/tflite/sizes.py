@@ -6,26 +6,28 @@ the sizes from LiteRT until the model runs, so the arithmetic is written again i
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from nnferry.exporters.tflite.subgraph import Tensor
+from nnferry.exporters.tflite.subgraph import Subgraph, Tensor
 from nnferry.ir import DType, Node, Value, ops
-
-if TYPE_CHECKING:
-    from nnferry.exporters.tflite.translation import Translation
 
 _MAX_DEPTH = 24
 _ARITHMETIC = (ops.Add, ops.Sub, ops.Mul, ops.Max, ops.Min)
 
 
+@dataclass
 class Sizes:
-    def __init__(self, translation: Translation) -> None:
-        self._translation = translation
-        self._subgraph = translation.subgraph
-        self._narrowed: dict[Value, Tensor] = {}
-        self._originals: dict[Value, Value] = {}
+    """The functions are those of the subgraph's Translation."""
+
+    subgraph: Subgraph
+    declared: Callable[[Value], Tensor]
+    tensor: Callable[[Value], Tensor]
+    write: Callable[[Node, list[Tensor], list[Tensor]], None]
+    _narrowed: dict[Value, Tensor] = field(default_factory=dict)
+    _originals: dict[Value, Value] = field(default_factory=dict)
 
     def identify(self, stand_in: Value, original: Value) -> None:
         """Say which value of the graph an operand of an integer kernel's float form stands for."""
@@ -39,21 +41,21 @@ class Sizes:
         return self._narrowed[value]
 
     def _narrow(self, value: Value, depth: int) -> Tensor:
-        g, node = self._subgraph, value.node
+        g, node = self.subgraph, value.node
         if value.dtype is DType.INT32:
-            return self._translation.tensor(value)
+            return self.tensor(value)
         if value.is_constant:
             return g.constant(np.clip(value.array(), -ops.END, ops.END))
         if node is not None and depth < _MAX_DEPTH:
             if isinstance(node.op, ops.ShapeOf):
-                return g.shape_of(self._translation.home(node.inputs[0]))
+                return g.shape_of(self.declared(node.inputs[0]))
             if (count := _narrowable_operands(node)) is not None:
                 operands = [self.narrowed(operand, depth + 1) for operand in node.inputs[:count]]
-                operands += [self._translation.tensor(operand) for operand in node.inputs[count:]]
+                operands += [self.tensor(operand) for operand in node.inputs[count:]]
                 result = Tensor(DType.INT32, value.shape)
-                self._translation.write(node, operands, [result])
+                self.write(node, operands, [result])
                 return result
-        wide = self._translation.tensor(value)
+        wide = self.tensor(value)
         if wide.producer is not None and wide.producer.code == "CAST":
             (narrow,) = wide.producer.inputs
             if narrow is not None and narrow.dtype is DType.INT32:

@@ -1,14 +1,67 @@
-"""From a legal graph to a subgraph of built-in operators."""
+"""From a legal graph to a subgraph of built-in operators: the table, and what its writers are given."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
 
+from nnferry.exporters.table import Condition, OperatorTable
+from nnferry.exporters.tflite import workarounds
+from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.parameters import Parameters, TensorParameters
 from nnferry.exporters.tflite.sizes import Sizes
 from nnferry.exporters.tflite.subgraph import Subgraph, Tensor
-from nnferry.exporters.tflite.table import ACTIVATIONS, TABLE, Call
 from nnferry.ir import DType, Graph, Node, Op, Value, ops
+
+# The schema's ActivationFunctionType codes.
+ACTIVATIONS: dict[Op, int] = {ops.Relu(): 1, ops.Clip(-1.0, 1.0): 2, ops.Clip(0.0, 6.0): 3}
+
+
+@dataclass(slots=True)
+class Call:
+    """One node to write. For an integer kernel, `node` is its float form, and the tensors are the integer ones."""
+
+    node: Node
+    name: str  # of the table's entry
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    translation: Translation
+    activation: Op | None = None  # still to be applied to the result
+
+    @property
+    def subgraph(self) -> Subgraph:
+        return self.translation.subgraph
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    def emit(self, inputs: Sequence[Tensor | None] | None = None, options: Table | None = None) -> None:
+        """Write the entry's operator, by default on the node's own operands."""
+        self.subgraph.add(self.name, self.inputs if inputs is None else inputs, self.outputs, options)
+
+    def fuse_activation(self) -> int:
+        """The code of the activation that the operator is to apply. Call it before reading `output`."""
+        if self.activation is None and self.output.dtype is DType.FLOAT32:
+            self.activation = self.translation.absorb_activation(self)
+        if self.activation not in ACTIVATIONS:
+            return 0
+        activation, self.activation = self.activation, None
+        return ACTIVATIONS[activation]
+
+    def sizes(self, operand: int) -> Tensor:
+        """An int64 operand that holds sizes or offsets, as int32."""
+        return self.translation.sizes.narrowed(self.node.inputs[operand])
+
+
+Writer: TypeAlias = Callable[[Call], None]
+TABLE: OperatorTable[Writer] = OperatorTable()
+
+
+def plain(kind: type[Op], name: str, *conditions: Condition) -> None:
+    """Enter an operator that takes the node's operands as they are, and has no options."""
+    TABLE.add(kind, name, *conditions)(Call.emit)
 
 
 class Translation:
@@ -16,12 +69,12 @@ class Translation:
 
     def __init__(self, graph: Graph, subgraph: Subgraph, subgraphs: list[Subgraph]) -> None:
         self.subgraph = subgraph
-        self.sizes = Sizes(self)
+        self.sizes = Sizes(subgraph, self.declared, self.tensor, self.write)
         self._graph = graph
         self._subgraphs = subgraphs
         self._nodes = graph.nodes()
         self._parameters = TensorParameters(graph, self._nodes)
-        self._homes: dict[Value, Tensor] = {}
+        self._tensors: dict[Value, Tensor] = {}
         self._views: dict[tuple[Value, Parameters], Tensor] = {}
         self._absorbed: set[Node] = set()
 
@@ -30,8 +83,8 @@ class Translation:
         for node in self._nodes:
             if node not in self._absorbed:
                 operands = [self.tensor(*pair) for pair in zip(node.inputs, self._demanded(node))]
-                self.write(node, operands, [self.home(value) for value in node.outputs])
-        return [self.home(value) for value in self._graph.outputs]
+                self.write(node, operands, [self.declared(value) for value in node.outputs])
+        return [self.declared(value) for value in self._graph.outputs]
 
     def _demanded(self, node: Node) -> Sequence[Parameters]:
         if isinstance(node.op, ops.ShapeOf | ops.Cast):  # these ignore the parameters
@@ -45,32 +98,32 @@ class Translation:
         entry.write(call)
         assert call.activation is None, f"{entry.name} cannot apply {activation}"
 
-    def home(self, value: Value) -> Tensor:
+    def declared(self, value: Value) -> Tensor:
         """The tensor that holds the value, with the parameters that it is declared with."""
-        tensor = self._homes.get(value)
+        tensor = self._tensors.get(value)
         if tensor is None:
             parameters = self._parameters.declared(value)
             if value.weights is not None:
                 tensor = self.subgraph.weights(value.weights, value.name, parameters)
             else:
                 tensor = Tensor(value.dtype, value.shape, value.name, parameters)
-            self._homes[value] = tensor
+            self._tensors[value] = tensor
         return tensor
 
     def tensor(self, value: Value, parameters: Parameters = None) -> Tensor:
         """The value's elements in a tensor with these parameters."""
-        home = self.home(value)
-        if home.quantization == parameters:
-            return home
+        held = self.declared(value)
+        if held.quantization == parameters:
+            return held
         if (value, parameters) not in self._views:
-            view = Tensor(home.dtype, home.shape, home.name if home.data else None, parameters, home.data)
+            view = Tensor(held.dtype, held.shape, held.name if held.data else None, parameters, held.data)
             # CAST copies the integers whatever their parameters are.
-            self._views[value, parameters] = view if home.data else self.subgraph.emit("CAST", [home], view)
+            self._views[value, parameters] = view if held.data else self.subgraph.emit("CAST", [held], view)
         return self._views[value, parameters]
 
     def alias(self, value: Value, tensor: Tensor) -> None:
         """Let a tensor that exists already stand for a result."""
-        self._homes[value] = tensor
+        self._tensors[value] = tensor
 
     def absorb_activation(self, call: Call) -> Op | None:
         """If only an activation uses the call's result, make the call give the activation's."""
@@ -78,43 +131,28 @@ class Translation:
         if user is None or not isinstance(user.op, ops.Relu | ops.Clip) or user.op not in ACTIVATIONS:
             return None
         self._absorbed.add(user)
-        call.outputs = [self.home(user.output)]
+        call.outputs = [self.declared(user.output)]
         return user.op
 
-    def region(self, graph: Graph, name: str, *, passed_on: int = 0, defers: bool = False) -> int:
+    def region(self, graph: Graph, name: str, *, passed_on: int = 0, hides_sizes: bool | None = None) -> int:
         """Write a region, which also returns its last `passed_on` inputs. Gives its subgraph's index."""
         index = len(self._subgraphs)
         subgraph = Subgraph(f"{name}_{index}")
         self._subgraphs.append(subgraph)
         inner = Translation(graph, subgraph, self._subgraphs)
-        subgraph.inputs = [inner.home(value) for value in graph.inputs]
+        subgraph.inputs = [inner.declared(value) for value in graph.inputs]
         for value, tensor in zip(graph.inputs, subgraph.inputs):
-            if defers and not tensor.is_static and value.uses:
-                inner.alias(value, _deferred(subgraph, tensor))
+            if hides_sizes and not tensor.is_static and value.uses:
+                inner.alias(value, workarounds.with_hidden_sizes(subgraph, tensor))
         subgraph.outputs = own_tensors(subgraph, inner.run())
         subgraph.outputs += subgraph.inputs[len(subgraph.inputs) - passed_on :]
         return index
-
-
-def _deferred(subgraph: Subgraph, x: Tensor) -> Tensor:
-    """x, with sizes that LiteRT learns only when the subgraph runs.
-
-    It prepares both branches of an IF beforehand, and the one that is not taken may not fit these sizes.
-    """
-    hidden = subgraph.cast(subgraph.cast(subgraph.shape_of(x), DType.INT64), DType.INT32)
-    return subgraph.emit("RESHAPE", [x, hidden], x.like())
 
 
 def own_tensors(subgraph: Subgraph, results: Sequence[Tensor]) -> list[Tensor]:
     """The results, with a copy in place of each input, constant and repetition."""
     distinct: dict[Tensor, None] = {}
     for tensor in results:
-        is_computed = tensor.producer is not None and not _is_widened_constant(tensor)
+        is_computed = tensor.producer is not None and not workarounds.is_widened_constant(tensor)
         distinct[tensor if is_computed and tensor not in distinct else subgraph.copy(tensor)] = None
     return list(distinct)
-
-
-def _is_widened_constant(tensor: Tensor) -> bool:
-    """XNNPACK unpacks these when it loads the model, and never writes their tensors."""
-    producer = tensor.producer
-    return producer is not None and producer.code == "DEQUANTIZE" and all(x and x.data for x in producer.inputs)

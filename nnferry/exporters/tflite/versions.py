@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
+from nnferry.exporters.tflite.conditions import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32
 from nnferry.exporters.tflite.subgraph import Operator, Tensor
-from nnferry.exporters.tflite.table import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32
 from nnferry.ir import DType
 
 I4 = DType.INT4

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from nnferry.exporters.table import Condition, OperatorTable, dtypes, max_rank, static_shapes
 from nnferry.ir import DType, Node, Op, Value, ops
+from nnferry.passes.refusal import Cause, Refusal
 
 # What every implementation must take.
 MAX_RANK = 5
@@ -59,15 +60,16 @@ def data_type(dtype: DType) -> str:
     return held_in(dtype).value
 
 
-def tensor_problem(value: Value) -> str | None:
+def tensor_problem(value: Value) -> Refusal | None:
     """Why WebNN cannot hold a tensor of known sizes."""
     count = math.prod(value.type.static_shape)
     if count == 0:
-        return "an empty tensor"
-    return "a tensor of 2 GB or more" if count * held_in(value.dtype).numpy.itemsize > _MAX_BYTES else None
+        return Refusal(Cause.SIZE, "an empty tensor")
+    size = count * held_in(value.dtype).numpy.itemsize
+    return Refusal(Cause.SIZE, "a tensor of 2 GB or more") if size > _MAX_BYTES else None
 
 
-def _holdable(node: Node) -> str | None:
+def _holdable(node: Node) -> Refusal | None:
     # Other operands may be empty vectors of sizes, which are no tensors in WebNN.
     operands = node.inputs if isinstance(node.op, ops.Concat) else node.inputs[:1]
     return next(filter(None, map(tensor_problem, (*operands, *node.outputs))), None)
@@ -78,7 +80,3 @@ def operator(
 ) -> Callable[[Writer], Writer]:
     """Add an entry to the table. `types` are those of the first operand."""
     return TABLE.add(kind, name, static_shapes, _holdable, dtypes(*types), max_rank(rank), *conditions)
-
-
-def unless(test: Callable[[Node], object], reason: str) -> Condition:
-    return lambda node: None if test(node) else reason

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from nnferry.exporters.table import Condition, dtypes
+from nnferry.exporters.table import Condition, dtypes, has, keeps_shape, unless
+from nnferry.exporters.webnn import workarounds
 from nnferry.exporters.webnn.calls import (
     FLOATS,
     MOVABLE,
@@ -16,14 +17,14 @@ from nnferry.exporters.webnn.calls import (
     data_type,
     held_in,
     operator,
-    unless,
 )
 from nnferry.ir import Builder, DType, Node, Op, Value, ops
+from nnferry.passes.refusal import Cause, Refusal, of_type
 from nnferry.passes.rules import rule
 
 _CASTABLE = (*MOVABLE, DType.UINT32)
 _BOOL = (DType.BOOL,)
-# Softplus is left to its lowering: Chromium computes log(1 + e^x) as written, which overflows above 88.
+no_overflow = unless("an exponential that may overflow", workarounds.overflows, Cause.OPERATOR)
 _PLAIN: dict[tuple[DType, ...], dict[type[Op], str]] = {
     FLOATS: {
         ops.Ceil: "ceil",
@@ -72,14 +73,15 @@ def _add_plain(kind: type[Op], name: str, types: tuple[DType, ...], *conditions:
 for _types, _names in _PLAIN.items():
     for _kind, _name in _names.items():
         _add_plain(_kind, _name, _types)
+operator(ops.Softplus, "", FLOATS, no_overflow)(lambda node: Call("softplus", *node.inputs))
 _add_plain(ops.Elu, "elu", FLOATS)
 _add_plain(ops.HardSigmoid, "hardSigmoid", FLOATS)
 _add_plain(ops.LeakyRelu, "leakyRelu", FLOATS)
-_add_plain(ops.PRelu, "prelu", FLOATS, unless(lambda n: n.inputs[0].shape == n.output.shape, "a slope larger than x"))
+_add_plain(ops.PRelu, "prelu", FLOATS, keeps_shape)
 _add_plain(ops.Where, "where", _BOOL, dtypes(*WIDE_NUMBERS, DType.UINT32, DType.INT8, operand=1))
 
 
-@operator(ops.Gelu, "gelu", FLOATS, unless(lambda node: node.op == ops.Gelu(), "the tanh approximation"))
+@operator(ops.Gelu, "gelu", FLOATS, has("the tanh approximation", approximate=False))
 def _gelu(node: Node) -> Call:
     return Call("gelu", *node.inputs)
 
@@ -91,10 +93,10 @@ def _clamp(node: Node) -> Call:
     return Call("clamp", *node.inputs, minValue=low, maxValue=high)
 
 
-def _castable(node: Node) -> str | None:
+def _castable(node: Node) -> Refusal | None:
     dtype = node.output.dtype
     is_own = dtype in _CASTABLE and held_in(dtype) is dtype
-    return None if is_own or (dtype in SHORTS and _is_clipped_to(node.inputs[0], dtype)) else f"type {dtype}"
+    return None if is_own or (dtype in SHORTS and _is_clipped_to(node.inputs[0], dtype)) else of_type(dtype)
 
 
 def _is_clipped_to(x: Value, dtype: DType) -> bool:
@@ -118,10 +120,10 @@ def _cast(node: Node) -> Call:
     return Call("cast", *node.inputs, data_type(node.output.dtype))
 
 
-def _whole_blocks(node: Node) -> str | None:
+def _whole_blocks(node: Node) -> Refusal | None:
     op = node.op_as(ops.Affine)
     is_whole = op.block is None or op.axis is None or node.inputs[0].type.static_shape[op.axis] % op.block == 0
-    return None if is_whole else "a last block that is shorter"
+    return None if is_whole else Refusal(Cause.QUANTIZATION, "a last block that is shorter")
 
 
 _QUANTIZED = (DType.INT32, DType.INT8, DType.UINT8)

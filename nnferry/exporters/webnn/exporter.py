@@ -8,17 +8,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from nnferry.errors import UnsupportedError
-from nnferry.exporters.interface import Receipt
-from nnferry.exporters.webnn import elementwise, layers, movement, tuning  # noqa: F401  (some fill the table)
+from nnferry.exporters.interface import WriteResult
+from nnferry.exporters.webnn import elementwise, layers, movement, tuning, workarounds  # noqa: F401  (some fill the table)
 from nnferry.exporters.webnn.calls import STORABLE, TABLE, data_type, held_in, tensor_problem
 from nnferry.exporters.webnn.script import Script, file_url, literal
 from nnferry.ir import Graph, Model, Port, Value
 from nnferry.options import ExportOptions
 from nnferry.passes.quantization.tidying import tidy_qdq
-from nnferry.passes.refusal import (
-    Cause,
-    Refusal,
-)
+from nnferry.passes.refusal import Cause, Refusal, of_type
 from nnferry.passes.rules import RewriteLog, rules_in
 from nnferry.passes.target import Gap, Target
 
@@ -39,6 +36,7 @@ def target(model: Model, options: ExportOptions) -> Target:
         rules_in(elementwise),
         rules_in(tuning),
         _arrange_quantization,
+        rules_in(workarounds),
         interface_gaps=tuple(Gap(None, refusal) for refusal in _interface_refusals(model)),
         written_as=TABLE.written_as,
     )
@@ -51,11 +49,9 @@ def _interface_refusals(model: Model) -> Iterator[Refusal]:
     names = [port.name for ports in (model.inputs, model.outputs) for port in (*ports, *states)]
     for name, value in zip(names, (*model.graph.inputs, *model.graph.outputs)):
         if value.type.is_known and value.type.is_static:
-            cause, problem = (
-                (Cause.SIZE, tensor_problem(value)) if value.dtype in STORABLE else (Cause.TYPE, f"type {value.dtype}")
-            )
+            problem = tensor_problem(value) if value.dtype in STORABLE else of_type(value.dtype)
             if problem is not None:
-                yield Refusal(cause, f'WebNN cannot take or give "{name}", which is {value.type}: {problem}')
+                yield Refusal(problem.cause, f'WebNN cannot take or give "{name}", which is {value.type}: {problem}')
 
 
 def _free_dimensions(free: Sequence[tuple[Port, Value]]) -> Refusal:
@@ -70,7 +66,7 @@ def _free_dimensions(free: Sequence[tuple[Port, Value]]) -> Refusal:
     return Refusal(Cause.FREE_DIMENSION, message, remedy=f"add {' '.join(flags)}, with a size for each N")
 
 
-def write(model: Model, path: Path, options: ExportOptions) -> Receipt:
+def write(model: Model, path: Path, options: ExportOptions) -> WriteResult:
     graph, weights_path = model.graph, path.with_suffix(".bin")
     inputs, outputs = _described(model.inputs, graph.inputs), _described(model.outputs, graph.outputs)
     with weights_path.open("wb") as weights:
@@ -102,7 +98,7 @@ def write(model: Model, path: Path, options: ExportOptions) -> Receipt:
         if held_in(x.dtype) is not x.dtype
     ]
     notices += ["webnn cannot carry the source's properties"] if model.properties else []
-    return Receipt(script.operators, notices)
+    return WriteResult(script.operators, notices)
 
 
 def _described(ports: Sequence[Port], values: Sequence[Value]) -> list[dict[str, object]]:

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from nnferry.executor.interpolation import resize_taps
-from nnferry.exporters.table import dtypes, layout, spatial_rank
-from nnferry.exporters.webnn.calls import BYTES, FLOATS, NUMBERS, WIDE_NUMBERS, Call, Shaped, operator, unless
-from nnferry.exporters.webnn.tuning import DepthwiseConv
-from nnferry.ir import DType, Layout, Node, Op, ops
-from nnferry.ir.ops.window import Pads
+from nnferry.exporters.table import dtypes, has, layout, spatial_rank, undilated, unless
+from nnferry.exporters.webnn import workarounds
+from nnferry.exporters.webnn.calls import BYTES, FLOATS, NUMBERS, WIDE_NUMBERS, Call, Shaped, operator
+from nnferry.exporters.webnn.elementwise import no_overflow
+from nnferry.exporters.webnn.windows import DepthwiseConv, floored_pads, has_tflite_padding
+from nnferry.ir import Layout, Node, Op, ops
 from nnferry.passes.lowering.windows import windowed
+from nnferry.passes.refusal import Cause, Refusal, of_attribute
 
 # WebNN has both layouts. In the other one, Chromium transposes around every layer and forms no integer kernels.
 _nhwc = layout(Layout.CHANNELS_LAST)
 _ACTIVATIONS: dict[Op, str] = {ops.Relu(): "relu", ops.Sigmoid(): "sigmoid", ops.Tanh(): "tanh"}
-# The log of a sum of powers is left to its lowering: Chromium's overflows.
 _REDUCTIONS = {
     ops.Reduction.SUM: ("reduceSum", WIDE_NUMBERS),
     ops.Reduction.MEAN: ("reduceMean", FLOATS),
@@ -28,30 +29,13 @@ _REDUCTIONS = {
 }
 
 
-def _pads(node: Node) -> Pads:
-    """The padding that gives the node's windows with floor rounding."""
-    op = windowed(node)
-    floored = op.window.floored(op.layout.split(node.inputs[0].shape)[2])
-    assert floored is not None
-    return floored.pads
-
-
-def _is_none_or_same(node: Node, padded: ops.Window, sizes: tuple[int, ...]) -> bool:
-    """Whether the padding is one of the two that Chromium's back end, TFLite, has of its own."""
-    same = replace(padded, padding=ops.Padding.SAME_UPPER)
-    return not np.any(_pads(node)) or _pads(node) == same.explicit_pads(sizes)
-
-
 def _geometry(node: Node) -> dict[str, object]:
-    window, padding = windowed(node).window, np.ravel(_pads(node)).tolist()
+    window, padding = windowed(node).window, np.ravel(floored_pads(node)).tolist()
     return {
         "padding": padding if any(padding) else None,
         "strides": window.strides if max(window.strides) > 1 else None,
         "dilations": window.dilations if max(window.dilations) > 1 else None,
     }
-
-
-_undilated = unless(lambda node: max(windowed(node).window.dilations) == 1, "dilation")
 
 
 def _filtering(method: str, node: Node) -> Call:
@@ -67,12 +51,12 @@ def _conv(node: Node) -> Call:
     return _filtering("conv2d", node)
 
 
-def _transposed_padding(node: Node) -> str | None:
+def _transposed_padding(node: Node) -> Refusal | None:
     op = node.op_as(ops.ConvTranspose)
     small, large = (op.layout.split(x.type.static_shape)[2] for x in (node.inputs[0], node.output))
     is_inverse = replace(op.window, padding=ops.Padding.SAME_UPPER).output_sizes(large) == small
-    fits = not np.any(op.window.pads) or (is_inverse and _is_none_or_same(node, op.window, large))
-    return None if fits else "explicit padding"
+    is_taken = not np.any(op.window.pads) or (is_inverse and has_tflite_padding(node, large))
+    return None if is_taken else of_attribute("explicit padding")
 
 
 @operator(
@@ -80,8 +64,8 @@ def _transposed_padding(node: Node) -> str | None:
     "convTranspose2d",
     FLOATS,
     spatial_rank(2),
-    unless(lambda node: node.op_as(ops.ConvTranspose).groups == 1, "groups"),
-    _undilated,
+    has("groups", groups=1),
+    undilated,
     _transposed_padding,
     _nhwc,
 )
@@ -89,43 +73,32 @@ def _conv_transpose(node: Node) -> Call:
     return _filtering("convTranspose2d", node)
 
 
-def _pool_padding(node: Node) -> str | None:
-    """Chromium fills any other padding with zeros, and lets them take part."""
-    op = node.op_as(ops.Pool)
-    if isinstance(op, ops.AveragePool) and op.counts_padding and np.any(_pads(node)):
-        return "padding that counts in the average"
-    sizes = op.layout.split(node.inputs[0].type.static_shape)[2]
-    return None if _is_none_or_same(node, op.window, sizes) else "explicit padding"
+_counted = unless("padding that counts in the average", lambda op, n: op.counts_padding and np.any(floored_pads(n)))
+_pool_padding = unless("explicit padding", workarounds.counts_its_padding)
 
 
-@operator(ops.MaxPool, "maxPool2d", FLOATS, spatial_rank(2), _undilated, _pool_padding, _nhwc)
-@operator(ops.AveragePool, "averagePool2d", FLOATS, spatial_rank(2), _undilated, _pool_padding, _nhwc)
+@operator(ops.MaxPool, "maxPool2d", FLOATS, spatial_rank(2), undilated, _pool_padding, _nhwc)
+@operator(ops.AveragePool, "averagePool2d", FLOATS, spatial_rank(2), undilated, _counted, _pool_padding, _nhwc)
 def _pool(node: Node) -> Call:
     op = node.op_as(ops.Pool)
     name = "maxPool2d" if isinstance(op, ops.MaxPool) else "averagePool2d"
     return Call(name, *node.inputs, windowDimensions=op.window.kernel, **_geometry(node), layout="nhwc")
 
 
-def _resize_mode(node: Node) -> str | None:
+def _resize_mode(node: Node) -> Refusal | None:
     op, x = node.op_as(ops.Resize), node.inputs[0]
     if op.interpolation is ops.Interpolation.CUBIC:
-        return "cubic interpolation"
+        return of_attribute("cubic interpolation")
     if op.coordinates is not ops.Coordinates.HALF_PIXEL:
-        return f"{op.coordinates.value} coordinates"
+        return of_attribute(f"{op.coordinates.value} coordinates")
     if op.antialias or op.scales is not None:
-        return "antialiasing" if op.antialias else "scales in place of sizes"
+        return of_attribute("antialiasing" if op.antialias else "scales in place of sizes")
     if x.rank != 4 or sorted(op.axes) != [1, 2]:
-        return "axes other than the middle two of four"
+        return Refusal(Cause.LAYOUT if x.rank == 4 else Cause.RANK, "axes other than the middle two of four")
     if op.interpolation is ops.Interpolation.LINEAR:
         return None
-    # The specification rounds ties down, and Chromium rounds them up.
-    roundings = (op.rounding, ops.NearestRounding.ROUND_PREFER_FLOOR, ops.NearestRounding.ROUND_PREFER_CEIL)
-    for which, axis in enumerate(op.axes):
-        sizes = x.type.static_shape[axis], node.output.type.static_shape[axis]
-        first, *others = (resize_taps(replace(op, rounding=way), which, *sizes).indices for way in roundings)
-        if not all(np.array_equal(first, other) for other in others):
-            return "its rounding to the nearest pixel"
-    return None
+    differs = workarounds.picks_otherwise(node, ops.NearestRounding.ROUND_PREFER_FLOOR)
+    return of_attribute("its rounding to the nearest pixel") if differs or workarounds.meets_a_tie(op, node) else None
 
 
 @operator(ops.Resize, "resample2d", FLOATS, _resize_mode)
@@ -141,7 +114,7 @@ def _gemm(node: Node) -> Call:
     return Call("gemm", x, weights, c=bias[0] if bias else None, bTranspose=True)
 
 
-@operator(ops.MatMul, "matmul", FLOATS, unless(lambda node: node.op == ops.MatMul(), "a transposed operand"))
+@operator(ops.MatMul, "matmul", FLOATS, has("a transposed operand", transpose_a=False, transpose_b=False))
 def _matmul(node: Node) -> Call:
     return Call("matmul", *node.inputs)
 
@@ -157,11 +130,11 @@ def _instance_norm(node: Node) -> Call:
     return Call("instanceNormalization", x, scale=scale, bias=bias, epsilon=op.epsilon, layout="nhwc")
 
 
-def _parameters_of_its_axes(node: Node) -> str | None:
+def _parameters_of_its_axes(node: Node) -> Refusal | None:
     axes, (x, *parameters) = node.op_as(ops.LayerNorm).axes, node.inputs
     shape = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
-    fits = all((1,) * (x.rank - parameter.rank) + parameter.shape == shape for parameter in parameters)
-    return None if fits else "a scale or bias that broadcasts"
+    is_whole = all((1,) * (x.rank - parameter.rank) + parameter.shape == shape for parameter in parameters)
+    return None if is_whole else Refusal(Cause.SIZE, "a scale or bias that broadcasts")
 
 
 @operator(ops.LayerNorm, "layerNormalization", FLOATS, _parameters_of_its_axes)
@@ -172,18 +145,16 @@ def _layer_norm(node: Node) -> Call:
     return Call("layerNormalization", x, **parameters, axes=op.axes, epsilon=op.epsilon)
 
 
-def _add_reduction(kind: ops.Reduction, name: str, types: tuple[DType, ...]) -> None:
-    def is_this_kind(node: Node) -> str | None:
-        found = node.op_as(ops.Reduce).kind
-        return None if found is kind else f"the reduction {found.value}"
-
-    @operator(ops.Reduce, name, WIDE_NUMBERS, is_this_kind, dtypes(*types))
-    def write(node: Node) -> Call:
-        return Call(name, *node.inputs, axes=node.op_as(ops.Reduce).axes, keepDimensions=True)
+def _reduce(name: str, node: Node) -> Call:
+    return Call(name, *node.inputs, axes=node.op_as(ops.Reduce).axes, keepDimensions=True)
 
 
 for _kind, (_name, _types) in _REDUCTIONS.items():
-    _add_reduction(_kind, _name, _types)
+    operator(ops.Reduce, _name, WIDE_NUMBERS, has("this reduction", kind=_kind), dtypes(*_types))(
+        partial(_reduce, _name)
+    )
+_log_sum_exp = has("this reduction", kind=ops.Reduction.LOG_SUM_EXP)
+operator(ops.Reduce, "", FLOATS, _log_sum_exp, no_overflow)(partial(_reduce, "reduceLogSumExp"))
 
 
 @operator(ops.ArgReduce, "argMax", (*NUMBERS, *BYTES))
@@ -194,16 +165,13 @@ def _arg_reduce(node: Node) -> Call:
     )
 
 
-_sums = unless(lambda node: node.op_as(ops.Accumulate).kind is ops.Reduction.SUM, "a running product")
-
-
-@operator(ops.Accumulate, "cumulativeSum", WIDE_NUMBERS, _sums)
+@operator(ops.Accumulate, "cumulativeSum", WIDE_NUMBERS, has("a running product", kind=ops.Reduction.SUM))
 def _cumulative_sum(node: Node) -> Call:
     op = node.op_as(ops.Accumulate)
     return Call("cumulativeSum", *node.inputs, op.axis, exclusive=op.exclusive or None, reversed=op.reverse or None)
 
 
-def _plain_recurrence(node: Node) -> str | None:
+def _plain_recurrence(node: Node) -> Refusal | None:
     op = node.op_as(ops.Recurrent)
     problems = {
         "sequence lengths": op.operands(node.inputs).lengths is not None,
@@ -215,7 +183,7 @@ def _plain_recurrence(node: Node) -> str | None:
         # Implementations differ on the order of the steps that a backward layer returns.
         f"the direction {op.direction.value}": op.direction is not ops.Direction.FORWARD,
     }
-    return next((reason for reason, applies in problems.items() if applies), None)
+    return next((of_attribute(detail) for detail, applies in problems.items() if applies), None)
 
 
 @operator(ops.Lstm, "lstm", FLOATS, _plain_recurrence)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from nnferry.exporters.table import constant, dtypes
-from nnferry.exporters.webnn.calls import BYTES, MOVABLE, NUMBERS, STORABLE, WIDE_NUMBERS, Call, operator, unless
+from nnferry.exporters.table import constant, dtypes, has, indices_of_same_shape, mirrors_once, unless
+from nnferry.exporters.webnn.calls import BYTES, MOVABLE, NUMBERS, STORABLE, WIDE_NUMBERS, Call, operator
 from nnferry.ir import DType, Node, ops
-from nnferry.ir.op import AlongAxis
+from nnferry.passes.refusal import Refusal, of_attribute
 
 _PAD_MODES = {ops.PadMode.CONSTANT: None, ops.PadMode.REFLECT: "reflection"}  # Chromium rejects "edge"
 _UNSIGNED_BYTES = (DType.UINT8, DType.BOOL)
@@ -50,7 +50,7 @@ def _reverse(node: Node) -> Call:
     return Call("reverse", *node.inputs, axes=node.op_as(ops.Reverse).axes)
 
 
-_forwards = unless(lambda node: min(node.op_as(ops.Slice).steps) > 0, "a negative step")
+_forwards = unless("a negative step", lambda op, _: min(op.steps) < 0)
 
 
 @operator(ops.Slice, "slice", (*MOVABLE, DType.UINT32), constant(1, 2, what="bounds"), _forwards)
@@ -65,12 +65,9 @@ def _slice(node: Node) -> Call:
     return Call("slice", x, [picks[0] for picks in taken], sizes, strides=strides if max(strides) > 1 else None)
 
 
-def _pad_mode(node: Node) -> str | None:
-    mode, (x, before, after, _) = node.op_as(ops.Pad).mode, node.inputs
-    if mode not in _PAD_MODES:
-        return f"{mode.value} mode"
-    is_too_wide = mode is ops.PadMode.REFLECT and any((side.array() >= x.shape).any() for side in (before, after))
-    return "a reflection as wide as the tensor" if is_too_wide else None
+def _pad_mode(node: Node) -> Refusal | None:
+    mode = node.op_as(ops.Pad).mode
+    return mirrors_once(node) if mode in _PAD_MODES else of_attribute(f"{mode.value} mode")
 
 
 @operator(ops.Pad, "pad", (*WIDE_NUMBERS, *_UNSIGNED_BYTES), constant(1, 2, 3, what="padding"), _pad_mode)
@@ -85,17 +82,12 @@ def _gather(node: Node) -> Call:
     return Call("gather", *node.inputs, axis=node.op_as(ops.Gather).axis)
 
 
-def _same_other_sizes(node: Node) -> str | None:
-    (x, indices, *_), axis = node.inputs, node.op_as(AlongAxis).axis
-    return None if x.type.with_size(axis, 1).shape == indices.type.with_size(axis, 1).shape else "smaller indices"
-
-
-@operator(ops.GatherElements, "gatherElements", MOVABLE, constant(1, what="indices"), _same_other_sizes)
+@operator(ops.GatherElements, "gatherElements", MOVABLE, constant(1, what="indices"), indices_of_same_shape)
 def _gather_elements(node: Node) -> Call:
     return Call("gatherElements", *node.inputs, axis=node.op_as(ops.GatherElements).axis)
 
 
-@operator(ops.GatherND, "gatherND", MOVABLE, unless(lambda node: not node.op_as(ops.GatherND).batch_axes, "batch axes"))
+@operator(ops.GatherND, "gatherND", MOVABLE, has("batch axes", batch_axes=0))
 def _gather_nd(node: Node) -> Call:
     return Call("gatherND", *node.inputs)
 
@@ -105,8 +97,8 @@ def _gather_nd(node: Node) -> Call:
     ops.ScatterND,
     "scatterND",
     (*WIDE_NUMBERS, DType.UINT32, DType.INT8),
-    unless(lambda node: node.op_as(ops.ScatterND).combine is ops.Combine.REPLACE, "a reduction"),
-    unless(lambda node: not node.op_as(ops.ScatterND).wraps, "negative indices"),
+    has("a reduction", combine=ops.Combine.REPLACE),
+    has("negative indices", wraps=False),
     dtypes(DType.INT32, operand=1),
 )
 def _scatter_nd(node: Node) -> Call:

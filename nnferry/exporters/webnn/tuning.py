@@ -1,18 +1,14 @@
-"""Layers in the forms that Chromium turns into its fast kernels, and kept from those that it then cannot run."""
+"""Layers in the forms that Chromium turns into its fast kernels."""
 
 from __future__ import annotations
-
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from nnferry.errors import UnsupportedError
 from nnferry.executor.folding import FoldingBuilder
-from nnferry.ir import Builder, Dim, DType, Graph, Layout, Node, Perm, TensorType, Value, ops
+from nnferry.ir import Builder, DType, Graph, Node, Value, ops
 from nnferry.ir.graph import remove_unused, replace_uses
-from nnferry.passes.quantization.layers import integer_bias, shifted, stored_weights
+from nnferry.passes.quantization.layers import integer_bias, stored_weights
 from nnferry.passes.quantization.parameters import (
     dequantize,
     parameters_of,
@@ -23,22 +19,6 @@ from nnferry.passes.quantization.parameters import (
     written_as,
 )
 from nnferry.passes.rules import rule
-
-_SWAP_ENDS = (3, 1, 2, 0)
-
-
-@dataclass(frozen=True)
-class DepthwiseConv(ops.Conv):
-    """A convolution with channels last and one filter a channel, laid out as [1, height, width, channels]."""
-
-    def infer(self, x: TensorType, filters: TensorType, bias: TensorType | None = None) -> TensorType:
-        return super().infer(x, ops.Transpose(_SWAP_ENDS).infer(filters), bias)
-
-    def permuted(self, perm: Perm, inputs: Sequence[TensorType]) -> None:
-        return None
-
-    def multiply_adds(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
-        return outputs[0].size * math.prod(self.window.kernel)
 
 
 def sign_activations(graph: Graph) -> None:
@@ -69,16 +49,6 @@ def _mixes_types(node: Node) -> bool:
     return weights is not None and x is not None and (weights.q.dtype, x.dtype) == (DType.INT8, DType.UINT8)
 
 
-@rule(ops.Filtering, ops.Linear)
-def asymmetric_weights_as_unsigned(node: Node, b: Builder) -> Value | None:
-    """Chromium's int8 kernels take only weights with a zero point of 0, but its fusion does not check that."""
-    weights, (x, _, *bias) = stored_weights(node), node.inputs
-    if weights is None or weights.q.dtype is not DType.INT8 or not any(weights.q.zero_points):
-        return None
-    unsigned = shifted(b, weights, DType.UINT8)
-    return b.emit(node.op, x, dequantize(b, unsigned.integers, unsigned.q), *bias)
-
-
 @rule(ops.Filtering)
 def zero_bias(node: Node, b: Builder) -> Value | None:
     """Chromium makes no integer kernel of a convolution without a bias."""
@@ -91,13 +61,3 @@ def zero_bias(node: Node, b: Builder) -> Value | None:
     except UnsupportedError:
         return None
     return b.emit(node.op, *node.inputs, dequantize(b, bias.integers, bias.q))
-
-
-@rule(ops.Conv, order=1)
-def depthwise_filters(node: Node, b: Builder) -> Value | None:
-    """Chromium would transpose them by itself, and then fails on filters that have a scale for each channel."""
-    op, (x, filters, *bias) = node.op_as(ops.Conv), node.inputs
-    is_depthwise = 1 < op.groups == x.shape[-1] == filters.shape[0]
-    if type(op) is not ops.Conv or op.layout is not Layout.CHANNELS_LAST or not is_depthwise:
-        return None
-    return b.emit(DepthwiseConv(op.layout, op.window, op.groups), x, b.transpose(filters, _SWAP_ENDS), *bias)

@@ -329,20 +329,6 @@ def test_a_product_of_no_matrices(tmp_path):
     assert in_openvino(path, [noise(0, 1, 3), noise(0, 3, 4)])[0].shape == (0, 1, 4)
 
 
-@pytest.mark.parametrize("is_searched", [True, False])
-def test_sums_that_decide_a_position_start_at_the_bias(tmp_path, is_searched):
-    window = ops.Window.of([2, 2])
-
-    def build(b, x):
-        y = b.emit(ops.Conv(POINTWISE.layout, window), x, b.constant(noise(8, 3, 2, 2)), b.constant(noise(8)))
-        pooled = b.emit(ops.MaxPool(POINTWISE.layout, window), y)
-        return pooled, b.emit(ops.Equal() if is_searched else ops.Sub(), y, pooled)
-
-    model = model_of(build, tensor(1, 3, 3, 3))
-    assert layer_counts(saved(model, "openvino", tmp_path))["Add"] == (0 if is_searched else 1)
-    check(model, noise(1, 3, 3, 3))
-
-
 @pytest.mark.parametrize("op", [ops.Mod(), ops.Rem()])
 def test_a_remainder_by_infinity(op):
     model = model_of(lambda b, x, y: b.emit(op, x, y), tensor(5), tensor(5))

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import onnx
 
-from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor, Unfit
+from nnferry.exporters.onnx.steps import TABLE, Emitter, Refused, Tensor
 from nnferry.formats.onnx import ForeignNode
 from nnferry.ir import DType, Node, TensorType, ops
+from nnferry.passes.refusal import Cause, Refusal, unreadable
 
 _RANDOM = ("Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 
@@ -47,14 +48,15 @@ def _written_back(w: Emitter, node: Node, *operands: Tensor) -> list[Tensor]:
     op = node.op_as(ops.Opaque)
     foreign = op.payload
     if not isinstance(foreign, ForeignNode):
-        raise Unfit(op.reason)
+        raise Refused(unreadable(op))
     original = foreign.node
     if is_standard(foreign):
         # Most standard operators that we cannot read are ones that ONNX Runtime cannot run.
         if not (op.is_consequence or original.op_type in _RANDOM):
-            raise Unfit(op.reason)
+            raise Refused(unreadable(op))
         if _edition(original.op_type, foreign.version) != _edition(original.op_type, w.opset):
-            raise Unfit(f"{original.op_type} cannot be taken from opset {foreign.version} to {w.opset}")
+            detail = f"{original.op_type} cannot be taken from opset {foreign.version} to {w.opset}"
+            raise Refused(Refusal(Cause.VERSION, detail))
     given = iter(operands)
     results = [Tensor(value.type) for value in node.outputs]
     outputs = [result if name else None for result, name in zip(results, original.output)]

@@ -7,9 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor, Unfit
+from nnferry.exporters.onnx import workarounds
+from nnferry.exporters.onnx.steps import TABLE, Emitter, Refused, Tensor
+from nnferry.exporters.table import keeps_shape
 from nnferry.ir import DType, Node, Op, ops
 from nnferry.ir.queries import is_filled_with
+from nnferry.passes.refusal import Cause, Refusal, of_type
 
 _SAME_NAME: tuple[type[Op], ...] = (
     *(ops.Abs, ops.Neg, ops.Sign, ops.Floor, ops.Ceil, ops.Round, ops.Sqrt, ops.Reciprocal, ops.Exp, ops.Log, ops.Erf),
@@ -55,7 +58,7 @@ def _cast(w: Emitter, node: Node, x: Tensor) -> Tensor:
 def _bit_cast(w: Emitter, node: Node, x: Tensor) -> Tensor:
     dtype = node.output.dtype
     if dtype is DType.BOOL:
-        raise Unfit(f"type {dtype}")
+        raise Refused(of_type(dtype))
     if x.dtype.is_integer and dtype.is_integer:
         return w.cast(x, dtype)
     return w.emit("BitCast", x, to=dtype)
@@ -91,11 +94,7 @@ def _clip(w: Emitter, node: Node, x: Tensor) -> Tensor:
         return w.emit("Clip", x, *(w.constant(bound, x.dtype) for bound in bounds))
 
 
-def _slope_fits(node: Node) -> str | None:
-    return None if node.output.shape == node.inputs[0].shape else "a slope that broadcasts the input"
-
-
-TABLE.add(ops.PRelu, "PRelu", _slope_fits)(_directly)
+TABLE.add(ops.PRelu, "PRelu", keeps_shape)(_directly)
 
 
 @TABLE.add(ops.NotEqual, "Equal, Not")
@@ -106,7 +105,7 @@ def _not_equal(w: Emitter, node: Node, a: Tensor, b: Tensor) -> Tensor:
 @TABLE.add(ops.Mod, "Mod")
 def _mod(w: Emitter, node: Node, a: Tensor, b: Tensor) -> Tensor:
     if a.dtype.is_float:
-        raise Unfit(f"type {a.dtype}")
+        raise Refused(of_type(a.dtype))
     return w.emit("Mod", a, b)
 
 
@@ -114,7 +113,7 @@ def _mod(w: Emitter, node: Node, a: Tensor, b: Tensor) -> Tensor:
 def _rem(w: Emitter, node: Node, a: Tensor, b: Tensor) -> Tensor:
     if a.dtype.is_unsigned:
         return w.emit("Mod", a, b)
-    if a.dtype is DType.INT64:  # ONNX Runtime's fmod goes through float64
+    if workarounds.rounds_its_remainder(a.dtype):
         return w.emit("Sub", a, w.emit("Mul", w.emit("Div", a, b), b))
     return w.emit("Mod", a, b, fmod=1)
 
@@ -149,13 +148,12 @@ def _where(w: Emitter, node: Node, condition: Tensor, a: Tensor, b: Tensor) -> T
 def _affine(w: Emitter, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
     op, name = node.op_as(ops.Affine), f"{node.op.name}Linear"
     if scale.dtype is DType.FLOAT64:
-        raise Unfit(f"type {scale.dtype}")
+        raise Refused(of_type(scale.dtype))
     if zero_point.dtype is DType.INT32 and not is_filled_with(node.inputs[2], 0):
-        raise Unfit("an int32 zero point")
+        raise Refused(Refusal(Cause.QUANTIZATION, "an int32 zero point"))
     if scale.dtype is DType.FLOAT16:
         w.need(19, "a float16 scale")
-    if x.weights is not None and zero_point.weights is not None and x.dtype is DType.INT8:
-        # ONNX Runtime's exact mode converts each pair to uint8 in place, and fails on meeting one again.
+    if workarounds.needs_own_initializers(node):
         x.is_shared, zero_point = False, replace(zero_point, is_shared=False)
     if op.axis is not None:
         w.need(21 if op.block else 13, "quantization by block" if op.block else "quantization by channel")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor, Unfit
+from nnferry.exporters.onnx.steps import TABLE, Emitter, Refused, Tensor
+from nnferry.exporters.table import has_axes, unless
 from nnferry.ir import DType, Node, ops
+from nnferry.passes.refusal import Cause, of_type
 
 _REDUCTIONS = {
     ops.Reduction.SUM: "ReduceSum",
@@ -30,8 +32,7 @@ def _gather_elements(w: Emitter, node: Node, x: Tensor, indices: Tensor) -> Tens
     return w.emit("GatherElements", x, indices, axis=node.op_as(ops.GatherElements).axis)
 
 
-def _has_depth(node: Node) -> str | None:
-    return "an empty index" if node.inputs[1].shape[-1] == 0 else None
+_has_depth = unless("an empty index", lambda _, node: node.inputs[1].shape[-1] == 0, Cause.SIZE)
 
 
 @TABLE.add(ops.GatherND, "GatherND", _has_depth)
@@ -69,10 +70,8 @@ def _top_k(w: Emitter, node: Node, x: Tensor, k: Tensor) -> list[Tensor]:
     return w.emit_all("TopK", [x, count], results, attributes)
 
 
-@TABLE.add(ops.NonZero, "NonZero")
+@TABLE.add(ops.NonZero, "NonZero", has_axes)
 def _non_zero(w: Emitter, node: Node, x: Tensor) -> Tensor:
-    if not x.type.rank:
-        raise Unfit("rank 0")
     flags = x if x.dtype in (DType.FLOAT32, DType.INT32, DType.INT64) else w.cast(x, DType.BOOL)
     return w.emit("Transpose", w.emit("NonZero", flags, result=DType.INT64), perm=[1, 0])
 
@@ -89,7 +88,7 @@ def _unique(w: Emitter, node: Node, x: Tensor) -> list[Tensor]:
 @TABLE.add(ops.NonMaxSuppression, "NonMaxSuppression")
 def _suppress(w: Emitter, node: Node, boxes: Tensor, scores: Tensor, limit: Tensor, *thresholds: Tensor) -> Tensor:
     if DType.FLOAT64 in (boxes.dtype, scores.dtype):
-        raise Unfit("type float64")
+        raise Refused(of_type(DType.FLOAT64))
     boxes, scores, overlap, floor = (w.cast(x, DType.FLOAT32) for x in (boxes, scores, *thresholds))
     return w.emit("NonMaxSuppression", boxes, scores, w.cast(limit, DType.INT64), overlap, floor, result=DType.INT64)
 

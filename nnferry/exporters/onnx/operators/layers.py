@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor, Unfit
-from nnferry.exporters.table import layout, max_rank
+from nnferry.exporters.onnx import workarounds
+from nnferry.exporters.onnx.steps import TABLE, Emitter, Refused, Tensor
+from nnferry.exporters.table import layout, max_rank, odd_size, picture_channels, unless
 from nnferry.ir import DType, Layout, Node, ops
 from nnferry.ir.queries import is_filled_with
+from nnferry.passes.refusal import Cause, Refusal, of_attribute
 
-_PLAIN_ACTIVATIONS = (ops.Relu, ops.Tanh, ops.Sigmoid, ops.Softsign, ops.Softplus)
-_ACTIVATIONS = (*_PLAIN_ACTIVATIONS, ops.LeakyRelu, ops.Elu, ops.HardSigmoid)
+_ACTIVATIONS = (ops.Relu, ops.Tanh, ops.Sigmoid, ops.Softsign, ops.Softplus, ops.LeakyRelu, ops.Elu, ops.HardSigmoid)
 
 
 @TABLE.add(ops.MatMul, "MatMul")
@@ -19,7 +20,7 @@ def _mat_mul(w: Emitter, node: Node, a: Tensor, b: Tensor) -> Tensor:
     if not (op.transpose_a or op.transpose_b):
         return w.emit("MatMul", a, b)
     if node.output.rank > 2 or w.opset < 11:
-        raise Unfit("a transposed operand")
+        raise Refused(of_attribute("a transposed operand"))
     return w.emit("Gemm", a, b, transA=int(op.transpose_a), transB=int(op.transpose_b))
 
 
@@ -30,13 +31,14 @@ def _linear(w: Emitter, node: Node, x: Tensor, weights: Tensor, bias: Tensor | N
     return w.emit("Gemm", x, weights, bias, transB=1)
 
 
-def _without_broadcast(node: Node) -> str | None:
+def _without_broadcast(node: Node) -> Refusal | None:
     op = node.op_as(ops.Einsum)
     sizes = op.sizes(node.input_types)
     pairs = [pair for term, x in zip(op.terms, node.inputs) for pair in zip(term, x.shape)]
     if any(size == 1 and sizes[letter] != 1 for letter, size in pairs):
-        return "a size of 1 that broadcasts"
-    return None if all(letter.isascii() and letter.isalpha() for letter in sizes) and all(op.terms) else "this equation"
+        return Refusal(Cause.SIZE, "a size of 1 that broadcasts")
+    is_plain = all(letter.isascii() and letter.isalpha() for letter in sizes) and all(op.terms)
+    return None if is_plain else of_attribute("this equation")
 
 
 @TABLE.add(ops.Einsum, "Einsum", _without_broadcast)
@@ -48,7 +50,7 @@ def _einsum(w: Emitter, node: Node, *operands: Tensor) -> Tensor:
 def _dft(w: Emitter, node: Node, x: Tensor) -> Tensor:
     op = node.op_as(ops.Dft)
     if op.one_sided and x.type.shape[-1] == 2:
-        raise Unfit("a one-sided transform of complex numbers")
+        raise Refused(of_attribute("a one-sided transform of complex numbers"))
     attributes: dict[str, Any] = {"inverse": int(op.inverse), "onesided": int(op.one_sided)}
     # ONNX Runtime takes the first axis for a batch.
     signal, axis = (x, op.axis) if op.axis else (w.with_axes("Unsqueeze", x, [0]), 1)
@@ -70,14 +72,10 @@ def _softmax(w: Emitter, node: Node, x: Tensor) -> Tensor:
     return w.emit("Transpose", w.emit(node.op.name, w.emit("Transpose", x, perm=swap), axis=last), perm=swap)
 
 
-def _is_plain_lrn(node: Node) -> str | None:
-    op = node.op_as(ops.LocalResponseNorm)
-    if op.size % 2 == 0 or op.alpha <= 0 or op.beta <= 0:
-        return "an even window, or a factor that is not positive"
-    return None if node.output.rank == 4 and op.axis == 1 else f"axis {op.axis} at rank {node.output.rank}"
+_positive = unless("a factor that is not positive", lambda op, _: op.alpha <= 0 or op.beta <= 0)
 
 
-@TABLE.add(ops.LocalResponseNorm, "LRN", _is_plain_lrn)
+@TABLE.add(ops.LocalResponseNorm, "LRN", odd_size, _positive, picture_channels)
 def _lrn(w: Emitter, node: Node, x: Tensor) -> Tensor:
     op = node.op_as(ops.LocalResponseNorm)
     return w.emit("LRN", x, size=op.size, alpha=float(op.alpha * op.size), beta=float(op.beta), bias=float(op.bias))
@@ -88,11 +86,12 @@ def _instance_norm(w: Emitter, node: Node, *operands: Tensor) -> Tensor:
     return w.emit("InstanceNormalization", *operands, epsilon=float(node.op_as(ops.InstanceNorm).epsilon))
 
 
-def _over_last_axes(node: Node) -> str | None:
+def _over_last_axes(node: Node) -> Refusal | None:
     axes, (x, *parameters) = node.op_as(ops.LayerNorm).axes, node.inputs
     if not axes or axes != tuple(range(axes[0], x.rank)):
-        return "axes that are not the last"
-    return None if all(p.shape == x.shape[axes[0] :] for p in parameters) else "a scale that broadcasts"
+        return Refusal(Cause.LAYOUT, "axes that are not the last")
+    is_whole = all(parameter.shape == x.shape[axes[0] :] for parameter in parameters)
+    return None if is_whole else Refusal(Cause.SIZE, "a scale that broadcasts")
 
 
 @TABLE.add(ops.LayerNorm, "LayerNormalization", _over_last_axes)
@@ -101,15 +100,16 @@ def _layer_norm(w: Emitter, node: Node, *operands: Tensor) -> Tensor:
     return w.emit("LayerNormalization", *operands, axis=-len(op.axes), epsilon=float(op.epsilon))
 
 
-def _is_standard_cell(node: Node) -> str | None:
+def _is_standard_cell(node: Node) -> Refusal | None:
     op = node.op_as(ops.Recurrent)
     if isinstance(op, ops.Lstm) and op.cell_clip is not None:
-        return "a clipped cell state"
+        return of_attribute("a clipped cell state")
     if not isinstance(node.inputs[2].shape[2], int):
-        return "a free hidden size"
-    # ONNX Runtime's RNN numbers the activations' parameters otherwise than the standard.
-    known = _PLAIN_ACTIVATIONS if isinstance(op, ops.Rnn) else _ACTIVATIONS
-    return next((f"the activation {a.name}" for a in op.activations if not isinstance(a, known)), None)
+        return Refusal(Cause.FREE_DIMENSION, "a free hidden size")
+    if workarounds.misreads_activations(op, node):
+        return of_attribute("an activation with parameters")
+    unknown = [a.name for a in op.activations if not isinstance(a, _ACTIVATIONS)]
+    return of_attribute(f"the activation {unknown[0]}") if unknown else None
 
 
 @TABLE.add(ops.Lstm, "LSTM", _is_standard_cell)

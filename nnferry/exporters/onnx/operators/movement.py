@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor, Unfit
-from nnferry.exporters.table import layout
+from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor
+from nnferry.exporters.table import has, layout, mirrors_once, unless
 from nnferry.ir import Dim, DType, Layout, Node, ops
-from nnferry.ir.dims import is_nonnegative
 from nnferry.ir.queries import uniform_value
 
 _FAR = 2**62  # past any axis, yet none of the limits that ONNX Runtime gives a meaning of their own
@@ -144,19 +143,7 @@ def _reverse(w: Emitter, node: Node, x: Tensor) -> Tensor:
     return _constant_slice(w, x, axes, [-1] * len(axes), [-_FAR] * len(axes), [-1] * len(axes)) if axes else x
 
 
-def _pad_fits(node: Node) -> str | None:
-    mode, (x, before, after, _) = node.op_as(ops.Pad).mode, node.inputs
-    if mode is ops.PadMode.SYMMETRIC:
-        return "symmetric mode"
-    if mode is ops.PadMode.REFLECT:
-        for side in (before, after):
-            amounts = zip(side.type.contents or (), x.shape)
-            if any(amount and is_nonnegative(amount - size) for amount, size in amounts):
-                return "a reflection longer than the axis"
-    return None
-
-
-@TABLE.add(ops.Pad, "Pad", _pad_fits)
+@TABLE.add(ops.Pad, "Pad", unless("symmetric mode", lambda op, _: op.mode is ops.PadMode.SYMMETRIC), mirrors_once)
 def _pad(w: Emitter, node: Node, x: Tensor, before: Tensor, after: Tensor, fill: Tensor) -> Tensor:
     mode = node.op_as(ops.Pad).mode
     if not x.type.rank:
@@ -181,9 +168,6 @@ def _depth_to_space(w: Emitter, node: Node, x: Tensor) -> Tensor:
     return w.emit("DepthToSpace", x, blocksize=op.block, mode="CRD")
 
 
-@TABLE.add(ops.SpaceToDepth, "SpaceToDepth", layout(Layout.CHANNELS_FIRST))
+@TABLE.add(ops.SpaceToDepth, "SpaceToDepth", layout(Layout.CHANNELS_FIRST), has("CRD order", order=ops.BlockOrder.DCR))
 def _space_to_depth(w: Emitter, node: Node, x: Tensor) -> Tensor:
-    op = node.op_as(ops.SpaceToDepth)
-    if op.order is ops.BlockOrder.CRD:
-        raise Unfit("CRD order")
-    return w.emit("SpaceToDepth", x, blocksize=op.block)
+    return w.emit("SpaceToDepth", x, blocksize=node.op_as(ops.SpaceToDepth).block)

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor, Unfit
-from nnferry.exporters.table import layout
+from nnferry.exporters.onnx import workarounds
+from nnferry.exporters.onnx.steps import TABLE, Emitter, Refused, Tensor
+from nnferry.exporters.table import has_axes, layout, spatial_rank
 from nnferry.ir import DType, Layout, Node, ops
 from nnferry.ir.ops import Coordinates, Interpolation, NearestRounding
 from nnferry.passes.canonical.blocks import whole_scales
+from nnferry.passes.refusal import Cause, Refusal, of_attribute, of_type
 
 # The axes that ONNX Runtime interpolates together, by rank.
 _LINEAR_AXES = {2: [{0, 1}], 3: [{0, 1, 2}], 4: [{2, 3}, {1, 2}], 5: [{2, 3, 4}]}
@@ -19,16 +21,17 @@ _CUBIC_AXES = {2: [{0, 1}], 4: [{2, 3}]}
 _CENTRED = (Coordinates.HALF_PIXEL, Coordinates.PYTORCH_HALF_PIXEL, Coordinates.HALF_PIXEL_SYMMETRIC)
 
 
-def _has_kernel(node: Node) -> str | None:
+def _has_kernel(node: Node) -> Refusal | None:
     op, x = node.op_as(ops.Resize), node.inputs[0]
     if op.interpolation is Interpolation.NEAREST:
-        return None if x.rank else "rank 0"
+        return has_axes(node)
     if not x.dtype.is_float:
-        return f"type {x.dtype}"
+        return of_type(x.dtype)
     choices = (_LINEAR_AXES if op.interpolation is Interpolation.LINEAR else _CUBIC_AXES).get(x.rank, [])
     if any(axes.issuperset(op.axes) for axes in choices):
         return None
-    return f"{op.interpolation.value} interpolation of axes {list(op.axes)} at rank {x.rank}"
+    detail = f"{op.interpolation.value} interpolation of axes {list(op.axes)} at rank {x.rank}"
+    return Refusal(Cause.LAYOUT if choices else Cause.RANK, detail)
 
 
 def _simplest(node: Node) -> ops.Resize:
@@ -37,7 +40,7 @@ def _simplest(node: Node) -> ops.Resize:
     is_nearest = op.interpolation is Interpolation.NEAREST
     if op.coordinates is Coordinates.TF_HALF_PIXEL_FOR_NN:
         if not (is_nearest and op.rounding is NearestRounding.FLOOR):
-            raise Unfit("tf_half_pixel_for_nn coordinates")
+            raise Refused(of_attribute("tf_half_pixel_for_nn coordinates"))
         op = replace(op, coordinates=Coordinates.HALF_PIXEL, rounding=NearestRounding.ROUND_PREFER_CEIL)
     factors = whole_scales(node)
     if factors is None or op.crop is not None:
@@ -59,10 +62,9 @@ def _resize(w: Emitter, node: Node, x: Tensor, sizes: Tensor | None = None) -> T
     scales = None
     if op.scales is not None:
         if op.infer(x.type).shape != node.output.shape and sizes is not None:
-            raise Unfit("both sizes and scales")
-        changes = zip(op.axes, op.scales)
-        if any(scale != 1 and x.type.shape[axis] == node.output.shape[axis] for axis, scale in changes):
-            raise Unfit("a scale that leaves the size as it is")  # ONNX Runtime would copy the input
+            raise Refused(of_attribute("both sizes and scales"))
+        if workarounds.ignores_a_scale(op, node):
+            raise Refused(of_attribute("a scale that leaves the size as it is"))
         scales = w.constant(_for_every_axis(op, op.scales, [1] * rank), DType.FLOAT32)
     if w.opset < 11:
         return _upsample(w, op, x, scales)
@@ -111,10 +113,10 @@ def _upsample(w: Emitter, op: ops.Resize, x: Tensor, scales: Tensor | None) -> T
     return w.emit("Upsample", x, mode=op.interpolation.value, scales=factors)
 
 
-def _samples_grid(node: Node) -> str | None:
+def _samples_grid(node: Node) -> Refusal | None:
     x, grid = node.inputs
-    ranks = (4,) if node.op_as(ops.GridSample).interpolation is Interpolation.CUBIC else (4, 5)
-    return f"{x.rank - 2}-D" if x.rank not in ranks else None if x.dtype is grid.dtype else f"type {x.dtype}"
+    ranks = (2,) if node.op_as(ops.GridSample).interpolation is Interpolation.CUBIC else (2, 3)
+    return spatial_rank(*ranks)(node) or (None if x.dtype is grid.dtype else of_type(x.dtype))
 
 
 @TABLE.add(ops.GridSample, "GridSample", _samples_grid, layout(Layout.CHANNELS_FIRST))

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor, Unfit
+from nnferry.exporters.onnx import workarounds
+from nnferry.exporters.onnx.steps import TABLE, Emitter, Refused, Tensor
 from nnferry.exporters.table import layout, spatial_rank
 from nnferry.ir import DType, Layout, Node, Op, TensorType, ops
+from nnferry.passes.refusal import Cause, Refusal, of_attribute
 
 _CHANNELS_FIRST = layout(Layout.CHANNELS_FIRST)
 
@@ -34,9 +36,9 @@ def _geometry(window: ops.Window) -> dict[str, Any]:
         attributes["dilations"] = list(window.dilations)
     if window.padding is ops.Padding.EXPLICIT:
         return attributes | {"pads": _flat(window.pads)}
-    # ONNX Runtime refuses the first, and shifts the windows of the second.
-    if max(window.dilations) > 1 or any(stride > size for stride, size in zip(window.strides, window.kernel)):
-        raise Unfit("padding that depends on a free size")
+    # ONNX Runtime has no auto_pad with dilation.
+    if max(window.dilations) > 1 or workarounds.shifts_its_windows(window):
+        raise Refused(Refusal(Cause.FREE_DIMENSION, "padding that depends on a free size"))
     return attributes | {"auto_pad": window.padding.value.upper()}
 
 
@@ -53,7 +55,7 @@ def _conv(w: Emitter, node: Node, x: Tensor, *parameters: Tensor) -> Tensor:
 
 @TABLE.add(ops.ConvTranspose, "ConvTranspose", _CHANNELS_FIRST)
 def _output_major_conv_transpose(w: Emitter, node: Node, *operands: Tensor) -> Tensor:
-    raise Unfit("filters with the output channels first")
+    raise Refused(Refusal(Cause.LAYOUT, "filters with the output channels first"))
 
 
 @TABLE.add(InputMajorConvTranspose, "ConvTranspose")
@@ -67,7 +69,7 @@ def _conv_transpose(w: Emitter, node: Node, *operands: Tensor) -> Tensor:
 
 def _pool_geometry(window: ops.Window) -> dict[str, Any]:
     if any(max(pads) >= size for pads, size in zip(window.pads, window.kernel)):
-        raise Unfit("padding as large as the window")
+        raise Refused(of_attribute("padding as large as the window"))
     return _geometry(window)
 
 
@@ -114,7 +116,7 @@ def _average_pool(w: Emitter, node: Node, x: Tensor) -> Tensor:
     declared = op.window.explicit_pads(x.type.shape[2:])
     counts_padding = op.counts_padding and (declared is None or any(_flat(declared)))
     if counts_padding and declared is not None and declared != window.pads:
-        raise Unfit("ceil rounding with padding that counts")
+        raise Refused(of_attribute("ceil rounding with padding that counts"))
     if max(window.dilations) > 1:
         w.need(19, "a dilated average")
     return w.emit("AveragePool", x, count_include_pad=int(counts_padding), **_pool_geometry(window))

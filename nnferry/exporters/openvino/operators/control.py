@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from nnferry.exporters.openvino.conditions import unless
+from nnferry.exporters.openvino import workarounds
 from nnferry.exporters.openvino.net import TABLE, Body, Net, Tensor
+from nnferry.exporters.openvino.translation import inline
+from nnferry.exporters.table import unless
 from nnferry.formats.openvino import ForeignLayer
-from nnferry.ir import Graph, Node, Value, ops
+from nnferry.ir import Graph, Node, ops
+from nnferry.passes.refusal import Cause
 
 
 def _branch(prefix: str, graph: Graph) -> Body:
     net = Net()
     parameters = [net.parameter(value.type) for value in graph.inputs]
-    results = [net.result(x) for x in net.inline(graph, parameters)]
+    results = [net.result(x) for x in inline(net, graph, parameters)]
     return Body(prefix, net, [(place, x.layer) for place, x in enumerate(parameters, 1)], results)
 
 
@@ -22,25 +25,18 @@ def branch(net: Net, node: Node, *operands: Tensor) -> list[Tensor]:
     return layer.outputs
 
 
-def _may_share_memory(value: Value, others: set[Value]) -> bool:
-    """Back edges are copied one after another, so a result that is another carried value needs its own copy."""
-    while value.node is not None and (value.node.op.moves_data or isinstance(value.node.op, ops.Cast)):
-        value = value.node.inputs[0]
-    return value in others
-
-
 @TABLE.add(ops.While, "Loop")
 def loop(net: Net, node: Node, *operands: Tensor) -> list[Tensor]:
     """A Loop asks after each round whether to go on, so the condition stands both before it and in its body."""
     op, inner = node.op_as(ops.While), Net()
-    (starts,) = net.inline(op.condition, operands)
+    (starts,) = inline(net, op.condition, operands)
     layer = net.add_all("Loop", 5, [net.constant(-1), starts, *operands], [value.type for value in node.outputs])
     parameters = [inner.parameter(value.type) for value in op.body.inputs]
-    carried = inner.inline(op.body, parameters)
-    (goes_on,) = inner.inline(op.condition, [*carried, *parameters[len(carried) :]])
+    carried = inline(inner, op.body, parameters)
+    (goes_on,) = inline(inner, op.condition, [*carried, *parameters[len(carried) :]])
     for place, value in enumerate(op.body.outputs):
-        if _may_share_memory(value, {*op.body.inputs[: len(carried)]} - {op.body.inputs[place]}):
-            carried[place] = inner.select(goes_on, carried[place], carried[place])
+        x, others = carried[place], {*op.body.inputs[: len(carried)]} - {op.body.inputs[place]}
+        carried[place] = workarounds.separate_back_edge(inner, value, others, x, goes_on) or x
     results, layers = [inner.result(x) for x in carried], [x.layer for x in parameters]
     layer.bodies = [
         Body("", inner, list(enumerate(layers, 2)), results, list(zip(results, layers)), inner.result(goes_on))
@@ -52,7 +48,7 @@ def _is_unwritable(op: ops.Opaque, node: Node) -> bool:
     return not isinstance(op.payload, ForeignLayer) or not all(x.type.is_known for x in (*node.inputs, *node.outputs))
 
 
-@TABLE.add(ops.Opaque, "the source's own layer", unless("no such operator", _is_unwritable))
+@TABLE.add(ops.Opaque, "the source's own layer", unless("no such operator", _is_unwritable, Cause.OPERATOR))
 def foreign(net: Net, node: Node, *operands: Tensor) -> list[Tensor]:
     op = node.op_as(ops.Opaque)
     assert isinstance(op.payload, ForeignLayer)

@@ -4,24 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnferry.exporters.openvino.conditions import floats, unless
+from nnferry.exporters.openvino import workarounds
+from nnferry.exporters.openvino.conditions import floats
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
+from nnferry.exporters.table import unless
 from nnferry.formats.openvino import BOX_CODE_PREFIX
 from nnferry.ir import DType, Node, ops
-
-_SMALLEST_OVERLAP = 1e-30
 
 
 @TABLE.add(ops.NonMaxSuppression, "NonMaxSuppression", floats)
 def non_max_suppression(net: Net, node: Node, boxes: Tensor, scores: Tensor, *settings: Tensor) -> Tensor:
     limit, overlap, floor = settings
-    # It also drops a box whose overlap equals the threshold.
-    if overlap.weights is None:
-        overlap = net.binary(ops.Mul(), net.convert(overlap, DType.FLOAT32), float(np.nextafter(np.float32(1), 2)))
-        overlap = net.binary(ops.Max(), overlap, _SMALLEST_OVERLAP)
-    else:
-        above = np.nextafter(overlap.weights.array().astype(np.float32), 2)
-        overlap = net.constant(max(float(above), _SMALLEST_OVERLAP), DType.FLOAT32)
+    overlap = workarounds.next_threshold(net, overlap) or overlap
     if limit.weights is not None:
         limit = net.constant(np.clip(limit.weights.array(), 0, ops.END))
     rows = node.output.type

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from nnferry.exporters.openvino.conditions import channels_first, fenced, numbers, unless, unpacked, wide_numbers
-from nnferry.exporters.openvino.faults import transposes_a_joined_tensor
+from nnferry.exporters.openvino import workarounds
+from nnferry.exporters.openvino.conditions import channels_first, numbers, unpacked, wide_numbers
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor, type_name
+from nnferry.exporters.table import has_axes, indices_of_same_shape, mirrors_once, unless
 from nnferry.formats.openvino import BLOCK_ORDERS, COMBINATIONS
 from nnferry.ir import DType, Node, Op, ops
-from nnferry.ir.dims import is_nonnegative
+from nnferry.passes.refusal import Cause
 
 # Layers that take our operands as they are: their name, opset and attributes.
 _PLAIN: dict[type[Op], tuple[str, int, dict[str, object]]] = {
@@ -36,7 +37,7 @@ def unit_axes(net: Net, node: Node, x: Tensor) -> Tensor:
 
 @TABLE.add(ops.Transpose, "Transpose", unpacked)
 def transpose(net: Net, node: Node, x: Tensor) -> Tensor:
-    return net.transpose(fenced(net, x) if transposes_a_joined_tensor(node) else x, node.op_as(ops.Transpose).perm)
+    return net.transpose(workarounds.separate_from_concat(net, node, x) or x, node.op_as(ops.Transpose).perm)
 
 
 @TABLE.add(ops.Concat, "Concat", unpacked)
@@ -57,24 +58,8 @@ def slice_(net: Net, node: Node, *operands: Tensor) -> Tensor:
     return net.add("Slice", 8, [*operands, net.constant(op.steps), net.constant(op.axes)], node.output.type)
 
 
-def _mirrors_twice(op: ops.Pad, node: Node) -> bool:
-    if op.mode not in (ops.PadMode.REFLECT, ops.PadMode.SYMMETRIC):
-        return False
-    x, *sides, _ = node.inputs
-    return any(
-        isinstance(size, int) and amount > size - (op.mode is ops.PadMode.REFLECT)
-        for side in sides
-        for size, amount in zip(x.shape, side.type.integers or ())
-    )
-
-
 @TABLE.add(
-    ops.Pad,
-    "Pad",
-    unpacked,
-    numbers,
-    unless("wrapping", lambda op, node: op.mode is ops.PadMode.WRAP),
-    unless("a mirror image larger than the tensor", _mirrors_twice),
+    ops.Pad, "Pad", unpacked, numbers, unless("wrapping", lambda op, _: op.mode is ops.PadMode.WRAP), mirrors_once
 )
 def pad(net: Net, node: Node, *operands: Tensor) -> Tensor:
     mode = node.op_as(ops.Pad).mode
@@ -91,7 +76,7 @@ def move_blocks(net: Net, node: Node, x: Tensor) -> Tensor:
     return net.add(op.name, 1, [x], node.output.type, block_size=op.block, mode=BLOCK_ORDERS[op.order])
 
 
-_four_or_five_axes = unless("neither 2-D nor 3-D", lambda op, node: node.output.rank not in (4, 5))
+_four_or_five_axes = unless("neither 2-D nor 3-D", lambda op, node: node.output.rank not in (4, 5), Cause.RANK)
 
 
 @TABLE.add(ops.SpaceToBatch, "SpaceToBatch", unpacked, _four_or_five_axes)
@@ -106,11 +91,7 @@ def move_batches(net: Net, node: Node, x: Tensor) -> Tensor:
 
 @TABLE.add(ops.Range, "Range", wide_numbers)
 def range_(net: Net, node: Node, start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
-    (first,), (last,), (stride,) = (bound.type.contents or (None,) for bound in node.inputs)
-    if first is None or last is None or stride is None or not is_nonnegative((last - first) * stride):
-        # The plug-in for processors does not make a range that runs the wrong way empty.
-        rises = net.binary(ops.Greater(), step, 0)
-        stop = net.select(rises, net.binary(ops.Max(), start, stop), net.binary(ops.Min(), start, stop))
+    stop = workarounds.bounded_stop(net, node, start, stop, step) or stop
     return net.add("Range", 4, [start, stop, step], node.output.type, output_type=type_name(node.output.dtype))
 
 
@@ -119,12 +100,7 @@ def gather(net: Net, node: Node, *operands: Tensor) -> Tensor:
     return net.add("Gather", 8, [*operands, net.constant(node.op_as(ops.Gather).axis)], node.output.type, batch_dims=0)
 
 
-def _picks_from_a_part(op: ops.GatherElements, node: Node) -> bool:
-    x, indices = node.inputs
-    return x.type.with_size(op.axis, 1) != x.type.with_shape(indices.shape).with_size(op.axis, 1)
-
-
-@TABLE.add(ops.GatherElements, "GatherElements", unpacked, unless("indices of another shape", _picks_from_a_part))
+@TABLE.add(ops.GatherElements, "GatherElements", unpacked, indices_of_same_shape)
 def gather_elements(net: Net, node: Node, *operands: Tensor) -> Tensor:
     return net.add("GatherElements", 6, operands, node.output.type, axis=node.op_as(ops.GatherElements).axis)
 
@@ -149,14 +125,13 @@ def scatter_nd(net: Net, node: Node, *operands: Tensor) -> Tensor:
     return net.add("ScatterNDUpdate", 15, operands, node.output.type, reduction=COMBINATIONS[combine])
 
 
-@TABLE.add(ops.NonZero, "NonZero", unpacked, unless("a scalar", lambda op, node: not node.inputs[0].rank))
+@TABLE.add(ops.NonZero, "NonZero", unpacked, has_axes)
 def non_zero(net: Net, node: Node, x: Tensor) -> Tensor:
     places = net.add("NonZero", 3, [x], node.output.type.with_shape(node.output.shape[::-1]), output_type="i64")
     return net.transpose(places, [1, 0])
 
 
-# The plug-in for processors gets the order of appearance wrong when a further result is unused.
-@TABLE.add(ops.Unique, "Unique", wide_numbers, unless("the order of appearance", lambda op, node: not op.is_sorted))
+@TABLE.add(ops.Unique, "Unique", wide_numbers, unless("the order of appearance", workarounds.is_unsorted))
 def unique(net: Net, node: Node, x: Tensor) -> list[Tensor]:
     op, types = node.op_as(ops.Unique), {"index_element_type": "i64", "count_element_type": type_name(DType.INT64)}
     operands = [x] if x.type.rank == 1 else [x, net.constant([op.axis])]

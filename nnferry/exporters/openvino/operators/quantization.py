@@ -7,19 +7,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnferry.exporters.openvino.conditions import unless
-from nnferry.exporters.openvino.faults import needs_plain_weights
+from nnferry.exporters.openvino import workarounds
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
-from nnferry.exporters.openvino.operators.elementwise import exact_quotient
-from nnferry.exporters.table import constant, dtypes
+from nnferry.exporters.table import constant, dtypes, unless
 from nnferry.ir import Array, DType, Node, ops
+from nnferry.passes.refusal import Cause
 
-# The plug-in for processors drops a FakeQuantize of 16 bits, with its saturation.
-_BYTES = (DType.INT8, DType.UINT8)
+_BYTES = (DType.INT8, DType.UINT8)  # for 16 bits, see `workarounds.has_16_bits`
+_LEVELS = unless("2 levels", workarounds.has_two_levels), unless("that many levels", workarounds.has_16_bits)
 
 
-# With two levels, the plug-in may pack the result into bits that only a binary convolution reads.
-@TABLE.add(ops.FakeQuantize, "FakeQuantize", unless("that many levels", lambda op, node: not 2 < op.levels < 65535))
+@TABLE.add(ops.FakeQuantize, "FakeQuantize", *_LEVELS)
 def fake_quantize(net: Net, node: Node, *operands: Tensor) -> Tensor:
     levels = node.op_as(ops.FakeQuantize).levels
     return net.add("FakeQuantize", 1, operands, node.output.type, levels=levels, auto_broadcast="numpy")
@@ -43,8 +41,8 @@ def _is_only_returned(node: Node) -> bool:
     dtypes(*_BYTES, operand=2),
     dtypes(DType.FLOAT32),
     constant(1, 2, what="parameters"),
-    unless("blocks", lambda op, node: op.block),
-    unless("a scale that is not positive", lambda op, node: not (node.inputs[1].array() > 0).all()),
+    unless("blocks", lambda op, node: op.block, Cause.QUANTIZATION),
+    unless("a scale that is not positive", lambda op, node: not (node.inputs[1].array() > 0).all(), Cause.QUANTIZATION),
 )
 def quantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
     (low, high), axis = node.output.dtype.limits, node.op_as(ops.Quantize).axis
@@ -53,12 +51,17 @@ def quantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor)
         scale, zero_point = (
             part if axis is None else net.along(part, axis, x.type.rank) for part in (scale, zero_point)
         )
-        steps = net.add("Round", 5, [exact_quotient(net, x, scale)], x.type, mode="half_to_even")
+        steps = workarounds.exact_quotient(net, x, scale) or workarounds.quotient(net, x, scale)
+        steps = net.add("Round", 5, [steps], x.type, mode="half_to_even")
         steps = net.binary(ops.Add(), steps, net.convert(zero_point, x.type.dtype))
         return net.convert(net.add("Clamp", 1, [steps], x.type, min=low, max=high), node.output.dtype)
     bounds = [net.constant(bound, DType.FLOAT32) for bound in (*_range(node), np.array(low), np.array(high))]
     steps = net.add("FakeQuantize", 1, [x, *bounds], x.type, levels=high - low + 1, auto_broadcast="numpy")
     return net.convert(steps, node.output.dtype)
+
+
+def _is_computed_in_4_bits(op: ops.Dequantize, node: Node) -> bool:
+    return node.inputs[0].dtype.bits == 4 and not node.inputs[0].is_constant
 
 
 def _has_ragged_blocks(op: ops.Dequantize, node: Node) -> bool:
@@ -70,10 +73,8 @@ def _has_ragged_blocks(op: ops.Dequantize, node: Node) -> bool:
     ops.Dequantize,
     "Convert, Subtract, Multiply",
     dtypes(*_BYTES, DType.INT16, DType.UINT16, DType.INT4, DType.UINT4),
-    unless(
-        "computed 4-bit integers", lambda op, node: node.inputs[0].dtype.bits == 4 and not node.inputs[0].is_constant
-    ),
-    unless("blocks that do not fill their axis", _has_ragged_blocks),
+    unless("computed 4-bit integers", _is_computed_in_4_bits, Cause.COMPUTED_OPERAND),
+    unless("blocks that do not fill their axis", _has_ragged_blocks, Cause.QUANTIZATION),
 )
 def dequantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
     op, quantized = node.op_as(ops.Dequantize), node.inputs[0].made_by(ops.Quantize)
@@ -82,7 +83,7 @@ def dequantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tenso
     if snapped and snapped.type == "FakeQuantize" and is_fixed:
         operands = [*snapped.inputs[:3], *(net.constant(bound, DType.FLOAT32) for bound in _range(node))]
         return net.add("FakeQuantize", 1, operands, node.output.type, **snapped.attributes)
-    if x.weights is not None and needs_plain_weights(node):
+    if x.weights is not None and (workarounds.feeds_a_sequence(node) or workarounds.feeds_a_gather(node)):
         # OpenVINO folds these layers into one unless they start from bytes.
         x, zero_point = net.convert(x, DType.INT32), net.convert(zero_point, DType.INT32)
     if op.axis is None:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnferry.exporters.openvino.conditions import unless
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
-from nnferry.exporters.table import constant
+from nnferry.exporters.table import constant, unless
 from nnferry.formats.openvino import LSTM_GATES, RECURRENT_ACTIVATIONS
 from nnferry.ir import DType, Node, TensorType, ops
+from nnferry.passes.refusal import Cause
 
 
 def _has_other_activations(op: ops.Recurrent, node: Node) -> bool:
@@ -16,11 +16,15 @@ def _has_other_activations(op: ops.Recurrent, node: Node) -> bool:
     return op.activations != forward * op.directions or not set(forward) <= set(RECURRENT_ACTIVATIONS)
 
 
-_fits = (
+_CONDITIONS = (
     unless("these activations", _has_other_activations),
     # OpenVINO's bound also applies to an LSTM's cell, on its way to the output.
     unless("clipping", lambda op, node: op.clip is not None),
-    unless("weights of free size", lambda op, node: not all(x.type.is_static for x in node.inputs[1:3])),
+    unless(
+        "weights of free size",
+        lambda op, node: not all(x.type.is_static for x in node.inputs[1:3]),
+        Cause.FREE_DIMENSION,
+    ),
     constant(3, what="a bias"),
 )
 _plain_cell = unless(
@@ -36,9 +40,9 @@ def _reordered(net: Net, x: Tensor, hidden: int) -> Tensor:
     return net.add("Gather", 8, [x, net.constant(order, DType.INT32), net.constant(1)], x.type, batch_dims=0)
 
 
-@TABLE.add(ops.Lstm, "LSTMSequence", *_fits, _plain_cell)
-@TABLE.add(ops.Gru, "GRUSequence", *_fits)
-@TABLE.add(ops.Rnn, "RNNSequence", *_fits)
+@TABLE.add(ops.Lstm, "LSTMSequence", *_CONDITIONS, _plain_cell)
+@TABLE.add(ops.Gru, "GRUSequence", *_CONDITIONS)
+@TABLE.add(ops.Rnn, "RNNSequence", *_CONDITIONS)
 def sequence(net: Net, node: Node, *operands: Tensor) -> list[Tensor]:
     op, attributes = node.op_as(ops.Recurrent), dict[str, object]()
     given = op.operands(operands)

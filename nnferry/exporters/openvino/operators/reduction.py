@@ -2,51 +2,43 @@
 
 from __future__ import annotations
 
-from nnferry.exporters.openvino.conditions import channels_first, fenced, floats, unless, wide_numbers
-from nnferry.exporters.openvino.faults import is_exact_sum, misplaces_factors
+from nnferry.exporters.openvino import workarounds
+from nnferry.exporters.openvino.conditions import channels_first, floats, wide_numbers
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
-from nnferry.exporters.table import dtypes
+from nnferry.exporters.table import dtypes, has, odd_size, picture_channels, unless
 from nnferry.formats.openvino import LOGICAL_REDUCTIONS, REDUCTIONS
 from nnferry.ir import DType, Node, TensorType, Value, ops
 from nnferry.ir.queries import is_filled_with
+from nnferry.passes.refusal import Cause
+
+
+def _is_rounded(op: ops.Reduce, node: Node) -> bool:
+    return op.kind in (ops.Reduction.MEAN, ops.Reduction.L2) and node.output.dtype.is_integer
 
 
 @TABLE.add(
     ops.Reduce,
     "ReduceLogicalOr",
     dtypes(DType.BOOL),
-    unless("arithmetic", lambda op, _: op.kind not in LOGICAL_REDUCTIONS),
+    unless("arithmetic", lambda op, _: op.kind not in LOGICAL_REDUCTIONS, Cause.TYPE),
 )
 @TABLE.add(
     ops.Reduce,
     "ReduceSum",
     wide_numbers,
-    unless("nothing to reduce", lambda op, node: any(node.inputs[0].shape[axis] == 0 for axis in op.axes)),
+    unless("nothing to reduce", lambda op, node: any(node.inputs[0].shape[axis] == 0 for axis in op.axes), Cause.SIZE),
     unless("the logarithm of a sum", lambda op, node: op.kind not in REDUCTIONS),
-    unless(
-        "rounding", lambda op, node: op.kind in (ops.Reduction.MEAN, ops.Reduction.L2) and node.output.dtype.is_integer
-    ),
+    unless("rounding", _is_rounded, Cause.TYPE),
 )
 def reduce(net: Net, node: Node, x: Tensor) -> Tensor:
-    y = _reduced(net, node, x)
-    return fenced(net, y) if node.output.type.is_float and misplaces_factors(node) else y
-
-
-def _reduced(net: Net, node: Node, x: Tensor) -> Tensor:
+    if exact := workarounds.exact_sum(net, node, x):
+        return exact
     op = node.op_as(ops.Reduce)
     name = (LOGICAL_REDUCTIONS if x.type.dtype is DType.BOOL else REDUCTIONS)[op.kind]
     opset = 4 if op.kind is ops.Reduction.L2 else 1
-    if is_exact_sum(node):
-        for axis in op.axes:
-            sums = net.add("CumSum", 3, [x, net.constant(axis)], x.type, exclusive=False, reverse=True)
-            bounds = [net.constant([n]) for n in (0, 1, 1, axis)]
-            x = net.add("Slice", 8, [sums, *bounds], x.type.with_size(axis, 1))
-        return x
-    # The plug-in reduces integers as floats anyway, and at this rank goes wrong when it fuses the next layer.
-    if x.type.dtype.is_integer and x.type.rank == 3:
-        x = net.convert(x, DType.FLOAT64)
+    x = workarounds.reduced_as_floats(net, x) or x
     y = net.add(name, opset, [x, net.constant(op.axes)], node.output.type.with_dtype(x.type.dtype), keep_dims=True)
-    return net.convert(y, node.output.dtype)
+    return workarounds.unfused_reduction(net, node, y) or net.convert(y, node.output.dtype)
 
 
 def _top(net: Net, node: Node, x: Tensor, k: Tensor) -> list[Tensor]:
@@ -66,7 +58,7 @@ def arg_reduce(net: Net, node: Node, x: Tensor) -> Tensor:
     return _top(net, node, x, net.constant(1))[1]
 
 
-@TABLE.add(ops.Accumulate, "CumSum", wide_numbers, unless("products", lambda op, _: op.kind is not ops.Reduction.SUM))
+@TABLE.add(ops.Accumulate, "CumSum", wide_numbers, has("a running product", kind=ops.Reduction.SUM))
 def cumulative_sum(net: Net, node: Node, x: Tensor) -> Tensor:
     op = node.op_as(ops.Accumulate)
     return net.add("CumSum", 3, [x, net.constant(op.axis)], x.type, exclusive=op.exclusive, reverse=op.reverse)
@@ -88,12 +80,7 @@ def normalize_l2(net: Net, node: Node, x: Tensor) -> Tensor:
     return net.add("NormalizeL2", 1, [x, net.constant([op.axis])], x.type, eps=op.epsilon**2, eps_mode="max")
 
 
-@TABLE.add(
-    ops.LocalResponseNorm,
-    "LRN",
-    unless("a window of even size", lambda op, node: op.size % 2 == 0),
-    unless("not the channels of a picture", lambda op, node: op.axis != 1 or node.output.rank != 4),
-)
+@TABLE.add(ops.LocalResponseNorm, "LRN", odd_size, picture_channels)
 def local_response_norm(net: Net, node: Node, x: Tensor) -> Tensor:
     op = node.op_as(ops.LocalResponseNorm)
     operands = [x, net.constant([1])]
@@ -133,9 +120,10 @@ def linear(net: Net, node: Node, x: Tensor, weights: Tensor, bias: Tensor | None
     return y if bias is None else net.binary(ops.Add(), y, net.along(bias, x.type.rank - 1, x.type.rank))
 
 
-@TABLE.add(
-    ops.Dft, "DFT", floats, unless("a free number of parts", lambda op, node: node.inputs[0].shape[-1] not in (1, 2))
-)
+_known_parts = unless("a free number of parts", lambda _, n: n.inputs[0].shape[-1] not in (1, 2), Cause.FREE_DIMENSION)
+
+
+@TABLE.add(ops.Dft, "DFT", floats, _known_parts)
 def fourier(net: Net, node: Node, x: Tensor) -> Tensor:
     op, last = node.op_as(ops.Dft), x.type.rank - 1
     axes = net.constant([op.axis])

@@ -6,12 +6,13 @@ from fractions import Fraction
 
 import numpy as np
 
-from nnferry.exporters.openvino.conditions import channels_first, fenced, floats, unless
-from nnferry.exporters.openvino.faults import decides_positions, misreads_its_only_channel
+from nnferry.exporters.openvino import workarounds
+from nnferry.exporters.openvino.conditions import channels_first, floats
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
-from nnferry.exporters.table import spatial_rank
+from nnferry.exporters.table import spatial_rank, static_filter, undilated, unless
 from nnferry.formats.openvino import GRID_INTERPOLATIONS
 from nnferry.ir import DType, Node, ops
+from nnferry.passes.refusal import Cause
 
 _MODES = {
     ops.Interpolation.NEAREST: "nearest",
@@ -19,11 +20,8 @@ _MODES = {
     ops.Interpolation.CUBIC: "cubic",
 }
 _LACKING_COORDINATES = (ops.Coordinates.HALF_PIXEL_SYMMETRIC, ops.Coordinates.TF_CROP_AND_RESIZE)
-# The plug-in may cancel, merge or move these, so that the layer before them meets the one after.
-_TRANSPARENT = ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Convert", "Negative", "Pad")
 _windowed = floats, spatial_rank(1, 2, 3)
 _floored = unless("ceil rounding", lambda op, node: op.window.rounding is ops.Rounding.CEIL)
-_fixed_filter = unless("a filter of free size", lambda op, node: not node.inputs[1].type.is_static)
 
 
 def _geometry(window: ops.Window) -> dict[str, object]:
@@ -40,41 +38,13 @@ def _in_groups(net: Net, filters: Tensor, groups: int) -> Tensor:
     return net.reshape(filters, [groups, outputs // groups, *rest])
 
 
-def _would_absorb_factors(x: Tensor, window: ops.Window) -> bool:
-    """The plug-in folds factors by position into filters of their size, although padding gives several windows."""
-    is_padded = window.padding is not ops.Padding.EXPLICIT or any(map(any, window.pads))
-    while x.layer.type == "Pad":
-        x, is_padded = x.layer.inputs[0], True
-    if not is_padded or not any(size == taps > 1 for size, taps in zip(x.type.shape[2:], window.kernel)):
-        return False
-    while x.layer.type in _TRANSPARENT:
-        x = x.layer.inputs[0]
-    return x.layer.type in ("Multiply", "Divide")
-
-
-def _with_first_channel(net: Net, x: Tensor, fill: float) -> Tensor:
-    margins = [net.constant([0, n] + [0] * (x.type.rank - 2)) for n in (1, 0)]
-    wider = x.type.with_size(1, x.type.shape[1] + 1)
-    return net.add("Pad", 1, [x, *margins, net.constant(fill, x.type.dtype)], wider, pad_mode="constant")
-
-
-def _with_bias_first(net: Net, node: Node, x: Tensor) -> tuple[Tensor, Tensor]:
-    """Data and filters whose sums start at the bias, as LiteRT's do: it is the first tap of a channel of ones."""
-    filters, bias = (part.array() for part in node.inputs[1:])
-    first = np.zeros_like(filters[:, :1])
-    first.flat[:: first[0].size] = bias
-    return _with_first_channel(net, x, 1), net.constant(np.concatenate([first, filters], 1), x.type.dtype)
-
-
-@TABLE.add(ops.Conv, "Convolution", *_windowed, _fixed_filter, _floored, channels_first)
+@TABLE.add(ops.Conv, "Convolution", *_windowed, static_filter, _floored, channels_first)
 def convolution(net: Net, node: Node, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
     op, name = node.op_as(ops.Conv), "Convolution"
-    if _would_absorb_factors(x, op.window):
-        x = fenced(net, x)
-    if decides_positions(node):
-        (x, filters), bias = _with_bias_first(net, node, x), None
-    elif misreads_its_only_channel(node):
-        x, filters = (_with_first_channel(net, part, 0) for part in (x, filters))
+    x = workarounds.unfused_factors(net, x, op.window) or x
+    if unbiased := workarounds.with_bias_first(net, node, x):
+        (x, filters), bias = unbiased, None
+    x, filters = workarounds.with_second_channel(net, node, x, filters) or (x, filters)
     if op.groups > 1:
         name, filters = "GroupConvolution", _in_groups(net, filters, op.groups)
     y = net.add(name, 1, [x, filters], node.output.type, dilations=op.window.dilations, **_geometry(op.window))
@@ -89,14 +59,13 @@ def _extends_too_far(op: ops.ConvTranspose, node: Node) -> bool:
     ops.ConvTranspose,
     "ConvolutionBackpropData",
     *_windowed,
-    _fixed_filter,
+    static_filter,
     unless("negative padding", _extends_too_far),
     channels_first,
 )
 def transposed_convolution(net: Net, node: Node, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
     op, name, rank = node.op_as(ops.ConvTranspose), "ConvolutionBackpropData", x.type.rank
-    if node.inputs[0].made_by(ops.Pad):
-        x = fenced(net, x)  # or the plug-in folds the Pad in, as if the stride were 1
+    x = workarounds.unfused_pad(net, node, x) or x
     if op.groups > 1:
         name = f"Group{name}"
         filters = net.transpose(_in_groups(net, filters, op.groups), [0, 2, 1, *range(3, rank + 1)])
@@ -154,7 +123,7 @@ def max_pool(net: Net, node: Node, x: Tensor) -> Tensor:
     ops.AveragePool,
     "AvgPool",
     *_pooled,
-    unless("dilation", lambda op, node: max(op.window.dilations) > 1),
+    undilated,
     unless("counted padding with ceil rounding", _counts_overhang),
     channels_first,
 )
@@ -190,8 +159,10 @@ def _has_other_sizes(op: ops.Resize, node: Node) -> bool:
     unless("these coordinates", lambda op, node: op.coordinates in _LACKING_COORDINATES),
     unless("sizes that the scales do not give", _has_other_sizes),
     spatial_rank(1, 2, 3),
-    unless("cubic, but not 2-D", lambda op, node: _MODES[op.interpolation] == "cubic" and node.output.rank != 4),
-    unless("axes other than the spatial ones", lambda op, node: min(op.axes, default=0) < 2),
+    unless(
+        "cubic, but not 2-D", lambda op, node: _MODES[op.interpolation] == "cubic" and node.output.rank != 4, Cause.RANK
+    ),
+    unless("axes other than the spatial ones", lambda op, node: min(op.axes, default=0) < 2, Cause.LAYOUT),
 )
 def interpolate(net: Net, node: Node, x: Tensor, *sizes: Tensor) -> Tensor:
     op = node.op_as(ops.Resize)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from nnferry.exporters.tflite.conditions import BOOL, F32, I64, U64
 from nnferry.exporters.tflite.own_ops import ShiftWithinWidth
-from nnferry.exporters.tflite.table import BOOL, F32, I64, U64
 from nnferry.ir import Builder, Node, Value, ops
 from nnferry.passes.lowering.support import GENERIC
 from nnferry.passes.rules import rule

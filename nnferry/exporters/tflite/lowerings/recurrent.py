@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from nnferry.exporters.tflite.conditions import F32
 from nnferry.exporters.tflite.own_ops import SourceLstm
 from nnferry.exporters.tflite.parameters import stated_parameters
-from nnferry.exporters.tflite.table import F32
 from nnferry.ir import Builder, Graph, Model, Node, Value, ops
 from nnferry.ir.queries import is_half
 from nnferry.passes.rules import Rule, rule

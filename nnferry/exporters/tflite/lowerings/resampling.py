@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from nnferry.exporters.tflite.table import I64
+from nnferry.exporters.tflite.conditions import I64
 from nnferry.ir import Builder, Node, Value, ops
 from nnferry.passes.rules import rule
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnferry.exporters.tflite.conditions import I32, I64
 from nnferry.exporters.tflite.own_ops import FirstAppearances, SegmentReduce
-from nnferry.exporters.tflite.table import I32, I64
 from nnferry.ir import Builder, Node, Value, ops
 from nnferry.passes.lowering.support import Size, reshaped, scalar, sizes_of, times
 from nnferry.passes.rules import rule

@@ -8,17 +8,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnferry.exporters.table import layout, max_rank, spatial_rank
+from nnferry.exporters.table import has, max_rank, spatial_rank, static_filter, unless
+from nnferry.exporters.tflite import workarounds
+from nnferry.exporters.tflite.conditions import F32, FLOAT, I16, I32, I64, NHWC
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.operators.movement import write_slice
 from nnferry.exporters.tflite.subgraph import Tensor
-from nnferry.exporters.tflite.table import DELEGABLE_RANK, F32, FLOAT, I16, I32, I64, TABLE, Call, has
+from nnferry.exporters.tflite.translation import TABLE, Call
 from nnferry.formats.tflite import TYPE_CODES
-from nnferry.ir import Dim, DType, Layout, Node, ops
+from nnferry.ir import Dim, DType, Node, ops
 from nnferry.passes.lowering.windows import windowed
+from nnferry.passes.refusal import Cause, Refusal, of_attribute
 
 _SAME, _VALID = 0, 1
-_NHWC = layout(Layout.CHANNELS_LAST)
 _UNGROUPED = has("groups", groups=1)
 
 
@@ -51,13 +53,9 @@ def _padding_code(window: ops.Window, sizes: tuple[Dim, ...]) -> int | None:
     return _SAME if [before for before, _ in pads] == [before for before, _ in floored.pads] else None
 
 
-def _known_padding(node: Node) -> str | None:
+def _known_padding(node: Node) -> Refusal | None:
     is_known = _built_in_padding(node) is not None or _window(node).floored(_sizes(node)) is not None
-    return None if is_known else "padding that depends on a free size"
-
-
-def _static_filter(node: Node) -> str | None:
-    return None if node.inputs[1].type.is_static else "a filter with free dimensions"
+    return None if is_known else Refusal(Cause.FREE_DIMENSION, "padding that depends on a free size")
 
 
 def _padded(call: Call, fill: float | None = None) -> Tensor:
@@ -100,9 +98,7 @@ def _bias_type(call: Call, bias: Tensor | None) -> int | None:
     return TYPE_CODES[I32] if call.output.dtype is I16 and bias is not None and bias.dtype is I32 else None
 
 
-def _is_depthwise(node: Node) -> str | None:
-    op = node.op_as(ops.Conv)
-    return None if op.groups > 1 and op.layout.split(node.inputs[1].shape)[1] == 1 else "not depthwise"
+_depthwise = unless("not depthwise", lambda op, node: op.groups == 1 or op.layout.split(node.inputs[1].shape)[1] != 1)
 
 
 def _conv_options(call: Call, padding: int) -> dict[str, int]:
@@ -111,7 +107,7 @@ def _conv_options(call: Call, padding: int) -> dict[str, int]:
     return {"padding": padding, "fused_activation_function": call.fuse_activation(), **geometry}
 
 
-@TABLE.add(ops.Conv, "DEPTHWISE_CONV_2D", _is_depthwise, FLOAT, spatial_rank(2), _static_filter, _known_padding, _NHWC)
+@TABLE.add(ops.Conv, "DEPTHWISE_CONV_2D", _depthwise, FLOAT, spatial_rank(2), static_filter, _known_padding, NHWC)
 def depthwise_conv(call: Call) -> None:
     x, padding = _operand_and_padding(call)
     multiplier = call.node.inputs[1].type.static_shape[0] // call.node.op_as(ops.Conv).groups
@@ -119,30 +115,28 @@ def depthwise_conv(call: Call) -> None:
     call.emit([x, call.subgraph.transposed(call.inputs[1], (3, 1, 2, 0)), _bias(call)], options)
 
 
-@TABLE.add(ops.Conv, "CONV_2D", FLOAT, spatial_rank(2), _static_filter, _known_padding, _NHWC)
+@TABLE.add(ops.Conv, "CONV_2D", FLOAT, spatial_rank(2), static_filter, _known_padding, NHWC)
 def conv(call: Call) -> None:
     (x, padding), bias = _operand_and_padding(call), _bias(call)
     options = Table("Conv2DOptions", quantized_bias_type=_bias_type(call, bias), **_conv_options(call, padding))
     call.emit([x, call.inputs[1], bias], options)
 
 
-@TABLE.add(ops.Conv, "CONV_3D", FLOAT, spatial_rank(3), _UNGROUPED, _static_filter, _known_padding, _NHWC)
+@TABLE.add(ops.Conv, "CONV_3D", FLOAT, spatial_rank(3), _UNGROUPED, static_filter, _known_padding, NHWC)
 def conv_3d(call: Call) -> None:
     x, padding = _operand_and_padding(call)
     filters = call.subgraph.transposed(call.inputs[1], (1, 2, 3, 4, 0))
     call.emit([x, filters, _bias(call)], Table("Conv3DOptions", **_conv_options(call, padding)))
 
 
-def _undilated(node: Node) -> str | None:
-    window = _window(node)
-    return None if window.extents == window.kernel else "dilation"
+_undilated = unless("dilation", lambda op, _: op.window.extents != op.window.kernel)
 
 
-def _crops_only(node: Node) -> str | None:
+def _crops_only(node: Node) -> Refusal | None:
     """VALID padding can add less than a stride at the end, and nothing at the start."""
     window = _window(node)
-    fits = all(before >= 0 and after > -stride for (before, after), stride in zip(window.pads, window.strides))
-    return None if fits else "output padding of a stride or more"
+    crops = all(before >= 0 and after > -stride for (before, after), stride in zip(window.pads, window.strides))
+    return None if crops else of_attribute("output padding of a stride or more")
 
 
 def _transposes_same(window: ops.Window) -> bool:
@@ -153,7 +147,7 @@ def _transposes_same(window: ops.Window) -> bool:
     )
 
 
-_TRANSPOSED = (FLOAT, _UNGROUPED, _undilated, _static_filter, _crops_only, _NHWC)
+_TRANSPOSED = (FLOAT, _UNGROUPED, _undilated, static_filter, _crops_only, NHWC)
 
 
 @TABLE.add(ops.ConvTranspose, "CONV_3D_TRANSPOSE", spatial_rank(3), *_TRANSPOSED)
@@ -199,7 +193,7 @@ def _pool(call: Call, x: Tensor, padding: int) -> None:
     call.emit([x], options)
 
 
-@TABLE.add(ops.MaxPool, "MAX_POOL_2D", FLOAT, spatial_rank(2), _undilated, _known_padding, _NHWC)
+@TABLE.add(ops.MaxPool, "MAX_POOL_2D", FLOAT, spatial_rank(2), _undilated, _known_padding, NHWC)
 def max_pool(call: Call) -> None:
     parameters = call.inputs[0].quantization
     _pool(call, *_operand_and_padding(call, parameters.dtype.limits[0] if parameters else -math.inf))
@@ -211,16 +205,16 @@ def _counts_zeros(node: Node) -> bool:
     return node.op_as(ops.AveragePool).counts_padding and (pads is None or any(map(any, pads)))
 
 
-def _averages_alike(node: Node) -> str | None:
+def _averages_alike(node: Node) -> Refusal | None:
     if not _counts_zeros(node):
-        return "padding that is left out of the mean" if _built_in_padding(node) is None else None
+        return of_attribute("padding that is left out of the mean") if _built_in_padding(node) is None else None
     window, sizes = _window(node), _sizes(node)
     floored = window.floored(sizes)
     is_whole = floored is not None and floored.pads == window.explicit_pads(sizes)
-    return None if is_whole else "a window that hangs over counted padding"
+    return None if is_whole else of_attribute("a window that hangs over counted padding")
 
 
-@TABLE.add(ops.AveragePool, "AVERAGE_POOL_2D", FLOAT, spatial_rank(2), _undilated, _averages_alike, _NHWC)
+@TABLE.add(ops.AveragePool, "AVERAGE_POOL_2D", FLOAT, spatial_rank(2), _undilated, _averages_alike, NHWC)
 def average_pool(call: Call) -> None:
     _pool(call, *((_padded(call), _VALID) if _counts_zeros(call.node) else _operand_and_padding(call)))
 
@@ -233,7 +227,7 @@ def _quantizes_inputs(call: Call) -> bool | None:
     return next((bool(choice) for choice in stated if choice is not None), True)
 
 
-@TABLE.add(ops.Linear, "FULLY_CONNECTED", FLOAT, _static_filter, DELEGABLE_RANK)
+@TABLE.add(ops.Linear, "FULLY_CONNECTED", FLOAT, static_filter, workarounds.delegable_rank)
 def fully_connected(call: Call) -> None:
     x, weights, *given = call.inputs
     bias = given[0] if given else None

@@ -2,29 +2,14 @@
 
 from __future__ import annotations
 
-from nnferry.exporters.table import Condition, dtypes, max_rank
+from nnferry.exporters.table import Condition, dtypes, has, keeps_shape, max_rank, unless
+from nnferry.exporters.tflite.conditions import BOOL, F16, F32, F64, FLOAT, I8, I16, I32, I64, U8, U16, U32
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.own_ops import ShiftWithinWidth
 from nnferry.exporters.tflite.sizes import holds_sizes
-from nnferry.exporters.tflite.table import (
-    BOOL,
-    F16,
-    F32,
-    F64,
-    FLOAT,
-    I8,
-    I16,
-    I32,
-    I64,
-    TABLE,
-    U8,
-    U16,
-    U32,
-    Call,
-    has,
-    plain,
-)
+from nnferry.exporters.tflite.translation import TABLE, Call, plain
 from nnferry.ir import Node, Op, ops
+from nnferry.passes.refusal import Cause, Refusal, of_type
 
 _NUMBERS = dtypes(F32, I32, I64)
 _CASTABLE = (BOOL, I8, U8, I16, U16, I32, U32, I64, F16, F32, F64)
@@ -51,8 +36,7 @@ def _broadcasts_to(limit: int) -> Condition:
     return lambda node: None if all(x.shape == node.inputs[0].shape for x in node.inputs) else within(node)
 
 
-def _same_shapes(node: Node) -> str | None:
-    return None if node.inputs[0].shape == node.inputs[1].shape else "broadcasting"
+_same_shapes = unless("broadcasting", lambda _, node: node.inputs[0].shape != node.inputs[1].shape, Cause.SIZE)
 
 
 for kind, name in _FLOAT_FUNCTIONS.items():
@@ -76,12 +60,12 @@ def gelu(call: Call) -> None:
     call.emit(options=Table("GeluOptions", approximate=call.node.op_as(ops.Gelu).approximate))
 
 
-def _castable_result(node: Node) -> str | None:
-    return None if node.output.dtype in _CASTABLE else f"type {node.output.dtype}"
+def _castable_result(node: Node) -> Refusal | None:
+    return None if node.output.dtype in _CASTABLE else of_type(node.output.dtype)
 
 
-def _whole_bytes(node: Node) -> str | None:
-    return None if node.output.dtype.bits >= 8 else f"type {node.output.dtype}"
+def _whole_bytes(node: Node) -> Refusal | None:
+    return None if node.output.dtype.bits >= 8 else of_type(node.output.dtype)
 
 
 @TABLE.add(ops.Cast, "CAST", dtypes(*_CASTABLE), _castable_result)
@@ -112,8 +96,8 @@ def multiply_or_divide(call: Call) -> None:
     call.emit(options=Table(f"{call.name.title()}Options", fused_activation_function=call.fuse_activation()))
 
 
-def _sizes_only(node: Node) -> str | None:
-    return None if all(x.dtype is I64 and holds_sizes(x) for x in node.inputs) else f"type {node.output.dtype}"
+def _sizes_only(node: Node) -> Refusal | None:
+    return None if all(x.dtype is I64 and holds_sizes(x) for x in node.inputs) else of_type(node.output.dtype)
 
 
 @TABLE.add(ops.Div, "DIV", _sizes_only, max_rank(4))
@@ -124,10 +108,6 @@ def divide_sizes(call: Call) -> None:
     g.emit("CAST", [quotient], call.output)
 
 
-def _slope_fits_operand(node: Node) -> str | None:
-    return None if node.output.shape == node.inputs[0].shape else "a slope larger than the operand"
-
-
 _ORDERED = dtypes(F32, I8, U8, I16, I32, I64)
 plain(ops.Max, "MAXIMUM", _ORDERED, _broadcasts_to(5))
 plain(ops.Min, "MINIMUM", _ORDERED, _broadcasts_to(5))
@@ -135,7 +115,7 @@ plain(ops.Pow, "POW", FLOAT, _broadcasts_to(4))
 plain(ops.FloorDiv, "FLOOR_DIV", dtypes(F32, I32), _broadcasts_to(4))
 plain(ops.Mod, "FLOOR_MOD", _NUMBERS, _broadcasts_to(4))
 plain(ops.SquaredDifference, "SQUARED_DIFFERENCE", dtypes(F32, I32), _broadcasts_to(4))
-plain(ops.PRelu, "PRELU", FLOAT, _slope_fits_operand, max_rank(4))
+plain(ops.PRelu, "PRELU", FLOAT, keeps_shape, max_rank(4))
 plain(ops.Atan2, "ATAN2", dtypes(F32, F64), _same_shapes)
 plain(ops.BitXor, "BITWISE_XOR", dtypes(I8, U8, I16, U16, I32, U32), _broadcasts_to(4))
 plain(ShiftWithinWidth, "RIGHT_SHIFT", dtypes(I8, U8, I16, U16, I32, U32), _broadcasts_to(4))

@@ -4,28 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnferry.exporters.table import dtypes, max_rank
+from nnferry.exporters.table import dtypes, has, has_axes, max_rank
+from nnferry.exporters.tflite import workarounds
+from nnferry.exporters.tflite.conditions import BOOL, F32, I8, I16, I32, I64, U8, last_axis
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.operators.movement import MOVABLE
 from nnferry.exporters.tflite.own_ops import FirstAppearances, SegmentReduce, SuppressOneClass
 from nnferry.exporters.tflite.subgraph import Tensor, constant_sizes
-from nnferry.exporters.tflite.table import (
-    BOOL,
-    DELEGABLE_RANK,
-    F32,
-    I8,
-    I16,
-    I32,
-    I64,
-    TABLE,
-    U8,
-    Call,
-    has,
-    last_axis,
-    plain,
-)
+from nnferry.exporters.tflite.translation import TABLE, Call, plain
 from nnferry.formats.tflite import TYPE_CODES
 from nnferry.ir import Node, ops
+from nnferry.passes.refusal import Cause, Refusal, of_attribute
 
 _NEVER_NEGATIVE = has("negative indices", wraps=False)
 
@@ -45,11 +34,11 @@ def gather_nd(call: Call) -> None:
     call.emit([call.inputs[0], _indices(call)])
 
 
-def _replaces_one_slice(node: Node) -> str | None:
+def _replaces_one_slice(node: Node) -> Refusal | None:
     if node.op_as(ops.ScatterND).combine is not ops.Combine.REPLACE:
-        return "updates that are combined"
+        return of_attribute("updates that are combined")
     *count, depth = node.inputs[1].shape
-    return None if set(count) <= {1} and depth != 0 else "more than one index"
+    return None if set(count) <= {1} and depth != 0 else Refusal(Cause.SIZE, "more than one index")
 
 
 @TABLE.add(
@@ -81,11 +70,7 @@ def top_k(call: Call) -> None:
     g.emit("CAST", [narrow], indices)
 
 
-def _has_axes(node: Node) -> str | None:
-    return None if node.inputs[0].rank else "a scalar"
-
-
-plain(ops.NonZero, "WHERE", dtypes(BOOL, F32, I8, U8, I32, I64), _has_axes)
+plain(ops.NonZero, "WHERE", dtypes(BOOL, F32, I8, U8, I32, I64), has_axes)
 plain(SuppressOneClass, "NON_MAX_SUPPRESSION_V4", dtypes(F32))
 for kind in (ops.Reduction.SUM, ops.Reduction.PROD, ops.Reduction.MAX, ops.Reduction.MIN):
     plain(SegmentReduce, f"UNSORTED_SEGMENT_{kind.name}", has("this reduction", kind=kind), dtypes(F32, I32))
@@ -110,7 +95,7 @@ for kind, name, types in [
     (ops.Reduction.MAX, "REDUCE_ANY", dtypes(BOOL)),
     (ops.Reduction.MIN, "REDUCE_ALL", dtypes(BOOL)),
 ]:
-    TABLE.add(ops.Reduce, name, has("this reduction", kind=kind), types, DELEGABLE_RANK)(reduce)
+    TABLE.add(ops.Reduce, name, has("this reduction", kind=kind), types, workarounds.delegable_rank)(reduce)
 
 
 @TABLE.add(ops.ArgReduce, "ARG_MIN", has("the greatest", largest=False), dtypes(BOOL, F32, I8, U8, I32))

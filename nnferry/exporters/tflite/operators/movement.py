@@ -7,19 +7,20 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nnferry.exporters.table import dtypes, layout, max_rank, spatial_rank
+from nnferry.exporters.table import dtypes, has, max_rank, mirrors_once, spatial_rank
+from nnferry.exporters.tflite import workarounds
+from nnferry.exporters.tflite.conditions import BOOL, F16, F32, I8, I16, I32, I64, NHWC, U8
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.subgraph import Subgraph, Tensor, constant_sizes
-from nnferry.exporters.tflite.table import BOOL, DELEGABLE_RANK, F16, F32, I8, I16, I32, I64, TABLE, U8, Call, has
+from nnferry.exporters.tflite.translation import TABLE, Call
 from nnferry.formats.tflite import TYPE_CODES
-from nnferry.ir import Layout, Node, ops
-from nnferry.ir.dims import is_nonnegative
+from nnferry.ir import Node, ops
+from nnferry.passes.refusal import Refusal, of_attribute
 
 MOVABLE = dtypes(BOOL, F32, I8, U8, I16, I32, I64)
 _STORABLE = dtypes(*(dtype for dtype in TYPE_CODES if dtype.bits >= 8))
 # float16 goes through float32 like the operators around it, so that the casts between them cancel.
 _RESHAPABLE = dtypes(*(dtype for dtype in TYPE_CODES if dtype.bits >= 8 and dtype is not F16))
-_NHWC = layout(Layout.CHANNELS_LAST)
 # XNNPACK takes no SPLIT with more results.
 _MAX_SPLIT = 4
 
@@ -70,7 +71,7 @@ def tile(call: Call) -> None:
     call.emit([call.inputs[0], call.sizes(1)])
 
 
-@TABLE.add(ops.Concat, "CONCATENATION", MOVABLE, DELEGABLE_RANK)
+@TABLE.add(ops.Concat, "CONCATENATION", MOVABLE, workarounds.delegable_rank)
 def concat(call: Call) -> None:
     call.emit(options=Table("ConcatenationOptions", axis=call.node.op_as(ops.Concat).axis))
 
@@ -83,9 +84,7 @@ def write_slice(g: Subgraph, x: Tensor, bounds: Mapping[int, slice], result: Ten
         g.emit("SLICE", [x, g.constant(starts), g.shape_of(result)], result)
         return
     starts = [0 if bound.start is None else bound.start for bound in slices]
-    stops = [ops.END if bound.stop is None else bound.stop for bound in slices]
-    # To XNNPACK, a stop of 0 means the end.
-    stops = [-ops.END if stop == 0 and bound.step > 0 else stop for stop, bound in zip(stops, slices)]
+    stops = [ops.END if cut.stop is None else workarounds.stop_before_the_start(cut) or cut.stop for cut in slices]
     vectors = [starts, stops, [bound.step for bound in slices]]
     open_ends = [axis for axis, bound in enumerate(slices) if bound.step > 0 and stops[axis] >= ops.END]
     options = Table("StridedSliceOptions", end_mask=sum(1 << axis for axis in open_ends))
@@ -111,7 +110,7 @@ def slice_(call: Call) -> None:
     call.emit([x, *bounds, g.constant(np.clip(steps, -ops.END, ops.END))], options)
 
 
-@TABLE.add(ops.Split, "SPLIT", dtypes(F32, I8, U8, I16, I32, I64), DELEGABLE_RANK)
+@TABLE.add(ops.Split, "SPLIT", dtypes(F32, I8, U8, I16, I32, I64), workarounds.delegable_rank)
 def split(call: Call) -> None:
     g, x, op = call.subgraph, call.inputs[0], call.node.op_as(ops.Split)
     is_even = len(set(op.sizes)) == 1 and x.dtype is not I64
@@ -148,19 +147,14 @@ def pad(call: Call) -> None:
         g.emit("PADV2", [x, _paddings(call), fill], call.output)
 
 
-def _mirrors_once(node: Node) -> str | None:
-    mode, (x, before, after, _) = node.op_as(ops.Pad).mode, node.inputs
-    amounts = list(zip(x.shape * 2, (*before.type.elements(), *after.type.elements())))
-    if mode is ops.PadMode.EDGE and all(amount in (0, 1) for _, amount in amounts):
+def _is_a_mirror(node: Node) -> Refusal | None:
+    mode, (_, before, after, _) = node.op_as(ops.Pad).mode, node.inputs
+    if mode is ops.PadMode.EDGE and {*before.type.elements(), *after.type.elements()} <= {0, 1}:
         return None
-    if mode not in (ops.PadMode.REFLECT, ops.PadMode.SYMMETRIC):
-        return f"{mode.value} padding"
-    spare = 0 if mode is ops.PadMode.REFLECT else 1
-    too_wide = any(amount and is_nonnegative(amount - size - spare) for size, amount in amounts)
-    return "padding wider than the tensor" if too_wide else None
+    return None if mode in (ops.PadMode.REFLECT, ops.PadMode.SYMMETRIC) else of_attribute(f"{mode.value} padding")
 
 
-@TABLE.add(ops.Pad, "MIRROR_PAD", _mirrors_once, dtypes(F32, I8, U8, I16, I32, I64), max_rank(5))
+@TABLE.add(ops.Pad, "MIRROR_PAD", _is_a_mirror, mirrors_once, dtypes(F32, I8, U8, I16, I32, I64), max_rank(5))
 def mirror_pad(call: Call) -> None:
     repeats_edge = call.node.op_as(ops.Pad).mode is not ops.PadMode.REFLECT
     call.emit([call.inputs[0], _paddings(call)], Table("MirrorPadOptions", mode=int(repeats_edge)))
@@ -179,23 +173,23 @@ _BLOCK_TYPES = dtypes(F32, I8, U8, I32, I64)
 _DCR = has("CRD order", order=ops.BlockOrder.DCR)
 
 
-@TABLE.add(ops.DepthToSpace, "DEPTH_TO_SPACE", _BLOCK_TYPES, _DCR, _NHWC)
+@TABLE.add(ops.DepthToSpace, "DEPTH_TO_SPACE", _BLOCK_TYPES, _DCR, NHWC)
 def depth_to_space(call: Call) -> None:
     call.emit(options=Table("DepthToSpaceOptions", block_size=call.node.op_as(ops.DepthToSpace).block))
 
 
-@TABLE.add(ops.SpaceToDepth, "SPACE_TO_DEPTH", _BLOCK_TYPES, _DCR, _NHWC)
+@TABLE.add(ops.SpaceToDepth, "SPACE_TO_DEPTH", _BLOCK_TYPES, _DCR, NHWC)
 def space_to_depth(call: Call) -> None:
     call.emit(options=Table("SpaceToDepthOptions", block_size=call.node.op_as(ops.SpaceToDepth).block))
 
 
-@TABLE.add(ops.SpaceToBatch, "SPACE_TO_BATCH_ND", _BLOCK_TYPES, spatial_rank(1, 2), _NHWC)
+@TABLE.add(ops.SpaceToBatch, "SPACE_TO_BATCH_ND", _BLOCK_TYPES, spatial_rank(1, 2), NHWC)
 def space_to_batch(call: Call) -> None:
     g, op = call.subgraph, call.node.op_as(ops.SpaceToBatch)
     call.emit([call.inputs[0], g.constant(op.blocks), g.constant(op.pads)])
 
 
-@TABLE.add(ops.BatchToSpace, "BATCH_TO_SPACE_ND", _BLOCK_TYPES, spatial_rank(1, 2), _NHWC)
+@TABLE.add(ops.BatchToSpace, "BATCH_TO_SPACE_ND", _BLOCK_TYPES, spatial_rank(1, 2), NHWC)
 def batch_to_space(call: Call) -> None:
     g, op = call.subgraph, call.node.op_as(ops.BatchToSpace)
     call.emit([call.inputs[0], g.constant(op.blocks), g.constant(op.crops)])
@@ -203,13 +197,5 @@ def batch_to_space(call: Call) -> None:
 
 @TABLE.add(ops.Range, "RANGE", dtypes(F32, I32, I64))
 def range_(call: Call) -> None:
-    g, (start, stop, step) = call.subgraph, call.inputs
-    first, last, stride = (value.type.elements().item() for value in call.node.inputs)
-    # The kernel fails where the range is empty because it runs the wrong way.
-    if not isinstance(stride, int):
-        rising = g.emit("GREATER", [step, g.constant(0, call.node.output.dtype)], step.like(dtype=BOOL))
-        ends = [g.emit(name, [start, stop], stop.like()) for name in ("MAXIMUM", "MINIMUM")]
-        stop = g.emit("SELECT_V2", [rising, *ends], stop.like())
-    elif first is None or last is None or not is_nonnegative((last - first) * stride):
-        stop = g.emit("MAXIMUM" if stride > 0 else "MINIMUM", [start, stop], stop.like())
-    call.emit([start, stop, step])
+    start, stop, step = call.inputs
+    call.emit([start, workarounds.bounded_stop(call.subgraph, call.node, start, stop, step) or stop, step])

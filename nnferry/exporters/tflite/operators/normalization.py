@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnferry.exporters.table import max_rank, spatial_rank, static_shapes
+from nnferry.exporters.table import has, max_rank, odd_size, spatial_rank, static_shapes, unless
+from nnferry.exporters.tflite import workarounds
+from nnferry.exporters.tflite.conditions import F32, FLOAT, last_axis
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.subgraph import ExtraType
-from nnferry.exporters.tflite.table import DELEGABLE_RANK, F32, FLOAT, TABLE, Call, has, last_axis, plain
+from nnferry.exporters.tflite.translation import TABLE, Call, plain
 from nnferry.ir import Node, ops
+from nnferry.passes.refusal import Cause, Refusal, of_attribute
 
 # The float kernel's own bound on the norm.
 _L2_EPSILON = np.float32(1e-6)
 
 
-@TABLE.add(ops.Softmax, "SOFTMAX", FLOAT, DELEGABLE_RANK, last_axis)
+@TABLE.add(ops.Softmax, "SOFTMAX", FLOAT, workarounds.delegable_rank, last_axis)
 def softmax(call: Call) -> None:
     call.emit(options=Table("SoftmaxOptions", beta=1.0))
 
@@ -22,8 +25,7 @@ def softmax(call: Call) -> None:
 plain(ops.LogSoftmax, "LOG_SOFTMAX", FLOAT, last_axis)
 
 
-def _has_kernel_epsilon(node: Node) -> str | None:
-    return None if np.float32(node.op_as(ops.L2Normalize).epsilon) == _L2_EPSILON else "epsilon is not 1e-6"
+_has_kernel_epsilon = unless("epsilon is not 1e-6", lambda op, _: np.float32(op.epsilon) != _L2_EPSILON)
 
 
 @TABLE.add(ops.L2Normalize, "L2_NORMALIZATION", FLOAT, _has_kernel_epsilon, max_rank(4), last_axis)
@@ -31,23 +33,19 @@ def l2_normalize(call: Call) -> None:
     call.emit(options=Table("L2NormOptions"))
 
 
-def _is_centred(node: Node) -> str | None:
-    return None if node.op_as(ops.LocalResponseNorm).size % 2 else "an even size"
-
-
-@TABLE.add(ops.LocalResponseNorm, "LOCAL_RESPONSE_NORMALIZATION", FLOAT, _is_centred, spatial_rank(2), last_axis)
+@TABLE.add(ops.LocalResponseNorm, "LOCAL_RESPONSE_NORMALIZATION", FLOAT, odd_size, spatial_rank(2), last_axis)
 def local_response_norm(call: Call) -> None:
     op = call.node.op_as(ops.LocalResponseNorm)
     fields = {"radius": op.size // 2, "bias": op.bias, "alpha": op.alpha, "beta": op.beta}
     call.emit(options=Table("LocalResponseNormalizationOptions", **fields))
 
 
-def _is_real_power_of_two(node: Node) -> str | None:
+def _is_real_power_of_two(node: Node) -> Refusal | None:
     x = node.inputs[0]
     if x.shape[-1] != 1 or node.op_as(ops.Dft).axis != x.rank - 2:
-        return "not a real signal on the last axis"
+        return of_attribute("not a real signal on the last axis")
     length = x.type.static_shape[-2]
-    return None if length > 1 and length.bit_count() == 1 else "a length that is no power of two"
+    return None if length > 1 and length.bit_count() == 1 else Refusal(Cause.SIZE, "a length that is no power of two")
 
 
 @TABLE.add(ops.Dft, "RFFT2D", FLOAT, has("two-sided", one_sided=True), static_shapes, _is_real_power_of_two)

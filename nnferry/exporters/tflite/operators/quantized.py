@@ -6,33 +6,35 @@ import numpy as np
 
 from nnferry.executor.registry import evaluate
 from nnferry.exporters.table import constant, dtypes
-from nnferry.exporters.tflite.table import F32, I8, I16, I32, I64, TABLE, U8, Call, plain
+from nnferry.exporters.tflite.conditions import F32, I8, I16, I32, I64, U8
+from nnferry.exporters.tflite.translation import TABLE, Call, plain
 from nnferry.ir import DType, Node, Value, Weights, ops
+from nnferry.passes.refusal import Cause, Refusal
 
 
-def _has_kernel(node: Node) -> str | None:
+def _has_kernel(node: Node) -> Refusal | None:
     op, (x, scale, zero_point) = node.op_as(ops.Affine), node.inputs
     if op.block is not None:
-        return "quantization by block"
+        return Refusal(Cause.QUANTIZATION, "quantization by block")
     if not (np.isfinite(scale.array()) & (scale.array() > 0)).all():
-        return "a scale that is not positive"
+        return Refusal(Cause.QUANTIZATION, "a scale that is not positive")
     if zero_point.dtype is I16 and (zero_point.array().any() or scale.type.size != 1):
-        return "int16 with a zero point, or per axis"
+        return Refusal(Cause.QUANTIZATION, "int16 with a zero point, or per axis")
     if zero_point.dtype is DType.INT4 and not x.is_constant:
-        return "int4 computed at run time"
+        return Refusal(Cause.COMPUTED_OPERAND, "int4 computed at run time")
     return None
 
 
-_FITS = (dtypes(F32, operand=1), constant(1, 2, what="parameters"), _has_kernel)
+_CONDITIONS = (dtypes(F32, operand=1), constant(1, 2, what="parameters"), _has_kernel)
 
 
-@TABLE.add(ops.Quantize, "QUANTIZE", dtypes(I8, U8, I16, operand=2), *_FITS)
-@TABLE.add(ops.Dequantize, "DEQUANTIZE", dtypes(DType.INT4, I8, U8, I16), *_FITS)
+@TABLE.add(ops.Quantize, "QUANTIZE", dtypes(I8, U8, I16, operand=2), *_CONDITIONS)
+@TABLE.add(ops.Dequantize, "DEQUANTIZE", dtypes(DType.INT4, I8, U8, I16), *_CONDITIONS)
 def change_type(call: Call) -> None:
     call.emit(call.inputs[:1])
 
 
-@TABLE.add(ops.Dequantize, "a float32 constant", dtypes(I32, I64), constant(0, what="integers"), *_FITS)
+@TABLE.add(ops.Dequantize, "a float32 constant", dtypes(I32, I64), constant(0, what="integers"), *_CONDITIONS)
 def bias_as_float(call: Call) -> None:
     """A bias that no integer kernel took: DEQUANTIZE has no kernel for it, and float32 is no larger."""
     (real,) = evaluate(call.node, [value.array() for value in call.node.inputs])

@@ -8,7 +8,7 @@ from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.own_ops import SourceLstm
 from nnferry.exporters.tflite.parameters import stated_parameters
 from nnferry.exporters.tflite.subgraph import Tensor
-from nnferry.exporters.tflite.table import TABLE, Call
+from nnferry.exporters.tflite.translation import TABLE, Call
 from nnferry.formats.tflite import enum_value
 from nnferry.ir import SourceTensor
 

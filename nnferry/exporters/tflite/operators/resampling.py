@@ -8,12 +8,14 @@ from fractions import Fraction
 import numpy as np
 
 from nnferry.executor.interpolation import resize_taps
-from nnferry.exporters.table import dtypes, spatial_rank
+from nnferry.exporters.table import dtypes, has, spatial_rank
+from nnferry.exporters.tflite.conditions import F32, FLOAT, I8, I32, U8
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.subgraph import Tensor
-from nnferry.exporters.tflite.table import F32, FLOAT, I8, I32, TABLE, U8, Call, has
+from nnferry.exporters.tflite.translation import TABLE, Call
 from nnferry.ir import Array, Dim, Node, ops
 from nnferry.ir.ops import Coordinates, NearestRounding
+from nnferry.passes.refusal import Cause, Refusal, of_attribute
 
 
 class _Placement(enum.Enum):
@@ -136,19 +138,19 @@ def _placements(node: Node, axis: int) -> set[_Placement]:
 
 
 def _placement(node: Node) -> _Placement | None:
-    fitting = [_placements(node, axis) for axis in _resized_axes(node)]
-    return next((mode for mode in _Placement if all(mode in modes for modes in fitting)), None)
+    possible = [_placements(node, axis) for axis in _resized_axes(node)]
+    return next((mode for mode in _Placement if all(mode in modes for modes in possible)), None)
 
 
-def _has_placement(node: Node) -> str | None:
+def _has_placement(node: Node) -> Refusal | None:
     op = node.op_as(ops.Resize)
     if op.antialias and op.interpolation is ops.Interpolation.LINEAR:
-        return "antialiasing"
-    return None if _placement(node) else f"{op.coordinates.value} coordinates with these scales"
+        return of_attribute("antialiasing")
+    return None if _placement(node) else of_attribute(f"{op.coordinates.value} coordinates with these scales")
 
 
-def _height_and_width(node: Node) -> str | None:
-    return None if set(_resized_axes(node)) <= {1, 2} else "not channels last"
+def _height_and_width(node: Node) -> Refusal | None:
+    return None if set(_resized_axes(node)) <= {1, 2} else Refusal(Cause.LAYOUT, "not channels last")
 
 
 def _ratio(node: Node, axis: int) -> Fraction:
@@ -178,13 +180,13 @@ def _new_size(call: Call) -> Tensor:
     return size
 
 
-_FITS = (_has_placement, spatial_rank(2), _height_and_width)
+_CONDITIONS = (_has_placement, spatial_rank(2), _height_and_width)
 _LINEAR = has("cubic interpolation", interpolation=ops.Interpolation.LINEAR)
 _NEAREST = has("cubic interpolation", interpolation=ops.Interpolation.NEAREST)
 
 
-@TABLE.add(ops.Resize, "RESIZE_BILINEAR", _LINEAR, FLOAT, *_FITS)
-@TABLE.add(ops.Resize, "RESIZE_NEAREST_NEIGHBOR", _NEAREST, dtypes(F32, I8, U8), *_FITS)
+@TABLE.add(ops.Resize, "RESIZE_BILINEAR", _LINEAR, FLOAT, *_CONDITIONS)
+@TABLE.add(ops.Resize, "RESIZE_NEAREST_NEIGHBOR", _NEAREST, dtypes(F32, I8, U8), *_CONDITIONS)
 def resize(call: Call) -> None:
     placement = _placement(call.node)
     options = Table(

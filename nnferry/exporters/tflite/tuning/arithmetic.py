@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnferry.exporters.tflite.table import F16, F32, I32
+from nnferry.exporters.tflite.conditions import F16, F32, I32
 from nnferry.ir import Builder, Node, Value, ops
 from nnferry.ir.queries import is_half
 from nnferry.passes.lowering.arithmetic import pow_as_products

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
+from nnferry.exporters.tflite.conditions import F32
 from nnferry.exporters.tflite.operators.resampling import repetitions
-from nnferry.exporters.tflite.table import F32
 from nnferry.ir import Array, Builder, Layout, Node, Value, Weights, ops
 from nnferry.ir.queries import is_half
 from nnferry.passes.lowering.support import cut
@@ -110,8 +110,8 @@ def absorbed_doubling(node: Node) -> tuple[Value, bool] | None:
     if large.node is None or repetitions(large.node) != (2, 2):
         return None
     pads = window.explicit_pads(node.inputs[0].shape[1:3]) or ()
-    fits = all(max(sides) < (1 if has_border else size) for sides, size in zip(pads, window.kernel))
-    return (large.node.inputs[0], has_border) if fits else None
+    is_inside = all(max(sides) < (1 if has_border else size) for sides, size in zip(pads, window.kernel))
+    return (large.node.inputs[0], has_border) if is_inside else None
 
 
 @rule(ops.Conv, description="a nearest resize and a convolution as one transposed convolution")

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nnferry.exporters.tflite.conditions import F32, I8, U8
 from nnferry.exporters.tflite.operators.quantized import float_form
 from nnferry.exporters.tflite.operators.resampling import repetitions
 from nnferry.exporters.tflite.parameters import affine_parameters
 from nnferry.exporters.tflite.subgraph import constant_sizes
-from nnferry.exporters.tflite.table import F32, I8, U8
 from nnferry.exporters.tflite.tuning.convolution import absorbed_doubling
 from nnferry.ir import Builder, Layout, Node, Value, ops
 from nnferry.ir.types import broadcast
