@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -66,8 +65,6 @@ class ImportSession:
         if shape is None:
             hint = f"give it with --shape {port.name}=SIZE,SIZE,..."
             raise UnsupportedError(f'the model does not declare the shape of its input "{port.name}"', hint)
-        if math.prod(size for size in shape if isinstance(size, int) and size) >= 2**63:
-            raise InvalidModelError(f'the input "{port.name}" has more elements than an int64 can count')
         value = Value(TensorType(dtype, tuple(shape)), port.name)
         self._inputs[value] = port
         if given is not None and given.size <= 64:

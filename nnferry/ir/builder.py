@@ -109,7 +109,10 @@ class Builder:
             return self.cast(sizes, DType.INT64)
         items = [size.array().item() if isinstance(size, Value) and size.is_constant else size for size in sizes]
         if not any(isinstance(item, Value) for item in items):
-            return self.constant(np.array(items, np.int64))
+            try:
+                return self.constant(np.array(items, np.int64))
+            except OverflowError:
+                raise InvalidModelError(f"the sizes {items} do not fit int64") from None
         parts = [self.reshape(item, [1]) if isinstance(item, Value) else [item] for item in items]
         return self.concat([self.vector(part) for part in parts], 0)
 

@@ -7,7 +7,7 @@ import numpy as np
 from nnferry.errors import UnsupportedError
 from nnferry.importers import composites
 from nnferry.importers.openvino.site import Site, float32, modern, real, scalar
-from nnferry.importers.validation import static_sizes
+from nnferry.importers.validation import exactly, static_sizes
 from nnferry.ir import Builder, DType, Layout, Value, ops
 from nnferry.ir.op import require
 from nnferry.ir.types import fixed, normalize_axis
@@ -39,7 +39,7 @@ def detection_output(at: Site, offsets: Value, scores: Value, priors: Value, *re
     if not at.flag("normalized", at.context.is_legacy):
         priors, scores = _from_pixels(at, op, priors, scores)
     if refinement:
-        priors, scores = _refined(at, op, priors, scores, *refinement)
+        priors, scores = _refined(at, op, priors, scores, *exactly(2, refinement, "operands that refine"))
     return b.emit(op, offsets, scores, priors)
 
 
