@@ -17,7 +17,7 @@ class _LiteralBuilder(Builder):
     def simplified(self, node: Node) -> list[Value]:
         return list(node.outputs)
 
-    def size(self, x: Value, axis: int, factor: Fraction = Fraction(1)) -> Value:
+    def scaled_size(self, x: Value, axis: int, factor: Fraction = Fraction(1)) -> Value:
         return self.emit(
             ops.FloorDiv(), self.mul(self.gather(self.shape(x), axis), factor.numerator), factor.denominator
         )
@@ -40,7 +40,7 @@ def stretch(graph: Graph, traces: list[Trace]) -> None:
         elif isinstance(node.op, ops.Reshape):
             _stretch_reshape(node, found, b)
         elif isinstance(node.op, ops.Resize) and len(node.inputs) > 1:
-            _set_sizes(node, b.vector([b.size(x, axis, resize_factor(node, axis)) for axis in node.op.axes]))
+            _set_sizes(node, b.vector([b.scaled_size(x, axis, resize_factor(node, axis)) for axis in node.op.axes]))
         elif isinstance(node.op, ops.Slice):
             _stretch_slice(node, found, b)
         elif isinstance(node.op, ops.Expand) and x.rank == node.output.rank:
@@ -61,7 +61,7 @@ def _set_sizes(node: Node, sizes: Value) -> None:
 def _restore_sizes(node: Node, found: Trace, b: _LiteralBuilder) -> None:
     model, shape = found.restored[node.output], node.output.type.static_shape
     sides = zip(found.placements[node.output], found.placements[model])
-    sizes = {new.axis: b.size(model, old.axis) for new, old in sides}
+    sizes = {new.axis: b.scaled_size(model, old.axis) for new, old in sides}
     axes = node.op.axes if isinstance(node.op, ops.Resize) else range(len(shape))
     _set_sizes(node, b.vector([sizes.get(axis, shape[axis]) for axis in axes]))
 
@@ -71,7 +71,7 @@ def _stretch_reshape(node: Node, found: Trace, b: _LiteralBuilder) -> None:
     sizes: list[int | Value] = list(shape)
     if node.output in found.placements:
         for old, new in zip(found.placements[x], found.placements[node.output]):
-            sizes[new.axis] = b.size(x, old.axis, old.step / new.step)
+            sizes[new.axis] = b.scaled_size(x, old.axis, old.step / new.step)
     else:
         # The picture is flattened, so the axis that holds all of it takes what is left.
         first, last = sorted(reach.axis for reach in found.placements[x])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
@@ -18,8 +20,10 @@ from nnferry.ir.weights import Weights
 
 # A plain number becomes a constant of the type of the operand beside it.
 Operand: TypeAlias = Value | float
+# A size: a number where it is known, else an int64 scalar.
+Size: TypeAlias = int | Value
 # An int64 vector, or its elements: numbers, and integer values with one element, such as `Builder.dim` gives.
-Sizes: TypeAlias = Value | Sequence[int | Value]
+Sizes: TypeAlias = Value | Sequence[Size]
 
 
 class Builder:
@@ -81,6 +85,12 @@ class Builder:
     def minimum(self, a: Operand, b: Operand) -> Value:
         return self.emit(ops.Min(), a, b)
 
+    def sum(self, terms: Iterable[Value]) -> Value:
+        return functools.reduce(self.add, terms)
+
+    def clip(self, x: Value, low: float, high: float) -> Value:
+        return self.emit(ops.Clip(low, high), x)
+
     def where(self, condition: Value, a: Operand, b: Operand) -> Value:
         """At least one of `a` and `b` must be a value."""
         return self.emit(ops.Where(), condition, a, b)
@@ -91,15 +101,42 @@ class Builder:
     def shape(self, x: Value) -> Value:
         return self.emit(ops.ShapeOf(), x)
 
+    def size(self, x: Value, axis: int) -> Size:
+        size = x.shape[normalize_axis(axis, x.rank)]
+        return size if isinstance(size, int) else self.gather(self.shape(x), axis)
+
+    def sizes(self, x: Value) -> list[Size]:
+        return [self.size(x, axis) for axis in range(x.rank)]
+
     def dim(self, x: Value, axis: int) -> Value:
         """One size of x as an int64 scalar: a constant, if it is known."""
-        size = x.shape[normalize_axis(axis, x.rank)]
-        return self.constant(size, DType.INT64) if isinstance(size, int) else self.gather(self.shape(x), axis)
+        return self.scalar(self.size(x, axis))
 
     def dims(self, x: Value) -> list[Value]:
         return [self.dim(x, axis) for axis in range(x.rank)]
 
-    def elements(self, vector: Value) -> list[int | Value]:
+    def scalar(self, size: Size, dtype: DType = DType.INT64) -> Value:
+        return self.cast(size, dtype) if isinstance(size, Value) else self.constant(size, dtype)
+
+    def plus(self, first: Size, second: Size) -> Size:
+        if isinstance(first, int) and isinstance(second, int):
+            return first + second
+        return second if first == 0 else first if second == 0 else self.add(first, second)
+
+    def product(self, sizes: Iterable[Size]) -> Size:
+        factors = list(sizes)
+        known = math.prod(size for size in factors if isinstance(size, int))
+        unknown = [size for size in factors if isinstance(size, Value)]
+        if not unknown or known == 0:
+            return known
+        total = functools.reduce(self.mul, unknown)
+        return total if known == 1 else self.mul(total, known)
+
+    def around(self, sizes: Sequence[Size], axis: int) -> list[Size]:
+        """Three sizes: all that stands before an axis, the axis, and all that follows it."""
+        return [self.product(sizes[:axis]), sizes[axis], self.product(sizes[axis + 1 :])]
+
+    def elements(self, vector: Value) -> list[Size]:
         """Each element of a short int64 vector: a number where it is known, else a scalar."""
         known = vector.type.contents or (None,) * vector.type.static_shape[0]
         return [item if isinstance(item, int) else self.gather(vector, n) for n, item in enumerate(known)]
@@ -121,6 +158,12 @@ class Builder:
             return x
         sizes = self.vector(shape)
         return x if sizes.type.contents == x.shape else self.emit(ops.Reshape(), x, sizes)
+
+    def reshaped(self, x: Value, sizes: Sequence[Size]) -> Value:
+        """A Reshape whose shape is a constant if at most one size is free."""
+        if sum(isinstance(size, Value) for size in sizes) == 1 and 0 not in sizes:
+            sizes = [size if isinstance(size, int) else -1 for size in sizes]
+        return self.reshape(x, sizes)
 
     def squeeze(self, x: Value, axes: Iterable[int]) -> Value:
         return self._with_unit_axes(x, ops.Squeeze(_sorted_axes(axes, x.rank)))
@@ -161,9 +204,13 @@ class Builder:
     def full(self, shape: Sizes, fill: float, dtype: DType) -> Value:
         return self.expand(self.constant(fill, dtype), shape)
 
-    def arange(self, stop: int | Value) -> Value:
+    def arange(self, stop: Size) -> Value:
         """0, 1, ... below `stop`, in int64."""
-        return self.emit(ops.Range(), 0, stop if isinstance(stop, Value) else self.constant(stop, DType.INT64), 1)
+        return self.emit(ops.Range(), 0, self.scalar(stop), 1)
+
+    def positions(self, size: Size, axis: int, rank: int, dtype: DType = DType.INT32) -> Value:
+        """0, 1, ... below `size`, shaped to broadcast along `axis`."""
+        return self.along(self.cast(self.arange(size), dtype), axis, rank)
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         if not parts:
@@ -187,6 +234,12 @@ class Builder:
         op = ops.Slice(tuple(normalize_axis(a, x.rank) for a in axes), tuple(map(int, steps or [1] * len(axes))))
         return self.emit(op, x, self.vector(starts), self.vector(stops))
 
+    def cut(self, x: Value, axis: int, start: Size, stop: Size = ops.END, step: int = 1) -> Value:
+        """x[start:stop:step] along one axis."""
+        if start == 0 and step == 1 and stop in (ops.END, x.shape[axis]):
+            return x
+        return self.slice(x, [axis], [start], [stop], [step])
+
     def pad(
         self,
         x: Value,
@@ -200,6 +253,10 @@ class Builder:
             return x
         scalar = self.reshape(fill, []) if isinstance(fill, Value) else self.constant(fill, x.dtype)
         return self.emit(ops.Pad(mode), x, *amounts, scalar)
+
+    def pad_axis(self, x: Value, axis: int, before: Size, after: Size, fill: float = 0) -> Value:
+        first, last = ([amount if n == axis else 0 for n in range(x.rank)] for amount in (before, after))
+        return self.pad(x, first, last, fill=fill)
 
     def gather(self, x: Value, indices: Value | ArrayLike, axis: int = 0, *, wraps: bool = False) -> Value:
         """Constant indices may always be negative; others only with `wraps`."""

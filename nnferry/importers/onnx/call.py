@@ -214,12 +214,3 @@ def attribute_value(attribute: AttributeProto) -> Any:
     if attribute.type == AttributeProto.STRINGS:
         return [text.decode(errors="replace") for text in value]
     return value
-
-
-def as_size(b: Builder, size: int | Value) -> Value:
-    return size if isinstance(size, Value) else b.constant(size, DType.INT64)
-
-
-def size_product(b: Builder, sizes: Sequence[int | Value]) -> Value:
-    scalars = [as_size(b, size) for size in sizes]
-    return functools.reduce(b.mul, scalars) if scalars else as_size(b, 1)

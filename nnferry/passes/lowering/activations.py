@@ -7,7 +7,7 @@ import math
 from nnferry.ir import Builder, Node, Value, ops
 from nnferry.ir.queries import uniform_value
 from nnferry.passes.canonical.identities import uniform_slope_to_leaky_relu
-from nnferry.passes.lowering.support import LAST_RESORT, SLOWER, clipped, extremes
+from nnferry.passes.lowering.support import LAST_RESORT, SLOWER, extremes
 from nnferry.passes.rules import rule
 
 
@@ -36,7 +36,7 @@ def extreme_as_clip(node: Node, b: Builder) -> Value | None:
     for x, other in (node.inputs, node.inputs[::-1]):
         bound = uniform_value(other)
         if bound is not None and x.dtype.is_float and x.type == node.output.type:
-            return clipped(b, x, bound, math.inf) if isinstance(node.op, ops.Max) else clipped(b, x, -math.inf, bound)
+            return b.clip(x, bound, math.inf) if isinstance(node.op, ops.Max) else b.clip(x, -math.inf, bound)
     return None
 
 
@@ -98,9 +98,9 @@ def hard_swish(node: Node, b: Builder) -> Value:
 def hard_sigmoid(node: Node, b: Builder) -> Value:
     op, (x,) = node.op_as(ops.HardSigmoid), node.inputs
     if op.alpha <= 0:
-        return clipped(b, b.add(b.mul(x, op.alpha), op.beta), 0, 1)
+        return b.clip(b.add(b.mul(x, op.alpha), op.beta), 0, 1)
     # A clip to 0..6 is the one that back ends fuse into the addition.
-    return b.mul(clipped(b, b.add(x if op.alpha == 1 / 6 else b.mul(x, 6 * op.alpha), 6 * op.beta), 0, 6), 1 / 6)
+    return b.mul(b.clip(b.add(x if op.alpha == 1 / 6 else b.mul(x, 6 * op.alpha), 6 * op.beta), 0, 6), 1 / 6)
 
 
 @rule(ops.Softplus, description="Softplus by Exp and Log")

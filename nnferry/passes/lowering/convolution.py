@@ -10,18 +10,7 @@ import numpy as np
 
 from nnferry.ir import Builder, Layout, Node, Value, ops
 from nnferry.ir.queries import is_weight, uniform_value
-from nnferry.passes.lowering.support import (
-    LAST_RESORT,
-    SLOWER,
-    cut,
-    in_channels_last,
-    reshaped,
-    sizes_of,
-    split_weights,
-    times,
-    total,
-    with_zeros_between,
-)
+from nnferry.passes.lowering.support import LAST_RESORT, SLOWER, in_channels_last, split_weights, with_zeros_between
 from nnferry.passes.lowering.windows import is_padded, windowed
 from nnferry.passes.rules import rule
 
@@ -73,11 +62,11 @@ def convolution_by_planes(node: Node, b: Builder) -> Value | None:
     flat = replace(op, window=window_along(op.window, range(1, op.window.rank)))
     terms = []
     for n, planes in enumerate(taps(b, x, op.layout, window_along(op.window, [0] + [None] * flat.window.rank))):
-        sizes = sizes_of(b, planes)
-        batched = reshaped(b, planes, [times(b, sizes[:2]), *sizes[2:]])
-        terms.append(b.emit(flat, batched, b.squeeze(cut(b, filters, 1, n, n + 1), [1]), *bias if n == 0 else []))
-    result = total(b, terms)
-    return reshaped(b, result, [*sizes[:2], *sizes_of(b, result)[1:]])
+        sizes = b.sizes(planes)
+        batched = b.reshaped(planes, [b.product(sizes[:2]), *sizes[2:]])
+        terms.append(b.emit(flat, batched, b.squeeze(b.cut(filters, 1, n, n + 1), [1]), *bias if n == 0 else []))
+    result = b.sum(terms)
+    return b.reshaped(result, [*sizes[:2], *b.sizes(result)[1:]])
 
 
 def _by_groups(node: Node, b: Builder) -> Value | None:
@@ -110,7 +99,7 @@ def dilated_filter(node: Node, b: Builder) -> Value | None:
 
     def spread(weights: Value, zero: float) -> Value:
         for axis, dilation, extent in zip(axes, window.dilations, window.extents):
-            weights = cut(b, with_zeros_between(b, weights, axis, dilation, zero), axis, 0, extent)
+            weights = b.cut(with_zeros_between(b, weights, axis, dilation, zero), axis, 0, extent)
         return weights
 
     dequantized = filters.made_by(ops.Dequantize)
@@ -147,8 +136,8 @@ def convolution_as_product(node: Node, b: Builder) -> Value | None:
     if op.groups != 1 or is_padded(op.window):
         return None
     patches = b.concat(list(taps(b, x, op.layout, op.window)), -1)
-    count, *rest = sizes_of(b, filters)
-    return b.emit(ops.Linear(), patches, reshaped(b, filters, [count, times(b, rest)]), *bias)
+    count, *rest = b.sizes(filters)
+    return b.emit(ops.Linear(), patches, b.reshaped(filters, [count, b.product(rest)]), *bias)
 
 
 def _reframed(b: Builder, y: Value, layout: Layout, crops: Sequence[tuple[int, int]]) -> Value:

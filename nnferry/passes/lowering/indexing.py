@@ -8,24 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from nnferry.ir import Builder, DType, Node, Value, ops
+from nnferry.ir.builder import Size
 from nnferry.passes.lowering.movement import MAX_PARTS
-from nnferry.passes.lowering.support import (
-    GENERIC,
-    LAST_RESORT,
-    Size,
-    around,
-    cut,
-    extremes,
-    fixed_size,
-    flattened,
-    positions,
-    reshaped,
-    scalar,
-    size_of,
-    sizes_of,
-    times,
-    total,
-)
+from nnferry.passes.lowering.support import GENERIC, LAST_RESORT, extremes, fixed_size
 from nnferry.passes.rules import rule
 
 INDEXING = (ops.Gather, ops.GatherElements, ops.GatherND, ops.ScatterElements, ops.ScatterND)
@@ -41,7 +26,7 @@ def unwrapped_indices(node: Node, b: Builder) -> Value | None:
         return None
     if isinstance(op, ops.GatherND | ops.ScatterND):
         first = op.batch_axes if isinstance(op, ops.GatherND) else 0
-        size = b.vector(sizes_of(b, x)[first : first + fixed_size(indices, -1)])
+        size = b.vector(b.sizes(x)[first : first + fixed_size(indices, -1)])
     else:
         size = b.dim(x, op.axis)
     indices = b.cast(indices, DType.INT32)  # which more back ends can compare
@@ -66,7 +51,7 @@ def gather_as_slices(node: Node, b: Builder) -> Value | None:
     runs = np.split(picks, np.flatnonzero((np.diff(picks) != 1) | (picks[1:] == 0)) + 1)
     if len(runs) > MAX_PARTS:
         return None
-    return b.concat([cut(b, x, axis, int(run[0]), int(run[-1]) + 1 or ops.END) for run in runs], axis)
+    return b.concat([b.cut(x, axis, int(run[0]), int(run[-1]) + 1 or ops.END) for run in runs], axis)
 
 
 @rule(ops.Gather, order=1)
@@ -74,9 +59,9 @@ def gather_by_a_vector(node: Node, b: Builder) -> Value | None:
     op, (x, indices) = node.op_as(ops.Gather), node.inputs
     if indices.rank == 1:
         return None
-    sizes = sizes_of(b, x)
-    sizes[op.axis : op.axis + 1] = sizes_of(b, indices)
-    return reshaped(b, b.emit(op, x, flattened(b, indices)), sizes)
+    sizes = b.sizes(x)
+    sizes[op.axis : op.axis + 1] = b.sizes(indices)
+    return b.reshaped(b.emit(op, x, b.reshape(indices, [-1])), sizes)
 
 
 @rule(ops.Gather, description="Gather as GatherND", order=LAST_RESORT)
@@ -90,30 +75,30 @@ def gather_as_gather_nd(node: Node, b: Builder) -> Value | None:
 
 def _offsets(b: Builder, coordinates: Sequence[Value], sizes: Sequence[Size]) -> Value:
     """Row-major positions in a tensor of `sizes`."""
-    strides = [times(b, sizes[axis + 1 :]) for axis in range(len(sizes))]
-    terms = [c if stride == 1 else b.mul(c, scalar(b, stride, c.dtype)) for c, stride in zip(coordinates, strides)]
-    return total(b, sorted(terms, key=lambda term: not term.is_constant))
+    strides = [b.product(sizes[axis + 1 :]) for axis in range(len(sizes))]
+    terms = [c if stride == 1 else b.mul(c, b.scalar(stride, c.dtype)) for c, stride in zip(coordinates, strides)]
+    return b.sum(sorted(terms, key=lambda term: not term.is_constant))
 
 
 def _element_offsets(b: Builder, x: Value, indices: Value, axis: int) -> Value:
     coordinates = [
-        indices if n == axis else positions(b, size_of(b, indices, n), n, x.rank, indices.dtype) for n in range(x.rank)
+        indices if n == axis else b.positions(b.size(indices, n), n, x.rank, indices.dtype) for n in range(x.rank)
     ]
-    return _offsets(b, coordinates, sizes_of(b, x))
+    return _offsets(b, coordinates, b.sizes(x))
 
 
 def _row_offsets(b: Builder, x: Value, indices: Value, batch_axes: int) -> tuple[Value, int]:
     """Where each index vector points among the axes that it spans, and how many these are."""
     rank, depth = indices.rank - 1, fixed_size(indices, -1)
-    batches = [positions(b, size_of(b, indices, n), n, rank, indices.dtype) for n in range(batch_axes)]
+    batches = [b.positions(b.size(indices, n), n, rank, indices.dtype) for n in range(batch_axes)]
     columns = [b.squeeze(column, [-1]) for column in b.split(indices, -1, [1] * depth)]
-    return _offsets(b, [*batches, *columns], sizes_of(b, x)[: batch_axes + depth]), batch_axes + depth
+    return _offsets(b, [*batches, *columns], b.sizes(x)[: batch_axes + depth]), batch_axes + depth
 
 
 @rule(ops.GatherElements, description="GatherElements as a Gather")
 def gather_elements(node: Node, b: Builder) -> Value | None:
     op, (x, indices) = node.op_as(ops.GatherElements), node.inputs
-    return None if op.wraps else b.gather(flattened(b, x), _element_offsets(b, x, indices, op.axis))
+    return None if op.wraps else b.gather(b.reshape(x, [-1]), _element_offsets(b, x, indices, op.axis))
 
 
 @rule(ops.GatherND, description="GatherND as a Gather")
@@ -122,8 +107,8 @@ def gather_nd(node: Node, b: Builder) -> Value | None:
     if op.wraps or fixed_size(indices, -1) == 0:
         return None
     offsets, spanned = _row_offsets(b, x, indices, op.batch_axes)
-    sizes = sizes_of(b, x)
-    return b.gather(reshaped(b, x, [times(b, sizes[:spanned]), *sizes[spanned:]]), offsets)
+    sizes = b.sizes(x)
+    return b.gather(b.reshaped(x, [b.product(sizes[:spanned]), *sizes[spanned:]]), offsets)
 
 
 @rule(ops.ScatterElements, description="ScatterElements as ScatterND")
@@ -132,8 +117,8 @@ def scatter_elements(node: Node, b: Builder) -> Value | None:
     if op.wraps:
         return None
     offsets = b.reshape(_element_offsets(b, x, indices, op.axis), [-1, 1])
-    return reshaped(
-        b, b.emit(ops.ScatterND(op.combine), flattened(b, x), offsets, flattened(b, updates)), sizes_of(b, x)
+    return b.reshaped(
+        b.emit(ops.ScatterND(op.combine), b.reshape(x, [-1]), offsets, b.reshape(updates, [-1])), b.sizes(x)
     )
 
 
@@ -143,10 +128,10 @@ def _as_rows(node: Node, b: Builder) -> tuple[Value, Value, Value] | None:
     if node.op_as(ops.ScatterND).wraps or fixed_size(indices, -1) == 0:
         return None
     offsets, spanned = _row_offsets(b, x, indices, 0)
-    sizes = sizes_of(b, x)
-    width, count = times(b, sizes[spanned:]), times(b, sizes_of(b, offsets))
-    matrix = reshaped(b, x, [times(b, sizes[:spanned]), width])
-    return matrix, flattened(b, offsets), reshaped(b, updates, [count, width])
+    sizes = b.sizes(x)
+    width, count = b.product(sizes[spanned:]), b.product(b.sizes(offsets))
+    matrix = b.reshaped(x, [b.product(sizes[:spanned]), width])
+    return matrix, b.reshape(offsets, [-1]), b.reshaped(updates, [count, width])
 
 
 @rule(ops.ScatterND, description="a scatter to constant positions as a Gather")
@@ -157,14 +142,14 @@ def scatter_as_gather(node: Node, b: Builder) -> Value | None:
     matrix, offsets, updates = rows
     sources = np.arange(fixed_size(matrix, 0))
     sources[offsets.array()] = len(sources) + np.arange(offsets.array().size)
-    return reshaped(b, b.gather(b.concat([matrix, updates], 0), sources), sizes_of(b, node.inputs[0]))
+    return b.reshaped(b.gather(b.concat([matrix, updates], 0), sources), b.sizes(node.inputs[0]))
 
 
 def _chosen_rows(b: Builder, matrix: Value, changes: Value, winners: Value) -> Value:
     """`winners` counts the rows of `changes` from 1, and is 0 where a row of the matrix stays."""
-    count = size_of(b, matrix, 0)
-    changed = b.add(winners, b.sub(scalar(b, count, DType.INT32), 1))
-    sources = b.where(b.emit(ops.Greater(), winners, 0), changed, positions(b, count, 0, 1))
+    count = b.size(matrix, 0)
+    changed = b.add(winners, b.sub(b.scalar(count, DType.INT32), 1))
+    sources = b.where(b.emit(ops.Greater(), winners, 0), changed, b.positions(count, 0, 1))
     return b.gather(b.concat([matrix, changes], 0), sources)
 
 
@@ -177,11 +162,11 @@ def scatter_by_comparisons(node: Node, b: Builder) -> Value | None:
     work = (matrix.shape[0] if combine is ops.Combine.REPLACE else matrix.type.size) * offsets.shape[0]
     if isinstance(work, int) and work > _MAX_COMPARISONS:
         return None
-    hits = b.emit(ops.Equal(), positions(b, size_of(b, matrix, 0), 0, 2), b.cast(offsets, DType.INT32))
+    hits = b.emit(ops.Equal(), b.positions(b.size(matrix, 0), 0, 2), b.cast(offsets, DType.INT32))
     if combine is ops.Combine.REPLACE:
-        numbers = b.add(positions(b, size_of(b, offsets, 0), 0, 1), 1)
+        numbers = b.add(b.positions(b.size(offsets, 0), 0, 1), 1)
         winners = b.reduce(ops.Reduction.MAX, b.where(hits, numbers, 0), [1], keep=False)
-        return reshaped(b, _chosen_rows(b, matrix, changes, winners), sizes_of(b, node.inputs[0]))
+        return b.reshaped(_chosen_rows(b, matrix, changes, winners), b.sizes(node.inputs[0]))
     lowest, highest = extremes(matrix.dtype)
     kind, op, neutral = {
         ops.Combine.ADD: (ops.Reduction.SUM, ops.Add(), 0),
@@ -190,7 +175,7 @@ def scatter_by_comparisons(node: Node, b: Builder) -> Value | None:
         ops.Combine.MIN: (ops.Reduction.MIN, ops.Min(), highest),
     }[combine]
     combined = b.reduce(kind, b.where(b.unsqueeze(hits, [2]), changes, neutral), [1], keep=False)
-    return reshaped(b, b.emit(op, matrix, combined), sizes_of(b, node.inputs[0]))
+    return b.reshaped(b.emit(op, matrix, combined), b.sizes(node.inputs[0]))
 
 
 @rule(ops.NonZero)
@@ -202,18 +187,18 @@ def nonzero_of_bool(node: Node, b: Builder) -> Value | None:
 @rule(ops.Unique, description="Unique by comparing every pair", order=GENERIC + 2)
 def unique(node: Node, b: Builder) -> list[Value]:
     op, (x,) = node.op_as(ops.Unique), node.inputs
-    count, width = around(b, sizes_of(b, b.move_axis(x, op.axis, 0)), 0)[1:]
-    rows = reshaped(b, b.move_axis(x, op.axis, 0), [count, width])
+    count, width = b.around(b.sizes(b.move_axis(x, op.axis, 0)), 0)[1:]
+    rows = b.reshaped(b.move_axis(x, op.axis, 0), [count, width])
     mine, others = b.unsqueeze(rows, [1]), b.unsqueeze(rows, [0])
     # The first column in which two rows differ decides their order.
-    columns, nowhere = positions(b, width, 0, 1), scalar(b, width, DType.INT32)
+    columns, nowhere = b.positions(width, 0, 1), b.scalar(width, DType.INT32)
     above, below = (
         b.reduce(ops.Reduction.MIN, b.where(b.emit(order, mine, others), columns, nowhere), [2], keep=False)
         for order in (ops.Greater(), ops.Less())
     )
     same = b.cast(b.emit(ops.Equal(), above, below), DType.INT32)
     firsts = b.squeeze(b.emit(ops.ArgReduce(1), same), [1])
-    kept = flattened(b, b.emit(ops.NonZero(), b.emit(ops.Equal(), firsts, b.arange(count))))
+    kept = b.reshape(b.emit(ops.NonZero(), b.emit(ops.Equal(), firsts, b.arange(count))), [-1])
     if op.is_sorted:
         smaller = b.reduce(ops.Reduction.SUM, b.cast(b.emit(ops.Less(), above, below), DType.INT32), [1], keep=False)
         kept = b.gather(kept, b.emit_all(ops.TopK(0, largest=False), b.gather(smaller, kept), b.dim(kept, 0))[1])

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from nnferry.ir import Builder, DType, Value, ops
-from nnferry.passes.lowering.support import Size, clipped, scalar, total
+from nnferry.ir.builder import Size
 
 Coordinates, Rounding = ops.Coordinates, ops.NearestRounding
 _TIE = 1e-6  # a position this near a half is a tie
@@ -17,7 +17,7 @@ def in_floats(b: Builder, x: Value, interpolate: Callable[[Value], Value | None]
     if x.dtype.is_float:
         return interpolate(x)
     result = interpolate(b.cast(x, DType.FLOAT32 if x.dtype.bits <= 16 else DType.FLOAT64))
-    return result and b.cast(clipped(b, b.emit(ops.Round(), result), *x.dtype.limits), x.dtype)
+    return result and b.cast(b.clip(b.emit(ops.Round(), result), *x.dtype.limits), x.dtype)
 
 
 def filter_weights(b: Builder, offset: Value, interpolation: ops.Interpolation, cubic_coefficient: float) -> Value:
@@ -26,7 +26,7 @@ def filter_weights(b: Builder, offset: Value, interpolation: ops.Interpolation, 
     if interpolation is ops.Interpolation.LINEAR:
         return b.emit(ops.Relu(), b.sub(1, distance))
     # Each piece of the filter is zero at the distances to which it is held.
-    a, near, far = cubic_coefficient, b.minimum(distance, 1), clipped(b, distance, 1, 2)
+    a, near, far = cubic_coefficient, b.minimum(distance, 1), b.clip(distance, 1, 2)
     inner = b.add(b.mul(b.sub(b.mul(near, a + 2), a + 3), b.mul(near, near)), 1)
     to_end = b.sub(far, 2)
     return b.add(inner, b.mul(b.mul(b.sub(far, 1), a), b.mul(to_end, to_end)))
@@ -35,13 +35,13 @@ def filter_weights(b: Builder, offset: Value, interpolation: ops.Interpolation, 
 def _scale(b: Builder, op: ops.Resize, which: int, size: Size, length: Size) -> Value:
     if op.scales is not None:
         return b.constant(op.scales[which], DType.FLOAT32)
-    return b.div(scalar(b, length, DType.FLOAT32), scalar(b, size, DType.FLOAT32))
+    return b.div(b.scalar(length, DType.FLOAT32), b.scalar(size, DType.FLOAT32))
 
 
 def _positions(b: Builder, op: ops.Resize, which: int, size: Size, length: Size) -> Value:
     """Where each result lies in the input. The steps are the executor's, as their rounding decides ties."""
     index, scale = b.cast(b.arange(length), DType.FLOAT32), _scale(b, op, which, size, length)
-    before, after = scalar(b, size, DType.FLOAT32), scalar(b, length, DType.FLOAT32)
+    before, after = b.scalar(size, DType.FLOAT32), b.scalar(length, DType.FLOAT32)
     if op.coordinates is Coordinates.ALIGN_CORNERS:
         return b.div(b.mul(index, b.sub(before, 1)), b.maximum(b.sub(after, 1), 1))
     if op.coordinates is Coordinates.ASYMMETRIC:
@@ -67,7 +67,7 @@ def nearest_indices(b: Builder, op: ops.Resize, which: int, size: Size, length: 
 
 
 def inside(b: Builder, index: Value, size: Size) -> Value:
-    return b.minimum(b.maximum(index, 0), b.sub(scalar(b, size, index.dtype), 1))
+    return b.minimum(b.maximum(index, 0), b.sub(b.scalar(size, index.dtype), 1))
 
 
 def _is_inside(b: Builder, index: Value, size: Size) -> Value:
@@ -87,14 +87,14 @@ def computed_taps(b: Builder, op: ops.Resize, which: int, size: Size, length: Si
         weight = filter_weights(b, b.div(b.sub(fraction, offset), stretch), op.interpolation, op.cubic_coefficient)
         weights.append(b.mul(weight, _is_inside(b, indices[-1], size)) if op.excludes_outside else weight)
     if op.excludes_outside or stretch != 1:
-        whole = total(b, weights)
+        whole = b.sum(weights)
         weights = [b.div(weight, whole) for weight in weights]
     return zip((inside(b, index, size) for index in indices), weights)
 
 
 def antialiasing_matrix(b: Builder, op: ops.Resize, which: int, size: Size, length: Size) -> Value:
     """[length, size]. The filter's width is known only at run time, so every position is weighed."""
-    real, before = DType.FLOAT32, scalar(b, size)
+    real, before = DType.FLOAT32, b.scalar(size)
     stretch = b.maximum(b.div(1, _scale(b, op, which, size, length)), 1)
     margin = b.cast(b.emit(ops.Ceil(), b.mul(stretch, 2)), DType.INT64)
     reached = b.emit(ops.Range(), b.emit(ops.Neg(), margin), b.add(before, margin), 1)

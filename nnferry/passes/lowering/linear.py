@@ -6,17 +6,9 @@ import functools
 from dataclasses import dataclass
 
 from nnferry.ir import Builder, Node, Value, ops
+from nnferry.ir.builder import Size
 from nnferry.ir.queries import is_weight
-from nnferry.passes.lowering.support import (
-    LAST_RESORT,
-    SLOWER,
-    Size,
-    reshaped,
-    scalar,
-    size_of,
-    sizes_of,
-    times,
-)
+from nnferry.passes.lowering.support import LAST_RESORT, SLOWER
 from nnferry.passes.rules import rule
 
 _MAX_COFACTOR_SIDE = 6
@@ -31,9 +23,9 @@ def linear_on_rows(node: Node, b: Builder) -> Value | None:
     x, weights, *bias = node.inputs
     if x.rank == 2:
         return None
-    *leading, width = sizes_of(b, x)
-    rows = b.emit(ops.Linear(), reshaped(b, x, [times(b, leading), width]), weights, *bias)
-    return reshaped(b, rows, [*leading, size_of(b, weights, 0)])
+    *leading, width = b.sizes(x)
+    rows = b.emit(ops.Linear(), b.reshaped(x, [b.product(leading), width]), weights, *bias)
+    return b.reshaped(rows, [*leading, b.size(weights, 0)])
 
 
 @rule(ops.Linear, order=2)
@@ -69,10 +61,10 @@ def product_of_one_batch(node: Node, b: Builder) -> Value | None:
     if node.output.rank == 2 or (x.rank == y.rank == 3 and x.shape[0] == y.shape[0]):
         return None
     if x.shape[:-2] != y.shape[:-2]:
-        x, y = (b.expand(one, [*sizes_of(b, other)[:-2], 1, 1]) for one, other in ((x, y), (y, x)))
-    batch = sizes_of(b, x)[:-2]
-    product = b.emit(node.op, *(reshaped(b, m, [times(b, batch), *sizes_of(b, m)[-2:]]) for m in (x, y)))
-    return reshaped(b, product, [*batch, *sizes_of(b, product)[1:]])
+        x, y = (b.expand(one, [*b.sizes(other)[:-2], 1, 1]) for one, other in ((x, y), (y, x)))
+    batch = b.sizes(x)[:-2]
+    product = b.emit(node.op, *(b.reshaped(m, [b.product(batch), *b.sizes(m)[-2:]]) for m in (x, y)))
+    return b.reshaped(product, [*batch, *b.sizes(product)[1:]])
 
 
 @rule(ops.MatMul, description="a matrix product as Mul and a sum", order=LAST_RESORT)
@@ -95,11 +87,11 @@ class _Term:
         return b.transpose(self.value, map(self.letters.index, letters))
 
     def sizes(self, b: Builder, letters: str) -> list[Size]:
-        return [size_of(b, self.value, self.letters.index(letter)) for letter in letters]
+        return [b.size(self.value, self.letters.index(letter)) for letter in letters]
 
     def matrices(self, b: Builder, batch: str, rows: str, columns: str) -> Value:
-        sizes = [times(b, self.sizes(b, letters)) for letters in (batch, rows, columns)]
-        return reshaped(b, self.ordered(b, batch + rows + columns), sizes if batch else sizes[1:])
+        sizes = [b.product(self.sizes(b, letters)) for letters in (batch, rows, columns)]
+        return b.reshaped(self.ordered(b, batch + rows + columns), sizes if batch else sizes[1:])
 
     def summed_to(self, b: Builder, wanted: str) -> _Term:
         axes = [n for n, letter in enumerate(self.letters) if letter not in wanted]
@@ -120,9 +112,9 @@ def _diagonals(b: Builder, term: _Term) -> _Term:
         pair = [n for n, letter in enumerate(term.letters) if letter == repeated][:2]
         rest = [n for n in range(term.value.rank) if n not in pair]
         moved = b.transpose(term.value, rest + pair)
-        *leading, side, _ = sizes_of(b, moved)
-        squares = reshaped(b, moved, [*leading, times(b, [side, side])])
-        diagonal = b.gather(squares, b.mul(b.arange(side), b.add(scalar(b, side), 1)), -1)
+        *leading, side, _ = b.sizes(moved)
+        squares = b.reshaped(moved, [*leading, b.product([side, side])])
+        diagonal = b.gather(squares, b.mul(b.arange(side), b.add(b.scalar(side), 1)), -1)
         term = _Term(diagonal, "".join(term.letters[n] for n in rest) + repeated)
     return term
 
@@ -134,7 +126,7 @@ def _contracted(b: Builder, left: _Term, right: _Term, wanted: str) -> _Term:
     rows, columns = _without(left.letters, shared), _without(right.letters, shared)
     first, second = left.matrices(b, batch, rows, inner), right.matrices(b, batch, inner, columns)
     product = b.emit(ops.MatMul() if inner else ops.Mul(), first, second)
-    return _Term(reshaped(b, product, left.sizes(b, batch + rows) + right.sizes(b, columns)), batch + rows + columns)
+    return _Term(b.reshaped(product, left.sizes(b, batch + rows) + right.sizes(b, columns)), batch + rows + columns)
 
 
 @rule(ops.Einsum, description="Einsum as matrix products")
@@ -158,8 +150,8 @@ def determinant(node: Node, b: Builder) -> Value | None:
     side = x.shape[-1]
     if not isinstance(side, int) or not 0 < side <= _MAX_COFACTOR_SIDE:
         return None
-    batch = sizes_of(b, x)[:-2]
-    elements = b.split(reshaped(b, x, [times(b, batch), side * side]), 1, [1] * (side * side))
+    batch = b.sizes(x)[:-2]
+    elements = b.split(b.reshaped(x, [b.product(batch), side * side]), 1, [1] * (side * side))
 
     @functools.cache
     def minor(columns: tuple[int, ...]) -> Value:
@@ -173,4 +165,4 @@ def determinant(node: Node, b: Builder) -> Value | None:
             result = b.sub(result, term) if n % 2 else b.add(result, term)
         return result
 
-    return reshaped(b, minor(tuple(range(side))), batch)
+    return b.reshaped(minor(tuple(range(side))), batch)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from nnferry.ir import Builder, DType, Node, Op, Value, ops
-from nnferry.passes.lowering.support import GENERIC, LAST_RESORT, SLOWER, flattened, total
+from nnferry.passes.lowering.support import GENERIC, LAST_RESORT, SLOWER
 from nnferry.passes.rules import rule
 
 _MIRRORED: dict[Op, Op] = {
@@ -112,7 +112,7 @@ def where_as_gather(node: Node, b: Builder) -> Value | None:
     count, other = (math.prod(side.type.static_shape) for side in (x, y))
     first = b.constant(np.arange(count).reshape(x.type.static_shape), DType.INT32)
     second = b.constant(np.arange(count, count + other).reshape(y.type.static_shape), DType.INT32)
-    return b.gather(b.concat([flattened(b, x), flattened(b, y)], 0), b.where(condition, first, second))
+    return b.gather(b.concat([b.reshape(x, [-1]), b.reshape(y, [-1])], 0), b.where(condition, first, second))
 
 
 @rule(ops.BitNot, description="BitNot as a subtraction")
@@ -146,7 +146,7 @@ def bit_xor(node: Node, b: Builder) -> Value | None:
     bits = b.emit(ops.Abs(), b.emit(ops.Rem(), b.sub(first, second), 2))
     sign = b.mul(b.cast(b.emit(ops.NotEqual(), *signs), dtype), dtype.limits[0])
     # Not a Reduce: ONNX Runtime sums int64 in doubles.
-    return b.add(b.squeeze(total(b, b.split(b.mul(bits, places), -1, [1] * (dtype.bits - 1))), [-1]), sign)
+    return b.add(b.squeeze(b.sum(b.split(b.mul(bits, places), -1, [1] * (dtype.bits - 1))), [-1]), sign)
 
 
 @rule(ops.ShiftLeft, ops.ShiftRight, description="a shift as arithmetic", order=SLOWER)

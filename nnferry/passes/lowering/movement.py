@@ -9,20 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnferry.ir import Builder, DType, Node, Value, ops
-from nnferry.ir.builder import sizes_for_reshape
+from nnferry.ir.builder import Size, sizes_for_reshape
 from nnferry.passes.canonical.identities import drop_empty_parts
-from nnferry.passes.lowering.support import (
-    LAST_RESORT,
-    SLOWER,
-    Size,
-    cut,
-    positions,
-    reshaped,
-    scalar,
-    size_of,
-    sizes_of,
-    times,
-)
+from nnferry.passes.lowering.support import LAST_RESORT, SLOWER
 from nnferry.passes.permuting import only_moves_unit_axes
 from nnferry.passes.rules import rule
 
@@ -35,7 +24,7 @@ _FEWEST_OPERANDS = 4  # what every back end's Concat takes
 def unit_axes_as_reshape(node: Node, b: Builder) -> Value:
     op, (x,) = node.op, node.inputs
     assert isinstance(op, ops.Squeeze | ops.Unsqueeze)
-    return reshaped(b, x, with_unit_axes_changed(op, sizes_of(b, x)))
+    return b.reshaped(x, with_unit_axes_changed(op, b.sizes(x)))
 
 
 def with_unit_axes_changed(op: ops.Squeeze | ops.Unsqueeze, sizes: Sequence[Size]) -> list[Size]:
@@ -56,14 +45,14 @@ def reshape_to_known_sizes(node: Node, b: Builder) -> Value | None:
 @rule(ops.Transpose)
 def transpose_of_unit_axes(node: Node, b: Builder) -> Value | None:
     perm, (x,) = node.op_as(ops.Transpose).perm, node.inputs
-    return reshaped(b, x, [size_of(b, x, axis) for axis in perm]) if only_moves_unit_axes(x.shape, perm) else None
+    return b.reshaped(x, [b.size(x, axis) for axis in perm]) if only_moves_unit_axes(x.shape, perm) else None
 
 
 @rule(ops.Split, description="Split as slices")
 def split_as_slices(node: Node, b: Builder) -> list[Value]:
     op, (x,) = node.op_as(ops.Split), node.inputs
     bounds = itertools.pairwise([0, *itertools.accumulate(op.sizes)])
-    return [cut(b, x, op.axis, start, stop) for start, stop in bounds]
+    return [b.cut(x, op.axis, start, stop) for start, stop in bounds]
 
 
 @rule(ops.Concat)
@@ -108,7 +97,7 @@ def slice_forwards(node: Node, b: Builder) -> Value | None:
         return None
     x = node.inputs[0]
     for axis, taken in picks.items():
-        x = cut(b, x, axis, min(taken[0], taken[-1]), max(taken[0], taken[-1]) + 1, abs(taken.step))
+        x = b.cut(x, axis, min(taken[0], taken[-1]), max(taken[0], taken[-1]) + 1, abs(taken.step))
     backwards = tuple(sorted(axis for axis, taken in picks.items() if taken.step < 0 and len(taken) > 1))
     return b.emit(ops.Reverse(backwards), x) if backwards else x
 
@@ -121,14 +110,14 @@ def stride_by_reshape(node: Node, b: Builder) -> Value | None:
     for axis, taken in picks.items():
         count, step = len(taken), taken.step if len(taken) > 1 else 1
         if step == 1:
-            x = cut(b, x, axis, taken[0], taken[0] + count)
+            x = b.cut(x, axis, taken[0], taken[0] + count)
             continue
-        sizes = sizes_of(b, x)
+        sizes = b.sizes(x)
         # The last element has fewer than `step - 1` others after it, so it is cut out by itself.
-        shape = [times(b, [*sizes[:axis], count - 1]), step, times(b, sizes[axis + 1 :])]
-        firsts = cut(b, reshaped(b, cut(b, x, axis, taken[0], taken[-1]), shape), 1, 0, 1)
+        shape = [b.product([*sizes[:axis], count - 1]), step, b.product(sizes[axis + 1 :])]
+        firsts = b.cut(b.reshaped(b.cut(x, axis, taken[0], taken[-1]), shape), 1, 0, 1)
         sizes[axis] = count - 1
-        x = b.concat([reshaped(b, firsts, sizes), cut(b, x, axis, taken[-1], taken[-1] + 1)], axis)
+        x = b.concat([b.reshaped(firsts, sizes), b.cut(x, axis, taken[-1], taken[-1] + 1)], axis)
     return x
 
 
@@ -137,7 +126,7 @@ def slice_as_gather(node: Node, b: Builder) -> Value:
     op, (x, starts, stops) = node.op_as(ops.Slice), node.inputs
     for axis, start, stop, step in zip(op.axes, b.elements(starts), b.elements(stops), op.steps):
         size = b.dim(x, axis)
-        first, last = (_clamped(b, scalar(b, bound), size, step) for bound in (start, stop))
+        first, last = (_clamped(b, b.scalar(bound), size, step) for bound in (start, stop))
         # Not a Range down to -1: ONNX Runtime fuses that into a Slice, where -1 means the last element.
         places = b.emit(ops.Range(), first, last, step) if step > 0 else _descending(b, first, last, -step)
         x = b.gather(x, places, axis)
@@ -170,10 +159,10 @@ def tile_as_expand(node: Node, b: Builder) -> Value:
     x, repeats = node.inputs
     for axis, count in enumerate(b.elements(repeats)):
         if count != 1:
-            sizes = sizes_of(b, x)
-            outer, inner = times(b, sizes[:axis]), times(b, sizes[axis:])
-            copies = b.expand(reshaped(b, x, [outer, 1, inner]), [outer, count, inner])
-            x = reshaped(b, copies, [*sizes[:axis], times(b, [sizes[axis], count]), *sizes[axis + 1 :]])
+            sizes = b.sizes(x)
+            outer, inner = b.product(sizes[:axis]), b.product(sizes[axis:])
+            copies = b.expand(b.reshaped(x, [outer, 1, inner]), [outer, count, inner])
+            x = b.reshaped(copies, [*sizes[:axis], b.product([sizes[axis], count]), *sizes[axis + 1 :]])
     return x
 
 
@@ -181,7 +170,7 @@ def expansion(b: Builder, node: Node) -> tuple[list[Size], list[Size]]:
     """The sizes of an Expand's operand, at the result's rank, and the number of copies along each axis."""
     x, shape = node.inputs
     rank = node.output.rank
-    have: list[Size] = [*[1] * (rank - x.rank), *sizes_of(b, x)]
+    have: list[Size] = [*[1] * (rank - x.rank), *b.sizes(x)]
     wanted: list[Size] = [*[1] * (rank - shape.type.static_shape[0]), *b.elements(shape)]
     counts: list[Size] = []
     for size, asked in zip(have, wanted):
@@ -195,19 +184,19 @@ def expansion(b: Builder, node: Node) -> tuple[list[Size], list[Size]]:
 @rule(ops.Expand, description="Expand as a Tile", order=1)
 def expand_as_tile(node: Node, b: Builder) -> Value:
     sizes, counts = expansion(b, node)
-    x = reshaped(b, node.inputs[0], sizes)
+    x = b.reshaped(node.inputs[0], sizes)
     return x if all(count == 1 for count in counts) else b.emit(ops.Tile(), x, b.vector(counts))
 
 
 @rule(ops.Expand, description="Expand as a product with ones", order=SLOWER)
 def expand_as_product(node: Node, b: Builder) -> Value | None:
     sizes, counts = expansion(b, node)
-    x = reshaped(b, node.inputs[0], sizes)
+    x = b.reshaped(node.inputs[0], sizes)
     if x.dtype is DType.BOOL:
         return None
     for axis, count in enumerate(counts):
         if count != 1:
-            ones = b.add(b.mul(positions(b, count, axis, x.rank), 0), 1)
+            ones = b.add(b.mul(b.positions(count, axis, x.rank), 0), 1)
             x = b.mul(x, b.cast(ones, x.dtype))
     return x
 

@@ -11,17 +11,7 @@ import numpy as np
 from nnferry.ir import Builder, Layout, Node, Value, ops
 from nnferry.ir.queries import is_filled_with
 from nnferry.ir.types import fixed
-from nnferry.passes.lowering.support import (
-    SLOWER,
-    around,
-    cut,
-    on_last_axis,
-    pad_axis,
-    reshaped,
-    sizes_of,
-    times,
-    total,
-)
+from nnferry.passes.lowering.support import SLOWER, on_last_axis
 from nnferry.passes.rules import rule
 
 
@@ -36,8 +26,8 @@ def normalize_rows(node: Node, b: Builder) -> Value | None:
     op, (x,) = node.op_as(ops.NormalizeAxis), node.inputs
     if x.rank == 2 or op.axis != x.rank - 1:
         return None
-    sizes = sizes_of(b, x)
-    return reshaped(b, b.emit(replace(op, axis=1), reshaped(b, x, around(b, sizes, op.axis)[:2])), sizes)
+    sizes = b.sizes(x)
+    return b.reshaped(b.emit(replace(op, axis=1), b.reshaped(x, b.around(sizes, op.axis)[:2])), sizes)
 
 
 @rule(ops.LocalResponseNorm)
@@ -46,8 +36,8 @@ def response_norm_of_channels(node: Node, b: Builder) -> Value | None:
     op, (x,) = node.op_as(ops.LocalResponseNorm), node.inputs
     if x.rank == 4:
         return None
-    sizes = sizes_of(b, x)
-    return reshaped(b, b.emit(replace(op, axis=1), reshaped(b, x, [*around(b, sizes, op.axis), 1])), sizes)
+    sizes = b.sizes(x)
+    return b.reshaped(b.emit(replace(op, axis=1), b.reshaped(x, [*b.around(sizes, op.axis), 1])), sizes)
 
 
 @rule(ops.LocalResponseNorm, order=-1)
@@ -77,8 +67,8 @@ def l2_normalize(node: Node, b: Builder) -> Value:
 @rule(ops.LocalResponseNorm, description="LocalResponseNorm by its formula", order=SLOWER)
 def local_response_norm(node: Node, b: Builder) -> Value:
     op, (x,) = node.op_as(ops.LocalResponseNorm), node.inputs
-    squares = pad_axis(b, b.mul(x, x), op.axis, (op.size - 1) // 2, op.size // 2)
-    sums = total(b, (cut(b, squares, op.axis, n, n + 1 - op.size or ops.END) for n in range(op.size)))
+    squares = b.pad_axis(b.mul(x, x), op.axis, (op.size - 1) // 2, op.size // 2)
+    sums = b.sum(b.cut(squares, op.axis, n, n + 1 - op.size or ops.END) for n in range(op.size))
     return b.mul(x, b.emit(ops.Pow(), b.add(b.mul(sums, op.alpha), op.bias), -op.beta))
 
 
@@ -99,10 +89,10 @@ def instance_norm_in_two_dimensions(node: Node, b: Builder) -> Value | None:
     op, (x, scale, bias) = node.op_as(ops.InstanceNorm), node.inputs
     if x.rank == 4:
         return None
-    sizes = sizes_of(b, x)
+    sizes = b.sizes(x)
     batch, channels, spatial = op.layout.split(sizes)
-    plane = reshaped(b, x, op.layout.join(batch, channels, [1, times(b, spatial)]))
-    return reshaped(b, b.emit(op, plane, scale, bias), sizes)
+    plane = b.reshaped(x, op.layout.join(batch, channels, [1, b.product(spatial)]))
+    return b.reshaped(b.emit(op, plane, scale, bias), sizes)
 
 
 @rule(ops.InstanceNorm, description="InstanceNorm by means", order=SLOWER)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from nnferry.ir import Builder, Node, Value, ops
-from nnferry.passes.lowering.support import SLOWER, Size, cut, plus, scalar, size_of, sizes_of
+from nnferry.ir.builder import Size
+from nnferry.passes.lowering.support import SLOWER
 from nnferry.passes.rules import rule
 
 # Up to this width a border is joined from single rows, which needs no negative step.
@@ -32,7 +33,7 @@ def fill_by_concat(node: Node, b: Builder) -> Value | None:
     if node.op_as(ops.Pad).mode is not ops.PadMode.CONSTANT:
         return None
     for axis, before, after in _amounts(node, b):
-        sizes = sizes_of(b, x)
+        sizes = b.sizes(x)
         first, last = (
             [b.expand(fill, [*sizes[:axis], amount, *sizes[axis + 1 :]])] if amount != 0 else []
             for amount in (before, after)
@@ -64,7 +65,7 @@ def _border(b: Builder, x: Value, axis: int, mode: ops.PadMode, amount: int, edg
     """The parts that extend x past its first (0) or its last (-1) row."""
 
     def rows(start: int, count: int) -> Value:
-        return cut(b, x, axis, start, start + count or ops.END)
+        return b.cut(x, axis, start, start + count or ops.END)
 
     if amount == 0:
         return []
@@ -87,9 +88,9 @@ def border_by_gather(node: Node, b: Builder) -> Value | None:
     if mode is ops.PadMode.CONSTANT:
         return None
     for axis, before, after in _amounts(node, b):
-        size = size_of(b, x, axis)
-        places = b.sub(b.arange(plus(b, plus(b, size, before), after)), before)
-        x = b.gather(x, _folded_inside(b, places, scalar(b, size), mode), axis)
+        size = b.size(x, axis)
+        places = b.sub(b.arange(b.plus(b.plus(size, before), after)), before)
+        x = b.gather(x, _folded_inside(b, places, b.scalar(size), mode), axis)
     return x
 
 

@@ -9,8 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from nnferry.ir import Builder, DType, Layout, Node, Value, ops
+from nnferry.ir.builder import Size
 from nnferry.passes.lowering.convolution import taps, window_along
-from nnferry.passes.lowering.support import SLOWER, Size, extremes, reshaped, sizes_of, times
+from nnferry.passes.lowering.support import SLOWER, extremes
 from nnferry.passes.lowering.windows import is_padded, padded_by_hand, unpadded
 from nnferry.passes.rules import rule
 
@@ -33,16 +34,16 @@ def pool_by_planes(node: Node, b: Builder) -> Value | None:
     if op.window.rank < 3:
         return None
     layout = op.layout
-    batch, channels, (depth, *plane) = layout.split(sizes_of(b, x))
-    outer: tuple[Size, Size] = (times(b, [batch, depth]), channels)
+    batch, channels, (depth, *plane) = layout.split(b.sizes(x))
+    outer: tuple[Size, Size] = (b.product([batch, depth]), channels)
     if layout is Layout.CHANNELS_FIRST:
-        outer = (batch, times(b, [channels, depth]))
+        outer = (batch, b.product([channels, depth]))
     within = replace(op, window=window_along(op.window, range(1, op.window.rank)))
-    pooled = b.emit(within, reshaped(b, x, layout.join(*outer, plane)))
-    plane = list(layout.split(sizes_of(b, pooled))[2])
-    rows = reshaped(b, pooled, layout.join(batch, channels, [depth, times(b, plane)]))
+    pooled = b.emit(within, b.reshaped(x, layout.join(*outer, plane)))
+    plane = list(layout.split(b.sizes(pooled))[2])
+    rows = b.reshaped(pooled, layout.join(batch, channels, [depth, b.product(plane)]))
     across = b.emit(replace(op, window=window_along(op.window, [0, None])), rows)
-    return reshaped(b, across, layout.join(batch, channels, [layout.split(sizes_of(b, across))[2][0], *plane]))
+    return b.reshaped(across, layout.join(batch, channels, [layout.split(b.sizes(across))[2][0], *plane]))
 
 
 @rule(ops.AveragePool, description="an average pool as a depthwise convolution", order=SLOWER)
@@ -74,8 +75,8 @@ def arg_max_pool(node: Node, b: Builder) -> Value | None:
     if math.prod(op.window.kernel) > _MAX_TAPS:
         return None
     layout, nowhere = op.layout, 2**30  # survives a runtime that selects among integers as floats
-    spatial = layout.split(sizes_of(b, x))[2]
-    places = reshaped(b, b.cast(b.arange(times(b, spatial)), DType.INT32), layout.join(1, 1, spatial))
+    spatial = layout.split(b.sizes(x))[2]
+    places = b.reshaped(b.cast(b.arange(b.product(spatial)), DType.INT32), layout.join(1, 1, spatial))
     values, indices = (
         taps(b, padded_by_hand(b, operand, layout, op.window, fill), layout, unpadded(op.window))
         for operand, fill in ((x, extremes(x.dtype)[0]), (places, nowhere))

@@ -7,18 +7,10 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 from nnferry.ir import Builder, Node, Op, Value, ops
+from nnferry.ir.builder import Size
 from nnferry.ir.op import AlongAxis
 from nnferry.passes.lowering.movement import expansion, with_unit_axes_changed
-from nnferry.passes.lowering.support import (
-    GENERIC,
-    LAST_RESORT,
-    Size,
-    around,
-    reshaped,
-    size_of,
-    sizes_of,
-    times,
-)
+from nnferry.passes.lowering.support import GENERIC, LAST_RESORT
 from nnferry.passes.rules import rule
 
 _LOW_RANK = 4
@@ -36,14 +28,14 @@ class _Merger:
     done: dict[Value, Shaped] = field(default_factory=dict)
 
     def sizes(self, x: Value) -> list[Size]:
-        return list(self.done[x][1]) if x in self.done else sizes_of(self.b, x)
+        return list(self.done[x][1]) if x in self.done else self.b.sizes(x)
 
     def holder(self, x: Value) -> Value:
         """A tensor with the elements of x in their order: its low-rank form, if it has one."""
         return self.done[x][0] if x in self.done else x
 
     def view(self, x: Value, sizes: Sequence[Size]) -> Value:
-        return reshaped(self.b, self.holder(x), sizes)
+        return self.b.reshaped(self.holder(x), sizes)
 
     def merged(self, node: Node) -> list[Shaped] | None:
         op = node.op
@@ -68,7 +60,7 @@ class _Merger:
         if isinstance(op, ops.Squeeze | ops.Unsqueeze):
             sizes = with_unit_axes_changed(op, sizes)
         else:
-            count = times(b, sizes)
+            count = b.product(sizes)
             asked = zip(node.output.shape, b.elements(node.inputs[1]))
             sizes = [known if isinstance(known, int) else size for known, size in asked]
             if not node.output.type.is_static:
@@ -90,7 +82,7 @@ class _Merger:
         if len(groups) > _LOW_RANK:
             return b.emit(node.op, *(self._stretched(x, s, result) for x, s in zip(node.inputs, operands))), result
         views = [
-            self.view(x, [] if x.type.size == 1 else [times(b, [sizes[axis] for axis in run]) for run in groups])
+            self.view(x, [] if x.type.size == 1 else [b.product([sizes[axis] for axis in run]) for run in groups])
             for x, sizes in zip(node.inputs, operands)
         ]
         return b.emit(node.op, *views), result
@@ -100,12 +92,12 @@ class _Merger:
         b = self.b
         if x.type.size == 1:
             return self.view(x, [])
-        sizes, flat = list(sizes), self.view(x, [times(b, sizes)])
+        sizes, flat = list(sizes), self.view(x, [b.product(sizes)])
         for axis, size in enumerate(wanted):
             if sizes[axis] != size:
-                flat = b.expand(reshaped(b, flat, around(b, sizes, axis)), [1, size, 1])
+                flat = b.expand(b.reshaped(flat, b.around(sizes, axis)), [1, size, 1])
                 sizes[axis] = size
-        return reshaped(b, flat, [times(b, sizes)])
+        return b.reshaped(flat, [b.product(sizes)])
 
     def _affine(self, node: Node, op: ops.Affine) -> list[Shaped] | None:
         (x, *parameters), b = node.inputs, self.b
@@ -113,21 +105,21 @@ class _Merger:
         if op.block is not None:
             return None
         if op.axis is None:
-            return [(b.emit(op, self.view(x, [times(b, sizes)]), *parameters), sizes)]
-        return [(b.emit(replace(op, axis=1), self.view(x, around(b, sizes, op.axis)), *parameters), sizes)]
+            return [(b.emit(op, self.view(x, [b.product(sizes)]), *parameters), sizes)]
+        return [(b.emit(replace(op, axis=1), self.view(x, b.around(sizes, op.axis)), *parameters), sizes)]
 
     def _along_axis(self, node: Node, op: AlongAxis) -> list[Shaped]:
         b, (x, *settings) = self.b, node.inputs
         sizes = self.sizes(x)
         rank = 2 if op.axis == x.rank - 1 else 3
         data = node.inputs if isinstance(op, ops.Concat) else [x]
-        views = [self.view(part, around(b, self.sizes(part), op.axis)[:rank]) for part in data]
+        views = [self.view(part, b.around(self.sizes(part), op.axis)[:rank]) for part in data]
         picked = self.sizes(settings[0]) if isinstance(op, ops.Gather) else None
         if picked is not None:
-            settings = [self.view(settings[0], [times(b, picked)])]
+            settings = [self.view(settings[0], [b.product(picked)])]
         results = b.emit_all(replace(op, axis=1), *views, *settings[len(data) - 1 :])
         return [
-            (y, [*sizes[: op.axis], *([size_of(b, y, 1)] if picked is None else picked), *sizes[op.axis + 1 :]])
+            (y, [*sizes[: op.axis], *([b.size(y, 1)] if picked is None else picked), *sizes[op.axis + 1 :]])
             for y in results
         ]
 
@@ -144,7 +136,7 @@ class _Merger:
                 place = next(n for n, run in enumerate(perm) if run != n)
                 bounds = itertools.pairwise([0, place, perm[place], perm[place] + 1, len(runs)])
                 runs, perm = [list(itertools.chain(*runs[start:stop])) for start, stop in bounds], [0, 2, 1, 3]
-            y = b.transpose(reshaped(b, y, [times(b, [sizes[axis] for axis in run]) for run in runs]), perm)
+            y = b.transpose(b.reshaped(y, [b.product([sizes[axis] for axis in run]) for run in runs]), perm)
             order = [axis for n in perm for axis in runs[n]]
         return y, [sizes[axis] for axis in op.perm]
 
@@ -152,18 +144,18 @@ class _Merger:
         b, (x, y, *bias) = self.b, node.inputs
         if isinstance(node.op, ops.Linear):
             *leading, width = self.sizes(x)
-            return b.emit(node.op, self.view(x, [times(b, leading), width]), y, *bias), [*leading, size_of(b, y, 0)]
+            return b.emit(node.op, self.view(x, [b.product(leading), width]), y, *bias), [*leading, b.size(y, 0)]
         rank = node.output.rank
         operands: list[list[Size]] = [[*[1] * (rank - m.rank), *self.sizes(m)] for m in (x, y)]
         batch = [_broadcast_size(b, sizes) for sizes in zip(*(sizes[:-2] for sizes in operands))]
         matrices = [
             self.view(m, sizes[-2:])
             if m.rank == 2
-            else reshaped(b, self._stretched(m, sizes, batch), [times(b, batch), *sizes[-2:]])
+            else b.reshaped(self._stretched(m, sizes, batch), [b.product(batch), *sizes[-2:]])
             for m, sizes in zip((x, y), operands)
         ]
         product = b.emit(node.op, *matrices)
-        return product, [*batch, *sizes_of(b, product)[1:]]
+        return product, [*batch, *b.sizes(product)[1:]]
 
     def _steps(self, node: Node) -> dict[int, Callable[[Value], Value]] | None:
         """For an operator that treats each axis by itself: what it does to each, as the middle one of three."""
@@ -192,8 +184,8 @@ class _Merger:
         sizes: list[Size] = [*[1] * (node.output.rank - x.rank), *self.sizes(x)]
         y = self.holder(x)
         for axis, step in steps.items():
-            y = step(reshaped(b, y, around(b, sizes, axis)))
-            sizes[axis] = size_of(b, y, 1)
+            y = step(b.reshaped(y, b.around(sizes, axis)))
+            sizes[axis] = b.size(y, 1)
         return y, sizes
 
 
@@ -216,7 +208,7 @@ def _without_wildcard(b: Builder, sizes: list[Size], count: Size) -> list[Size]:
     if all(size != -1 and (isinstance(size, int) or size.type.contents not in (None, (None,))) for size in sizes):
         return sizes
     # The product is negative exactly if there is a wildcard.
-    rest = b.maximum(b.emit(ops.Abs(), b.reshape(b.vector([times(b, sizes)]), [])), 1)
+    rest = b.maximum(b.emit(ops.Abs(), b.reshape(b.vector([b.product(sizes)]), [])), 1)
     missing = b.div(count, rest)
     return [
         (missing if size == -1 else size)

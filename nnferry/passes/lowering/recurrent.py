@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from nnferry.ir import Builder, DType, Node, Op, Value, ops
-from nnferry.passes.lowering.support import SLOWER, clipped, cut, positions, sizes_of, split_weights
+from nnferry.passes.lowering.support import SLOWER, split_weights
 from nnferry.passes.rules import rule
 
 # Up to this many steps, straight code is smaller and faster than a loop.
@@ -77,7 +77,7 @@ class _Layer:
     def results(self, sequence: Value, states: Sequence[Value]) -> list[Value]:
         b = self.b
         if self.given.lengths is not None:
-            sequence = b.where(self._is_running(positions(b, b.dim(sequence, 0), 0, 3)), sequence, 0)
+            sequence = b.where(self._is_running(b.positions(b.dim(sequence, 0), 0, 3)), sequence, 0)
             states = [b.where(self._is_running(b.constant(0, DType.INT32)), state, 0) for state in states]
         return [b.unsqueeze(sequence, [1]), *(b.unsqueeze(state, [0]) for state in states)]
 
@@ -87,7 +87,7 @@ class _Layer:
         return b.emit(ops.Less(), b.cast(time, DType.INT32), b.cast(b.unsqueeze(lengths, [1]), DType.INT32))
 
     def _gate(self, activation: Op, x: Value) -> Value:
-        return self.b.emit(activation, x if self.op.clip is None else clipped(self.b, x, -self.op.clip, self.op.clip))
+        return self.b.emit(activation, x if self.op.clip is None else self.b.clip(x, -self.op.clip, self.op.clip))
 
     def _rnn(self, projected: Value, states: Sequence[Value]) -> list[Value]:
         total = self.b.add(projected, self.b.emit(ops.Linear(), states[0], self.recurrence))
@@ -130,7 +130,7 @@ class _Layer:
             kept = b.sub(1, admitted) if op.couples_gates else gate(2, memory)
             memory = b.add(b.mul(kept, memory), b.mul(admitted, self._gate(op.activations[1], sums[3])))
             if op.cell_clip is not None:
-                memory = clipped(b, memory, -op.cell_clip, op.cell_clip)
+                memory = b.clip(memory, -op.cell_clip, op.cell_clip)
             return [b.mul(gate(1, memory), b.emit(op.activations[2], memory)), memory]
 
         return cell
@@ -143,7 +143,7 @@ def _unrolled(node: Node, b: Builder, limit: int) -> list[Value] | None:
     layer = _Layer(node, b)
     states, outputs = layer.states, {}
     for time in range(count)[:: 1 if op.direction is ops.Direction.FORWARD else -1]:
-        projected = b.squeeze(cut(b, layer.projected, 0, time, time + 1), [0])
+        projected = b.squeeze(b.cut(layer.projected, 0, time, time + 1), [0])
         states = layer.step(b.constant(time, DType.INT32), projected, states)
         outputs[time] = states[0]
     return layer.results(b.stack([outputs[time] for time in range(count)], 0), states)
@@ -160,7 +160,7 @@ def as_loop(node: Node, b: Builder) -> list[Value] | None:
     if op.directions != 1:
         return None
     layer = _Layer(node, b)
-    count, batch, _ = sizes_of(b, layer.projected)
+    count, batch, _ = b.sizes(layer.projected)
     steps = b.cast(b.dim(layer.projected, 0), DType.INT32)
 
     def body(carried: list[Value]) -> list[Value]:

@@ -8,25 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from nnferry.ir import Builder, DType, Layout, Node, Op, Value, ops
+from nnferry.ir.builder import Size
 from nnferry.passes.lowering.support import (
     GENERIC,
     LAST_RESORT,
     SLOWER,
-    Size,
-    around,
-    clipped,
-    cut,
     extremes,
     fixed_size,
     on_last_axis,
     order_reversed,
-    pad_axis,
-    positions,
-    reshaped,
-    scalar,
-    size_of,
-    sizes_of,
-    times,
 )
 from nnferry.passes.rules import rule
 
@@ -38,7 +28,7 @@ _MAX_SELECTIONS = 512
 
 
 def _count(b: Builder, x: Value, axes: tuple[int, ...]) -> Size:
-    return times(b, [size_of(b, x, axis) for axis in axes])
+    return b.product([b.size(x, axis) for axis in axes])
 
 
 @rule(ops.Reduce, order=-1)
@@ -52,14 +42,14 @@ def reduction_of_one_or_none(node: Node, b: Builder) -> Value | None:
     lowest, highest = extremes(x.dtype)
     fills = {Kind.PROD: 1, Kind.MAX: lowest, Kind.MIN: highest, Kind.LOG_SUM_EXP: lowest}
     fill = math.nan if op.kind is Kind.MEAN and x.dtype.is_float else fills.get(op.kind, 0)
-    return b.full([1 if axis in op.axes else size for axis, size in enumerate(sizes_of(b, x))], fill, x.dtype)
+    return b.full([1 if axis in op.axes else size for axis, size in enumerate(b.sizes(x))], fill, x.dtype)
 
 
 @rule(ops.Reduce, description="a reduction by a simpler one")
 def simpler_reduction(node: Node, b: Builder) -> Value | None:
     op, (x,) = node.op_as(ops.Reduce), node.inputs
     if op.kind is Kind.MEAN:
-        return b.div(b.reduce(Kind.SUM, x, op.axes), scalar(b, _count(b, x, op.axes), x.dtype))
+        return b.div(b.reduce(Kind.SUM, x, op.axes), b.scalar(_count(b, x, op.axes), x.dtype))
     if op.kind is Kind.MIN:
         return order_reversed(b, b.reduce(Kind.MAX, order_reversed(b, x), op.axes))
     if not x.dtype.is_float:
@@ -70,7 +60,7 @@ def simpler_reduction(node: Node, b: Builder) -> Value | None:
         return b.emit(ops.Sqrt(), b.reduce(Kind.SUM, b.mul(x, x), op.axes))
     if op.kind is Kind.LOG_SUM_EXP:
         limit = float(np.finfo(x.dtype.numpy).max)
-        peak = clipped(b, b.reduce(Kind.MAX, x, op.axes), -limit, limit)  # infinity less itself would be NaN
+        peak = b.clip(b.reduce(Kind.MAX, x, op.axes), -limit, limit)  # infinity less itself would be NaN
         return b.add(b.emit(ops.Log(), b.reduce(Kind.SUM, b.emit(ops.Exp(), b.sub(x, peak)), op.axes)), peak)
     return None
 
@@ -86,12 +76,12 @@ def reduction_as_pool(node: Node, b: Builder) -> Value | None:
         if x.rank == 4 and op.axes == layout.spatial_axes(4):
             return b.emit(pool(layout, ops.Window.of(kernel)), x)
     for axis, length in zip(op.axes, kernel):
-        sizes = sizes_of(b, x)
-        outer, _, inner = around(b, sizes, axis)
+        sizes = b.sizes(x)
+        outer, _, inner = b.around(sizes, axis)
         pooled = b.emit(
-            pool(Layout.CHANNELS_LAST, ops.Window.of([length, 1])), reshaped(b, x, [outer, length, 1, inner])
+            pool(Layout.CHANNELS_LAST, ops.Window.of([length, 1])), b.reshaped(x, [outer, length, 1, inner])
         )
-        x = reshaped(b, pooled, [*sizes[:axis], 1, *sizes[axis + 1 :]])
+        x = b.reshaped(pooled, [*sizes[:axis], 1, *sizes[axis + 1 :]])
     return x
 
 
@@ -105,8 +95,8 @@ def reduction_by_halving(node: Node, b: Builder) -> Value | None:
         while length > 1:
             half = length // 2
             if length % 2:
-                odd_ones.append(cut(b, x, axis, length - 1))
-            x, length = b.emit(_COMBINERS[op.kind], cut(b, x, axis, 0, half), cut(b, x, axis, half, 2 * half)), half
+                odd_ones.append(b.cut(x, axis, length - 1))
+            x, length = b.emit(_COMBINERS[op.kind], b.cut(x, axis, 0, half), b.cut(x, axis, half, 2 * half)), half
         for odd in odd_ones:
             x = b.emit(_COMBINERS[op.kind], x, odd)
     return x
@@ -124,8 +114,8 @@ def plain_accumulation(node: Node, b: Builder) -> Value | None:
 
 
 def _delayed(b: Builder, op: ops.Accumulate, x: Value, steps: Size) -> Value:
-    padded = pad_axis(b, x, op.axis, steps, 0, int(op.kind is Kind.PROD))
-    return reshaped(b, cut(b, padded, op.axis, 0, size_of(b, x, op.axis)), sizes_of(b, x))
+    padded = b.pad_axis(x, op.axis, steps, 0, int(op.kind is Kind.PROD))
+    return b.reshaped(b.cut(padded, op.axis, 0, b.size(x, op.axis)), b.sizes(x))
 
 
 @rule(ops.Accumulate, description="a running sum or product by doubling", order=SLOWER)
@@ -134,7 +124,7 @@ def accumulation_by_doubling(node: Node, b: Builder) -> Value | None:
     op, (x,) = node.op_as(ops.Accumulate), node.inputs
     if op.reverse or op.exclusive:
         return None
-    length = size_of(b, x, op.axis)
+    length = b.size(x, op.axis)
 
     def doubled(partial: Value, reach: Size) -> Value:
         return b.emit(_COMBINERS[op.kind], partial, _delayed(b, op, partial, reach))
@@ -177,7 +167,7 @@ def arg_max_by_comparison(node: Node, b: Builder) -> Value | None:
 
 def _first(b: Builder, found: Value, axis: int) -> Value:
     """The int32 position of the first true element along the axis; the last position if there is none."""
-    places = positions(b, size_of(b, found, axis), axis, found.rank)
+    places = b.positions(b.size(found, axis), axis, found.rank)
     last = b.sub(b.cast(b.dim(found, axis), DType.INT32), 1)
     return b.reduce(Kind.MIN, b.where(found, places, last), [axis])
 
@@ -203,16 +193,16 @@ def top_k(node: Node, b: Builder) -> list[Value] | None:
 def _ranked(b: Builder, x: Value, count: int, length: int) -> Value:
     """An element's place in the order is the number of those that come before it."""
     mine, others = b.unsqueeze(x, [-1]), b.unsqueeze(x, [-2])
-    is_earlier = b.emit(ops.Less(), positions(b, length, 1, 2), positions(b, length, 0, 2))
+    is_earlier = b.emit(ops.Less(), b.positions(length, 1, 2), b.positions(length, 0, 2))
     wins_tie = b.emit(ops.And(), b.emit(ops.Equal(), others, mine), is_earlier)
     ahead = b.cast(b.emit(ops.Or(), b.emit(ops.Greater(), others, mine), wins_tie), DType.FLOAT32)
     places = b.unsqueeze(b.reduce(Kind.SUM, ahead, [-1], keep=False), [-2])
-    return b.squeeze(_first(b, b.emit(ops.Equal(), places, positions(b, count, 0, 2, DType.FLOAT32)), x.rank), [-1])
+    return b.squeeze(_first(b, b.emit(ops.Equal(), places, b.positions(count, 0, 2, DType.FLOAT32)), x.rank), [-1])
 
 
 def _selected(b: Builder, x: Value, count: int, length: int) -> Value:
     """The greatest of what is left, again and again."""
-    places, lowest = positions(b, length, 0, 1), extremes(x.dtype)[0]
+    places, lowest = b.positions(length, 0, 1), extremes(x.dtype)[0]
     is_left, picks = b.constant(True, DType.BOOL), []
     for _ in range(count):
         best = b.reduce(Kind.MAX, b.where(is_left, x, lowest), [-1])

@@ -9,19 +9,10 @@ import numpy as np
 
 from nnferry.executor.interpolation import Taps, resize_taps
 from nnferry.ir import Array, Builder, DType, Node, Value, ops
+from nnferry.ir.builder import Size
 from nnferry.passes.lowering.interpolation import antialiasing_matrix, computed_taps, in_floats, nearest_indices
 from nnferry.passes.lowering.movement import MAX_PARTS
-from nnferry.passes.lowering.support import (
-    LAST_RESORT,
-    SLOWER,
-    Size,
-    around,
-    reshaped,
-    size_of,
-    sizes_of,
-    times,
-    total,
-)
+from nnferry.passes.lowering.support import LAST_RESORT, SLOWER
 from nnferry.passes.rules import Rule, rule
 
 Coordinates, Rounding = ops.Coordinates, ops.NearestRounding
@@ -41,7 +32,7 @@ def _new_sizes(node: Node, b: Builder) -> list[Size]:
         if isinstance(known, int):
             sizes.append(known)
         elif scale == int(scale):
-            sizes.append(times(b, [size_of(b, x, axis), int(scale)]))
+            sizes.append(b.product([b.size(x, axis), int(scale)]))
         else:
             sizes.append(b.cast(b.mul(b.cast(b.dim(x, axis), DType.FLOAT32), scale), DType.INT64))
     return sizes
@@ -144,11 +135,11 @@ def resize_in_planes(node: Node, b: Builder) -> Value | None:
     if (x.rank == 4 and len(op.axes) == 2) or op.crop is not None:
         return None
     for which, (axis, length) in enumerate(zip(op.axes, _new_sizes(node, b))):
-        sizes = sizes_of(b, x)
-        outer, size, inner = around(b, sizes, axis)
+        sizes = b.sizes(x)
+        outer, size, inner = b.around(sizes, axis)
         plane = replace(op, axes=(1, 2), scales=op.scales and (op.scales[which], 1.0))
-        resized = b.emit(plane, reshaped(b, x, [outer, size, 1, inner]), b.vector([length, 1]))
-        x = reshaped(b, resized, [*sizes[:axis], length, *sizes[axis + 1 :]])
+        resized = b.emit(plane, b.reshaped(x, [outer, size, 1, inner]), b.vector([length, 1]))
+        x = b.reshaped(resized, [*sizes[:axis], length, *sizes[axis + 1 :]])
     return x
 
 
@@ -160,10 +151,10 @@ def nearest_as_copies(node: Node, b: Builder) -> Value | None:
         size, length = (_size_pairs(node, which) or [(0, 0)])[0]
         if not size or length % size or not 0 < length // size <= MAX_PARTS:
             return None
-        sizes = sizes_of(b, x)
-        rows = reshaped(b, x, [times(b, sizes[: axis + 1]), times(b, sizes[axis + 1 :])])
-        sizes[axis] = times(b, [sizes[axis], length // size])
-        x = reshaped(b, b.concat([rows] * (length // size), 1), sizes)
+        sizes = b.sizes(x)
+        rows = b.reshaped(x, [b.product(sizes[: axis + 1]), b.product(sizes[axis + 1 :])])
+        sizes[axis] = b.product([sizes[axis], length // size])
+        x = b.reshaped(b.concat([rows] * (length // size), 1), sizes)
     return x if _is_equivalent(node, repeats) else None
 
 
@@ -192,7 +183,7 @@ def _axis_by_axis(node: Node, b: Builder, resizer: _AxisResizer) -> Value | None
     if result is None or op.coordinates is not Coordinates.TF_CROP_AND_RESIZE:
         return result
     for which, axis in enumerate(op.axes):
-        size, length = size_of(b, x, axis), lengths[which]
+        size, length = b.size(x, axis), lengths[which]
         if not (isinstance(size, int) and isinstance(length, int)):
             return None
         outside = resize_taps(op, which, size, length).outside
@@ -203,7 +194,7 @@ def _axis_by_axis(node: Node, b: Builder, resizer: _AxisResizer) -> Value | None
 
 def _by_gathers(b: Builder, op: ops.Resize, which: int, x: Value, length: Size) -> Value | None:
     axis = op.axes[which]
-    size = size_of(b, x, axis)
+    size = b.size(x, axis)
     if isinstance(size, int) and isinstance(length, int):
         taps = resize_taps(op, which, size, length)
         if taps.indices.shape[1] == 1:
@@ -219,12 +210,12 @@ def _by_gathers(b: Builder, op: ops.Resize, which: int, x: Value, length: Size) 
         return _by_matrix(b, op, which, x, length)
     else:
         pairs = [(index, b.cast(weight, x.dtype)) for index, weight in computed_taps(b, op, which, size, length)]
-    return total(b, (b.mul(b.gather(x, index, axis), b.along(weight, axis, x.rank)) for index, weight in pairs))
+    return b.sum((b.mul(b.gather(x, index, axis), b.along(weight, axis, x.rank)) for index, weight in pairs))
 
 
 def _by_matrix(b: Builder, op: ops.Resize, which: int, x: Value, length: Size) -> Value | None:
     axis = op.axes[which]
-    size = size_of(b, x, axis)
+    size = b.size(x, axis)
     if isinstance(size, int) and isinstance(length, int):
         if size * length > _MAX_MATRIX or not x.dtype.is_float:
             return None

@@ -7,18 +7,9 @@ import itertools
 from collections.abc import Sequence
 
 from nnferry.ir import Builder, DType, Node, Value, ops
+from nnferry.ir.builder import Size
 from nnferry.passes.lowering.interpolation import filter_weights, in_floats, inside
-from nnferry.passes.lowering.support import (
-    SLOWER,
-    Size,
-    in_channels_last,
-    positions,
-    reshaped,
-    scalar,
-    sizes_of,
-    times,
-    total,
-)
+from nnferry.passes.lowering.support import SLOWER, in_channels_last
 from nnferry.passes.rules import rule
 
 _GRID_CUBIC_COEFFICIENT = -0.75
@@ -28,13 +19,13 @@ Tap = tuple[Value, Value | None]
 
 def _weighted_pixels(b: Builder, x: Value, batches: Value, taps: Sequence[Sequence[Tap]]) -> list[Value]:
     """For each choice of a tap an axis, the pixels that it reads from x, channels last, times their weights."""
-    *outer, channels = sizes_of(b, x)
-    pixels = reshaped(b, x, [times(b, outer), channels])
+    *outer, channels = b.sizes(x)
+    pixels = b.reshaped(x, [b.product(outer), channels])
     terms = []
     for corner in itertools.product(*taps):
         place = batches
         for size, (index, _) in zip(outer[1:], corner):
-            place = b.add(b.mul(place, scalar(b, size, DType.INT32)), index)
+            place = b.add(b.mul(place, b.scalar(size, DType.INT32)), index)
         term, weights = b.gather(pixels, place), [weight for _, weight in corner if weight is not None]
         if weights:
             term = b.mul(term, b.unsqueeze(b.cast(functools.reduce(b.mul, weights), x.dtype), [-1]))
@@ -43,7 +34,7 @@ def _weighted_pixels(b: Builder, x: Value, batches: Value, taps: Sequence[Sequen
 
 
 def _grid_taps(b: Builder, op: ops.GridSample, grid: Value, size: Size) -> list[Tap]:
-    extent = scalar(b, size, grid.dtype)
+    extent = b.scalar(size, grid.dtype)
     if op.aligns_corners:
         position = b.mul(b.mul(b.add(grid, 1), 0.5), b.sub(extent, 1))
     else:
@@ -84,13 +75,13 @@ def _reflected(b: Builder, op: ops.GridSample, index: Value, extent: Value) -> V
 @in_channels_last
 def grid_sample(node: Node, b: Builder) -> Value | None:
     op, (x, grid) = node.op_as(ops.GridSample), node.inputs
-    batch, *spatial, channels = sizes_of(b, x)
-    places = sizes_of(b, grid)[1:-1]
-    points = reshaped(b, grid, [batch, times(b, places), len(spatial)])
+    batch, *spatial, channels = b.sizes(x)
+    places = b.sizes(grid)[1:-1]
+    points = b.reshaped(grid, [batch, b.product(places), len(spatial)])
     coordinates = [b.squeeze(part, [2]) for part in reversed(b.split(points, 2, [1] * len(spatial)))]
     taps = [_grid_taps(b, op, coordinate, size) for coordinate, size in zip(coordinates, spatial)]
-    result = in_floats(b, x, lambda values: total(b, _weighted_pixels(b, values, positions(b, batch, 0, 2), taps)))
-    return result and reshaped(b, result, [batch, *places, channels])
+    result = in_floats(b, x, lambda values: b.sum(_weighted_pixels(b, values, b.positions(batch, 0, 2), taps)))
+    return result and b.reshaped(result, [batch, *places, channels])
 
 
 def _bin_taps(
@@ -108,11 +99,11 @@ def _bin_taps(
     if not op.samples:
         counts = b.concat([b.reshape(count, [-1]), b.constant([1], dtype)], 0)
         most = b.cast(b.reduce(ops.Reduction.MAX, counts, [0], keep=False), DType.INT64)
-    sample = positions(b, most, 2, 3, dtype)
+    sample = b.positions(most, 2, 3, dtype)
     within = b.div(b.add(sample, 0.5), b.maximum(count, 1))
-    position = b.add(start, b.mul(b.add(positions(b, bins, 1, 3, dtype), within), width))
+    position = b.add(start, b.mul(b.add(b.positions(bins, 1, 3, dtype), within), width))
     exists = b.emit(ops.Less(), sample, count)
-    is_near = b.emit(ops.Equal(), position, b.minimum(b.maximum(position, -1), scalar(b, size, dtype)))
+    is_near = b.emit(ops.Equal(), position, b.minimum(b.maximum(position, -1), b.scalar(size, dtype)))
     counted = b.cast(b.emit(ops.And(), is_near, exists), dtype)
     position = inside(b, position, size)
     below = b.emit(ops.Floor(), position)
@@ -127,7 +118,7 @@ def roi_align(node: Node, b: Builder) -> Value | None:
     op, (x, boxes, batches) = node.op_as(ops.RoiAlign), node.inputs
     corners = b.sub(b.mul(boxes, op.scale), 0.5 if op.half_pixel else 0)
     left, top, right, bottom = b.split(b.unsqueeze(corners, [1]), 2, [1] * 4)
-    _, height, width, _ = sizes_of(b, x)
+    _, height, width, _ = b.sizes(x)
     rows, row_exists, row_count = _bin_taps(b, op, top, bottom, op.size[0], height)
     columns, column_exists, column_count = _bin_taps(b, op, left, right, op.size[1], width)
     # The axes are box, row of bins, sample, column of bins, sample, and channel.
@@ -138,7 +129,7 @@ def roi_align(node: Node, b: Builder) -> Value | None:
     terms = _weighted_pixels(b, x, b.along(b.cast(batches, DType.INT32), 0, 5), spread)
     count = b.unsqueeze(b.mul(row_count, column_count), [3])
     if not op.takes_max:
-        return b.div(b.reduce(ops.Reduction.SUM, total(b, terms), [2, 4], keep=False), b.maximum(count, 1))
+        return b.div(b.reduce(ops.Reduction.SUM, b.sum(terms), [2, 4], keep=False), b.maximum(count, 1))
     exists = b.emit(ops.And(), b.unsqueeze(row_exists, [3, 4, 5]), b.unsqueeze(column_exists, [1, 2, 5]))
     samples = b.where(exists, functools.reduce(b.maximum, terms), float("-inf"))
     return b.where(b.emit(ops.Greater(), count, 0), b.reduce(ops.Reduction.MAX, samples, [2, 4], keep=False), 0)

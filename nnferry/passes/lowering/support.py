@@ -1,12 +1,11 @@
-"""What the lowerings share: arithmetic on sizes that may be free, and a few small building blocks."""
+"""What the lowerings share: their orders, and a few small building blocks."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeAlias
 
 from nnferry.ir import Builder, DType, Layout, Node, Value, ops
 from nnferry.ir.op import Spatial
@@ -18,83 +17,10 @@ SLOWER = 10
 GENERIC = 20  # changes of rank or element type, which suit many operators
 LAST_RESORT = 40
 
-# A size: a number where it is known, else an int64 scalar.
-Size: TypeAlias = int | Value
-
-
-def size_of(b: Builder, x: Value, axis: int) -> Size:
-    size = x.shape[axis]
-    return size if isinstance(size, int) else b.dim(x, axis)
-
 
 def fixed_size(x: Value, axis: int) -> int:
     """Raises UnsupportedError for a free size, which makes the legalizer try another lowering."""
     return fixed([x.shape[axis]])[0]
-
-
-def sizes_of(b: Builder, x: Value) -> list[Size]:
-    return [size_of(b, x, axis) for axis in range(x.rank)]
-
-
-def times(b: Builder, sizes: Iterable[Size]) -> Size:
-    factors = list(sizes)
-    known = math.prod(size for size in factors if isinstance(size, int))
-    unknown = [size for size in factors if isinstance(size, Value)]
-    if not unknown or known == 0:
-        return known
-    total = functools.reduce(b.mul, unknown)
-    return total if known == 1 else b.mul(total, known)
-
-
-def plus(b: Builder, first: Size, second: Size) -> Size:
-    if isinstance(first, int) and isinstance(second, int):
-        return first + second
-    return second if first == 0 else first if second == 0 else b.add(first, second)
-
-
-def scalar(b: Builder, size: Size, dtype: DType = DType.INT64) -> Value:
-    return b.constant(size, dtype) if isinstance(size, int) else b.cast(size, dtype)
-
-
-def reshaped(b: Builder, x: Value, sizes: Sequence[Size]) -> Value:
-    """A Reshape whose shape is a constant if at most one size is free."""
-    if sum(isinstance(size, Value) for size in sizes) == 1 and 0 not in sizes:
-        sizes = [size if isinstance(size, int) else -1 for size in sizes]
-    return b.reshape(x, sizes)
-
-
-def flattened(b: Builder, x: Value) -> Value:
-    return x if x.rank == 1 else b.reshape(x, [-1])
-
-
-def around(b: Builder, sizes: Sequence[Size], axis: int) -> list[Size]:
-    """Three sizes: all that stands before an axis, the axis, and all that follows it."""
-    return [times(b, sizes[:axis]), sizes[axis], times(b, sizes[axis + 1 :])]
-
-
-def cut(b: Builder, x: Value, axis: int, start: Size, stop: Size = ops.END, step: int = 1) -> Value:
-    """x[start:stop:step] along one axis."""
-    if start == 0 and step == 1 and stop in (ops.END, x.shape[axis]):
-        return x
-    return b.slice(x, [axis], [start], [stop], [step])
-
-
-def pad_axis(b: Builder, x: Value, axis: int, before: Size, after: Size, fill: float = 0) -> Value:
-    first, last = ([amount if n == axis else 0 for n in range(x.rank)] for amount in (before, after))
-    return b.pad(x, first, last, fill=fill)
-
-
-def positions(b: Builder, size: Size, axis: int, rank: int, dtype: DType = DType.INT32) -> Value:
-    """0, 1, ... below `size`, shaped to broadcast along `axis`."""
-    return b.along(b.cast(b.arange(size), dtype), axis, rank)
-
-
-def total(b: Builder, terms: Iterable[Value]) -> Value:
-    return functools.reduce(b.add, terms)
-
-
-def clipped(b: Builder, x: Value, low: float, high: float) -> Value:
-    return b.emit(ops.Clip(low, high), x)
 
 
 def extremes(dtype: DType) -> tuple[float, float]:
@@ -147,7 +73,7 @@ def with_zeros_between(b: Builder, x: Value, axis: int, step: int, zero: float =
     """x with `step - 1` zeros after each element of an axis."""
     if step == 1:
         return x
-    sizes = sizes_of(b, x)
-    rows = reshaped(b, x, [times(b, sizes[: axis + 1]), 1, times(b, sizes[axis + 1 :])])
-    sizes[axis] = times(b, [sizes[axis], step])
-    return reshaped(b, pad_axis(b, rows, 1, 0, step - 1, zero), sizes)
+    sizes = b.sizes(x)
+    rows = b.reshaped(x, [b.product(sizes[: axis + 1]), 1, b.product(sizes[axis + 1 :])])
+    sizes[axis] = b.product([sizes[axis], step])
+    return b.reshaped(b.pad_axis(rows, 1, 0, step - 1, zero), sizes)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from nnferry.ir import Builder, DType, Node, Value, ops
-from nnferry.passes.lowering.support import SLOWER, clipped
+from nnferry.passes.lowering.support import SLOWER
 from nnferry.passes.rules import rule
 
 # x P(x^2) / Q(x^2), highest power first: weighted least-squares fits with a relative error below 3e-8.
@@ -39,7 +39,7 @@ def _with_sign_of(b: Builder, magnitude: Value, x: Value) -> Value:
 @rule(ops.Erf, description="Erf as a rational function", order=SLOWER)
 def erf(node: Node, b: Builder) -> Value | None:
     (x,) = node.inputs
-    return _odd_rational(b, clipped(b, x, -_ERF_RANGE, _ERF_RANGE), _ERF) if x.dtype is DType.FLOAT32 else None
+    return _odd_rational(b, b.clip(x, -_ERF_RANGE, _ERF_RANGE), _ERF) if x.dtype is DType.FLOAT32 else None
 
 
 @rule(ops.Expm1, description="Expm1 by Tanh and Exp")
@@ -52,7 +52,7 @@ def expm1(node: Node, b: Builder) -> Value:
 def log1p(node: Node, b: Builder) -> Value:
     """Near zero, take back what rounding 1 + x added."""
     (x,) = node.inputs
-    near = clipped(b, x, -0.5, 1)
+    near = b.clip(x, -0.5, 1)
     rounded = b.add(near, 1)
     return b.sub(b.emit(ops.Log(), b.add(x, 1)), b.div(b.sub(b.sub(rounded, 1), near), rounded))
 

@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from nnferry.ir import Array, Builder, Layout, Node, Value, ops
+from nnferry.ir.builder import Size
 from nnferry.ir.types import fixed
-from nnferry.passes.lowering.support import Size, extremes, size_of
+from nnferry.passes.lowering.support import extremes
 from nnferry.passes.rules import rule
 
 
@@ -136,7 +137,7 @@ def uncounted_padding(node: Node, b: Builder) -> Value | None:
         padded = padded_by_hand(b, values, op.layout, op.window, 0)
         return b.emit(ops.AveragePool(op.layout, unpadded(op.window)), padded)
 
-    sizes = [size_of(b, x, axis) for axis in op.layout.spatial_axes(x.rank)]
+    sizes = [b.size(x, axis) for axis in op.layout.spatial_axes(x.rank)]
     if not all(isinstance(size, int) for size in sizes):
         return b.div(average(x), average(b.full(op.layout.join(1, 1, sizes), 1, x.dtype)))
     return b.mul(average(x), b.constant(_inverse_coverage(op, x), x.dtype))

@@ -7,7 +7,7 @@ import numpy as np
 from nnferry.exporters.tflite.conditions import I32, I64
 from nnferry.exporters.tflite.own_ops import FirstAppearances, SegmentReduce
 from nnferry.ir import Builder, Node, Value, ops
-from nnferry.passes.lowering.support import Size, reshaped, scalar, sizes_of, times
+from nnferry.ir.builder import Size
 from nnferry.passes.rules import rule
 
 _REDUCTIONS = {
@@ -19,11 +19,11 @@ _REDUCTIONS = {
 
 
 def _count_up(b: Builder, size: Size) -> Value:
-    return b.emit(ops.Range(), 0, scalar(b, size, I32), 1)
+    return b.emit(ops.Range(), 0, b.scalar(size, I32), 1)
 
 
 def _segments(b: Builder, kind: ops.Reduction, x: Value, segments: Value, count: Size) -> Value:
-    return b.emit(SegmentReduce(kind), x, segments, scalar(b, count, I32))
+    return b.emit(SegmentReduce(kind), x, segments, b.scalar(count, I32))
 
 
 def _last_writers(b: Builder, targets: Value, rows: Size) -> Value:
@@ -32,7 +32,7 @@ def _last_writers(b: Builder, targets: Value, rows: Size) -> Value:
         places = np.arange(rows, dtype=np.int32)
         np.maximum.at(places, targets.array(), rows + np.arange(targets.array().size, dtype=np.int32))
         return b.constant(places)
-    updates = b.add(_count_up(b, b.dim(targets, 0)), scalar(b, rows, I32))
+    updates = b.add(_count_up(b, b.dim(targets, 0)), b.scalar(rows, I32))
     return b.maximum(_segments(b, ops.Reduction.MAX, updates, targets, rows), _count_up(b, rows))
 
 
@@ -42,16 +42,16 @@ def scatter_by_segments(node: Node, b: Builder) -> Value | None:
     depth = indices.shape[-1]
     if op.wraps or not isinstance(depth, int) or depth == 0:
         return None
-    sizes = sizes_of(b, x)
-    rows, width = times(b, sizes[:depth]), times(b, sizes[depth:])
-    strides = b.cast(b.vector([times(b, sizes[axis + 1 : depth]) for axis in range(depth)]), I32)
+    sizes = b.sizes(x)
+    rows, width = b.product(sizes[:depth]), b.product(sizes[depth:])
+    strides = b.cast(b.vector([b.product(sizes[axis + 1 : depth]) for axis in range(depth)]), I32)
     positions = b.mul(b.reshape(b.cast(indices, I32), [-1, depth]), strides)
     targets = b.reduce(ops.Reduction.SUM, positions, [1], keep=False)
-    both = b.concat([reshaped(b, x, [rows, width]), reshaped(b, updates, [b.dim(targets, 0), width])], 0)
+    both = b.concat([b.reshaped(x, [rows, width]), b.reshaped(updates, [b.dim(targets, 0), width])], 0)
     if op.combine is ops.Combine.REPLACE:
-        return reshaped(b, b.gather(both, _last_writers(b, targets, rows)), sizes)
+        return b.reshaped(b.gather(both, _last_writers(b, targets, rows)), sizes)
     segments = b.concat([_count_up(b, rows), targets], 0)
-    return reshaped(b, _segments(b, _REDUCTIONS[op.combine], both, segments, rows), sizes)
+    return b.reshaped(_segments(b, _REDUCTIONS[op.combine], both, segments, rows), sizes)
 
 
 @rule(ops.Unique, description="Unique's indices and counts as reductions over segments")

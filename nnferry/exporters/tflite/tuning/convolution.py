@@ -11,7 +11,6 @@ from nnferry.exporters.tflite.conditions import F32
 from nnferry.exporters.tflite.operators.resampling import repetitions
 from nnferry.ir import Array, Builder, Layout, Node, Value, Weights, ops
 from nnferry.ir.queries import is_half
-from nnferry.passes.lowering.support import cut
 from nnferry.passes.rules import rule
 
 _NHWC = Layout.CHANNELS_LAST
@@ -64,7 +63,7 @@ def widen_narrow_convolution(node: Node, b: Builder) -> Value | None:
         wide.shape[1:3], (window.strides[0], stride * pixels), pads=(window.pads[0], (before, after))
     )
     y = b.emit(ops.Conv(_NHWC, geometry), x, _like(b, filters, wide), *_repeated_bias(b, node, pixels))
-    return cut(b, b.reshape(y, [-1, rows, steps * pixels, count]), 2, 0, columns)
+    return b.cut(b.reshape(y, [-1, rows, steps * pixels, count]), 2, 0, columns)
 
 
 @rule(ops.ConvTranspose, description="a transposed convolution as a convolution and DepthToSpace, for XNNPACK")

@@ -14,7 +14,6 @@ from nnferry.exporters.tflite.subgraph import constant_sizes
 from nnferry.exporters.tflite.tuning.convolution import absorbed_doubling
 from nnferry.ir import Builder, Layout, Node, Value, ops
 from nnferry.ir.types import broadcast
-from nnferry.passes.lowering.support import cut
 from nnferry.passes.rules import rule
 
 # XNNPACK takes no more operands in one concatenation.
@@ -64,8 +63,8 @@ def wide_concat_in_stages(node: Node, b: Builder) -> Value | None:
 def _mirrored(b: Builder, x: Value, axis: int, start: int, count: int) -> list[Value]:
     """At most two parts that hold `count` elements from `start` in reverse order."""
     if count > _MAX_MIRRORED:
-        return [b.emit(ops.Reverse((axis,)), cut(b, x, axis, start, start + count or ops.END))]
-    parts = [cut(b, x, axis, n, n + 1 or ops.END) for n in reversed(range(start, start + count))]
+        return [b.emit(ops.Reverse((axis,)), b.cut(x, axis, start, start + count or ops.END))]
+    parts = [b.cut(x, axis, n, n + 1 or ops.END) for n in reversed(range(start, start + count))]
     return [_joined(b, parts, axis)] if count > 2 else parts
 
 
@@ -119,7 +118,7 @@ def gather_of_a_run(node: Node, b: Builder) -> Value | None:
     picks = indices.array().ravel()
     if indices.rank > 1 or not picks.size or (np.diff(picks) != 1).any():
         return None
-    run = cut(b, x, axis, int(picks[0]), int(picks[-1]) + 1)
+    run = b.cut(x, axis, int(picks[0]), int(picks[-1]) + 1)
     if run.shape[axis] != picks.size:
         return None
     return run if indices.rank else b.squeeze(run, [axis])

@@ -8,7 +8,7 @@ from onnx import GraphProto
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.onnx.branches import convert_if, plain_tensors, probe
-from nnferry.importers.onnx.call import Call, as_size, converts
+from nnferry.importers.onnx.call import Call, converts
 from nnferry.importers.onnx.scope import Item
 from nnferry.importers.validation import at_least
 from nnferry.ir import Builder, DType, TensorType, Value, ops, regions
@@ -79,7 +79,7 @@ def _repeat(call: Call, limit: Value | None, goes_on: Value, initial: list[Value
         ]
         return [b.add(index, 1), *[flag][:can_stop], *results[:count], *rows]
 
-    first = [as_size(b, 0), *[goes_on][:can_stop], *initial, *(value for stack in stacks for value in stack.initial)]
+    first = [b.scalar(0), *[goes_on][:can_stop], *initial, *(value for stack in stacks for value in stack.initial)]
     last = b.loop(first, condition, body)
     values, stacked = parts(last)
     return [*values, *(stack.result(held, known_count or last[0]) for stack, held in zip(stacks, stacked))]
@@ -128,7 +128,7 @@ def loop(call: Call) -> Sequence[Item]:
             raise UnsupportedError("a sequence or changing rank in a loop whose length is known only at run time")
         if not goes_on.array():
             break
-        flag, *results = one_round(as_size(b, index), carried)
+        flag, *results = one_round(b.scalar(index), carried)
         (goes_on,), carried = plain_tensors([flag]), [*results[:count]]
         rows.append(plain_tensors(results[count:]))
     return [*filter(None, carried), *(b.stack(column, 0) for column in zip(*rows))]

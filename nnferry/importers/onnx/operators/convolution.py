@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nnferry.errors import UnsupportedError
-from nnferry.importers.onnx.call import MICROSOFT, Call, converts, size_product
+from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.importers.onnx.operators.elementwise import clipped
 from nnferry.ir import Builder, Layout, Value, ops
 from nnferry.ir.op import check_rank, require
@@ -116,10 +116,10 @@ def max_pool(call: Call) -> list[Value]:
     batch, channels, *sizes = b.dims(x)
     positions = b.emit(ops.ArgMaxPool(NCHW, window), x)
     if call.flag("storage_order"):
-        by_column = b.reshape(b.arange(size_product(b, sizes)), sizes[::-1])
+        by_column = b.reshape(b.arange(b.product(sizes)), sizes[::-1])
         positions = b.gather(b.reshape(b.transpose(by_column, reversed(range(len(sizes)))), [-1]), positions)
     planes = b.reshape(b.arange(b.mul(batch, channels)), [batch, channels, *[1] * len(sizes)])
-    return [result, b.add(positions, b.mul(planes, size_product(b, sizes)))]
+    return [result, b.add(positions, b.mul(planes, b.product(sizes)))]
 
 
 def average_pooled(call: Call, x: Value) -> Value:

@@ -6,7 +6,7 @@ import math
 
 from nnferry.errors import UnsupportedError
 from nnferry.importers import composites
-from nnferry.importers.onnx.call import MICROSOFT, Call, as_size, converts
+from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.ir import DType, Value, ops
 from nnferry.ir.op import check_rank
 
@@ -61,7 +61,7 @@ def tensor_scatter(call: Call) -> Value:
 
 @converts("TopK")
 def top_k(call: Call) -> list[Value]:
-    count = as_size(call.b, call.integer("k")) if call.version < 10 else call.scalar(1)
+    count = call.b.scalar(call.integer("k")) if call.version < 10 else call.scalar(1)
     return call.b.emit_all(ops.TopK(call.axis(-1), call.flag("largest", True)), call.x, count)
 
 
@@ -114,6 +114,6 @@ def non_max_suppression(call: Call) -> Value:
         raise UnsupportedError("boxes and scores of different types")
     if call.flag("center_point_box"):
         boxes = composites.box_corners(b, *b.split(boxes, 2, [2, 2]))
-    defaults = {2: as_size(b, 0), 3: b.constant(0, boxes.dtype), 4: b.constant(-math.inf, boxes.dtype)}
+    defaults = {2: b.scalar(0), 3: b.constant(0, boxes.dtype), 4: b.constant(-math.inf, boxes.dtype)}
     settings = [call.scalar(index) if call.optional(index) else default for index, default in defaults.items()]
     return b.emit(ops.NonMaxSuppression(), boxes, scores, *settings)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers import composites
-from nnferry.importers.onnx.call import Call, as_size, converts
+from nnferry.importers.onnx.call import Call, converts
 from nnferry.importers.validation import at_least, exactly
 from nnferry.ir import Builder, Dim, Layout, Value, ops
 from nnferry.ir.dims import is_nonnegative
@@ -107,7 +107,7 @@ def _cannot_be_negative(amount: int | Value) -> bool:
 
 
 def _positive_part(b: Builder, amount: int | Value) -> int | Value:
-    return amount if _cannot_be_negative(amount) else b.maximum(as_size(b, amount), 0)
+    return amount if _cannot_be_negative(amount) else b.maximum(b.scalar(amount), 0)
 
 
 def _cropped(b: Builder, x: Value, before: dict[int, int | Value], after: dict[int, int | Value]) -> Value:
@@ -120,7 +120,7 @@ def _cropped(b: Builder, x: Value, before: dict[int, int | Value], after: dict[i
             return amount if amount < 0 else ops.END
         return b.add(b.dim(x, axis), b.minimum(amount, 0))
 
-    starts = [b.maximum(b.emit(ops.Neg(), as_size(b, before[axis])), 0) for axis in axes]
+    starts = [b.maximum(b.emit(ops.Neg(), b.scalar(before[axis])), 0) for axis in axes]
     return b.slice(x, axes, starts, [stop(axis) for axis in axes])
 
 

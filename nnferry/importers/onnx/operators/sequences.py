@@ -7,7 +7,7 @@ from onnx import GraphProto
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers import composites
 from nnferry.importers.onnx.branches import plain_tensors
-from nnferry.importers.onnx.call import Call, as_size, converts
+from nnferry.importers.onnx.call import Call, converts
 from nnferry.importers.onnx.scope import Item, Nothing, TensorList
 from nnferry.ir import DType, Value
 from nnferry.ir.op import require
@@ -22,7 +22,7 @@ def construct(call: Call) -> TensorList:
 
 @converts("SequenceLength")
 def length(call: Call) -> Value:
-    return as_size(call.b, len(call.sequence()))
+    return call.b.scalar(len(call.sequence()))
 
 
 @converts("SequenceAt")

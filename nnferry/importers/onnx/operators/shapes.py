@@ -6,7 +6,7 @@ from onnx import SparseTensorProto, TensorProto
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers import composites
-from nnferry.importers.onnx.call import MICROSOFT, Call, as_size, converts, size_product
+from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.importers.onnx.scope import ForeignConstant, Item
 from nnferry.importers.onnx.tensors import element_type
 from nnferry.importers.validation import exactly
@@ -45,7 +45,7 @@ def shape(call: Call) -> Value:
 
 @converts("Size")
 def size(call: Call) -> Value:
-    return size_product(call.b, call.b.dims(call.x))
+    return call.b.scalar(call.b.product(call.b.dims(call.x)))
 
 
 @converts("Reshape")
@@ -65,7 +65,7 @@ def flattened(b: Builder, x: Value, axis: int) -> Value:
     if isinstance(rows, int) and rows:
         return b.reshape(x, [rows, -1])
     sizes = b.dims(x)
-    return b.reshape(x, [size_product(b, sizes[:axis]), size_product(b, sizes[axis:])])
+    return b.reshape(x, [b.product(sizes[:axis]), b.product(sizes[axis:])])
 
 
 @converts("Flatten")
@@ -118,7 +118,7 @@ def eye_like(call: Call) -> Value:
 @converts("Trilu", domain=MICROSOFT)
 def triangle(call: Call) -> Value:
     b, compare = call.b, ops.GreaterEqual() if call.flag("upper", True) else ops.LessEqual()
-    diagonal = call.scalar(1) if call.optional(1) else as_size(b, 0)
+    diagonal = call.scalar(1) if call.optional(1) else b.scalar(0)
     return b.where(b.emit(compare, diagonal_offsets(b, call.x), diagonal), call.x, 0)
 
 
