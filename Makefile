@@ -3,7 +3,7 @@ PYTHON ?= python3
 DEV := .venv/bin
 DEMO := .venv-demo/bin
 
-.PHONY: demo test test-browser test-docs lint wheel bench
+.PHONY: demo test test-browser test-conformance test-docs lint wheel bench
 
 demo: $(DEMO)/.installed
 	$(DEMO)/python scripts/demo.py
@@ -14,6 +14,9 @@ test: $(DEV)/.installed
 test-browser: $(DEV)/.installed
 	$(DEV)/python scripts/install_browser.py
 	$(DEV)/pytest -q -m browser
+
+test-conformance: $(DEV)/.installed
+	$(DEV)/pytest -q -n auto -rP -m conformance
 
 test-docs: $(DEV)/.installed
 	$(DEV)/python scripts/run_docs.py

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from nnferry.exporters.interface import exporter_for
 from nnferry.ir import Model, Node, Source, SourceTensor, Weights, ops
 from nnferry.ir.queries import is_weight
 from nnferry.options import ExportOptions
+from nnferry.passes.common import computation_of
 from nnferry.passes.refusal import NO_SUCH_OPERATOR, Cause, Refusal, unreadable
 from nnferry.passes.target import Gap, Target
 
@@ -26,6 +27,7 @@ class Capabilities:
         self.back_end = back_end
         self.options = replace(options, opset=options.opset or back_end.preferred_opset())
         self._base = exporter_for(back_end.reads).target(model, self.options) if back_end.reads else None
+        self._verdicts: dict[Hashable, Verdict] = {}
         self.target = self._target(model)
 
     def of_source(self, source: Source, format: str) -> Verdict:
@@ -39,17 +41,24 @@ class Capabilities:
 
     def of_node(self, node: Node) -> Verdict:
         """The verdict on an IR node, by what it would be written as."""
-        if self._base is None:
-            is_opaque = isinstance(node.op, ops.Opaque)
-            return self._of_opaque(node) if is_opaque else self.back_end.verdict(node.op.name, described(node))
-        if refusal := self._base.refusal(node):
+        if self._base is None and isinstance(node.op, ops.Opaque):
+            return self._of_opaque(node)
+        if self._base is not None and (refusal := self._base.refusal(node)):
             return Verdict(refusal=refusal)
-        verdict = self._of_operators(self._base.written_as(node))
-        if verdict.refusal is None and (joined := self._base.joined_as(node)):
+        # The passes ask again and again, and unrolled loops repeat themselves.
+        key = computation_of(node)
+        if (verdict := self._verdicts.get(key)) is None:
+            verdict = self._verdicts[key] = self._of_legal(node)
+        if verdict.refusal is None and self._base and (joined := self._base.joined_as(node)):
             together, before = self._of_operators(joined), node.inputs[0].node
             if together.refusal and before and self.of_node(before).refusal is None:
                 return together
         return verdict
+
+    def _of_legal(self, node: Node) -> Verdict:
+        if self._base is None:
+            return self.back_end.verdict(node.op.name, described(node))
+        return self._of_operators(self._base.written_as(node))
 
     def _of_operators(self, operators: Iterable[Source]) -> Verdict:
         def named(operator: Source) -> Verdict:
@@ -70,13 +79,13 @@ class Capabilities:
     def _target(self, model: Model) -> Target:
         back_end, base = self.back_end, self._base
         if base is None:
-            return Target(back_end.name, self._certain_refusal)
+            return Target(back_end.name, self._certain_refusal if back_end.unlisted == "unknown" else self._refusal)
         if back_end.is_format and not any(key.startswith(f"{back_end.reads}:") for key in back_end.rows):
             return base
         return replace(
             base,
             name=back_end.name,
-            refusal=lambda node: self.of_node(node).refusal,
+            refusal=self._refusal,
             interface_gaps=(*base.interface_gaps, *self._state_gaps(model)),
             base=base,
             falls_back=back_end.falls_back,
@@ -84,9 +93,12 @@ class Capabilities:
             reads_float16=self._reads_float16(),
         )
 
+    def _refusal(self, node: Node) -> Refusal | None:
+        return self.of_node(node).refusal
+
     def _certain_refusal(self, node: Node) -> Refusal | None:
-        """With no file to write, what the back end may well have stays: a rewrite would hide that we do not know."""
-        refusal = self.of_node(node).refusal
+        """Where nearly everything is unknown, a search for known operators is long and vain."""
+        refusal = self._refusal(node)
         return refusal if refusal and refusal.is_certain else None
 
     def _awaits_fusion(self, node: Node) -> bool:

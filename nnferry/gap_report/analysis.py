@@ -64,7 +64,7 @@ def _report(model: Model, sources: SourceNodes, work: dict[Node, int], back_end:
         source=back_end.source,
         date=back_end.date,
         status=status,
-        verdict=f"does not run: {of_interface[0]}" if of_interface else _verdict(back_end, status, operators, gaps),
+        verdict=_verdict(back_end, status, operators, gaps),
         operators=operators,
         multiply_add_share=BeforeAndAfter(figures.share(work, runs_as_written), figures.share(work, runs_rewritten)),
         partitions=BeforeAndAfter(
@@ -97,9 +97,11 @@ def _operators(outcomes: dict[Source, Outcome]) -> list[OperatorReport]:
 
 
 def _verdict(back_end: BackEnd, status: Status, operators: Sequence[OperatorReport], gaps: Sequence[Gap]) -> str:
+    falls_back = back_end.falls_back and not any(gap.is_fatal for gap in gaps)
+    if gaps and gaps[0].node is None:
+        return f"{'runs partly on the CPU' if falls_back else 'does not run'}: {gaps[0].refusal}"
     count = sum(operator.status == status for operator in operators) or len({gap.op for gap in gaps})
     these = f"{count} operator{'' if count == 1 else 's'}"
-    falls_back = back_end.falls_back and not any(gap.is_fatal for gap in gaps)
     return {
         "native": "runs as it is",
         "rewritten": f"runs with {these} rewritten",

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 
 from nnferry.ir import Graph, Node, Op, Value, ops
 from nnferry.ir.graph import remove_unused, replace_uses
+from nnferry.ir.queries import is_weight
 from nnferry.passes.engine import merged_sources
 
 # Larger constants are compared by identity: reading them all costs more than it finds.
@@ -30,6 +31,17 @@ def merge_common(graph: Graph, kind: type[Op] = Op) -> bool:
             remove_unused([node])
             merged = True
     return merged
+
+
+def computation_of(node: Node) -> Hashable:
+    """Equal for nodes that apply the same operator, with the same weights, to operands of the same types."""
+
+    def operand(value: Value) -> Hashable:
+        if value.weights is not None:
+            return _identity(value), value.weights.half
+        return computation_of(value.node) if value.node and is_weight(value) else value.type
+
+    return node.op, *map(operand, node.inputs), *(value.type for value in node.outputs)
 
 
 def _identity(value: Value) -> Hashable:

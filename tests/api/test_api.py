@@ -1,5 +1,6 @@
 """Slips that a program can make and the command line cannot."""
 
+import inspect
 import pickle
 
 import onnx
@@ -42,3 +43,23 @@ def test_a_failed_verification_can_leave_a_worker_process():
         nnferry.convert("b.onnx", "c.onnx", verify="strict")
     copy = pickle.loads(pickle.dumps(raised.value))
     assert (str(copy), copy.comparison) == (str(raised.value), raised.value.comparison)
+
+
+@pytest.mark.parametrize("name", [name for name in nnferry.__all__ if name.islower()])
+def test_every_keyword_is_named_and_typed(name):
+    for parameter in inspect.signature(getattr(nnferry, name)).parameters.values():
+        assert parameter.kind is not parameter.VAR_KEYWORD
+        assert parameter.annotation not in (parameter.empty, "Any")
+
+
+def test_save_warns_of_what_a_delegate_leaves():
+    model = nnferry.load(write_onnx("b.onnx", "(float[2] x, float[2] e) => (float[2] y) { y = Pow(x, e) }"))
+    with pytest.warns(nnferry.ConversionWarning, match="xnnpack leaves Pow to the CPU") as caught:
+        nnferry.save(model, "b.tflite", target="xnnpack")
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error")
+def test_save_is_silent_when_there_is_nothing_to_say():
+    nnferry.save(nnferry.load("a.onnx"), "b.tflite")
+    assert nnferry.load("b.tflite").format == "tflite"
