@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -22,6 +23,8 @@ from nnferry.ir import Op, ops
 MARK = "nnferry-target"
 VERSION = 1
 _MAX_BYTES = 2**22
+_FIRST_LINE = re.compile(rf'[\s,;|"]*{MARK}', re.IGNORECASE)
+_SEPARATORS = "\t;|, "  # a comma may also be a decimal one
 _CHOICES = {"reads": tuple(FORMATS), "unlisted": ("missing", "unknown", "native"), "fallback": ("cpu", "none")}
 _SETTINGS = ("name", "title", "source", "date", "opset", "levels", "note", *_CHOICES)
 _CLASSES = {name: kind for name, kind in vars(ops).items() if isinstance(kind, type) and issubclass(kind, Op)}
@@ -61,13 +64,15 @@ def _text(path: Path) -> str:
 
 
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """The lines that say something, by number. The first declares the separator, as the character after the mark."""
-    text = io.StringIO(_text(path), newline=None).read()
-    first = re.search(rf'^(?:[^\S\n]|[,;|"])*{MARK}"? *([\t,;|]?)', text, re.IGNORECASE | re.MULTILINE)
-    if first is None:
+    """The lines that say something, by number, from the mark on: a title or a spreadsheet's "sep=" may precede it."""
+    numbered = enumerate(io.StringIO(_text(path), newline=None), 1)
+    lines = list(itertools.dropwhile(lambda each: not _FIRST_LINE.match(each[1]), numbered))
+    if not lines:
         raise ArgumentError(f'{path}, line 1: a target file starts with the cells "{MARK}" and "{VERSION}"')
-    delimiter, skipped = first[1] or "\t", text.count("\n", 0, first.start())  # a title, or a spreadsheet's "sep=" line
-    for count, line in enumerate(text.split("\n")[skipped:], skipped + 1):
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    delimiter = sniffer.sniff(re.sub(r'#.*|["\n]', "", lines[0][1]) + " ", _SEPARATORS).delimiter.replace(" ", "\t")
+    for count, line in lines:
         if line.startswith("```"):
             continue
         if delimiter == "\t":  # an editor may turn tabs into spaces
