@@ -47,7 +47,8 @@ RUN_ENGINES = tuple(name for name, spec in ENGINES.items() if spec.module)
 
 
 def engine_for(format: str | None) -> EngineSpec:
-    return next(spec for spec in ENGINES.values() if spec.format == format)
+    """The format's own runtime, or our executor for a format that has none."""
+    return next((spec for spec in ENGINES.values() if spec.format == format), ENGINES["numpy"])
 
 
 def check_engine(name: str) -> None:
