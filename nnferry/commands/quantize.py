@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import click
 
 import nnferry
 from nnferry.commands.picture_options import picture_options
-from nnferry.commands.shared import export_options, import_options, json_option, tell
+from nnferry.commands.shared import export_options, import_options, json_option, progress_bar, tell
 
 
 @click.command("quantize")
@@ -46,23 +44,8 @@ def command(src: str, dst: str, no_verify: bool, as_json: bool, **options: Any) 
 
     if options["calibrate"] is None and not options["weights_only"]:
         raise click.UsageError("give --calibrate DIR, or --weights-only")
-    with _progress_bar() as progress:
+    with progress_bar("reading the model", logs_stages=True) as progress:
         result = nnferry.quantize(src, dst, verify=not no_verify, progress=progress, **options)
     tell("note", result.notices)
     tell("warning", result.warnings)
     click.echo(render_json(result) if as_json else render_quantized(result))
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[str, int, int], object]]:
-    """A bar on a terminal, and elsewhere a line a stage."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    if not console.is_terminal:
-        yield lambda stage, done, _: None if done else click.echo(f"{stage}...", err=True)
-        return
-    with Progress(console=console, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("reading the model", total=None)
-        yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)

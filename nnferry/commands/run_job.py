@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from nnferry.commands.shared import tell
+from nnferry.commands.shared import progress_bar, tell
 from nnferry.engines.runner import Runner, latency
 from nnferry.errors import ArgumentError, Error
 from nnferry.feeds.array_files import is_array_file, write_arrays
@@ -87,7 +86,8 @@ class Job:
         if subject.is_dir():
             self._to_folder(runner, subject, output)
             return
-        with _progress("tiles") as advance:
+        with progress_bar("tiles") as progress:
+            advance = functools.partial(progress, "tiles")
             result = runner.run(subject, output, self.side_by_side, self.reference, self.repeat, advance)
         self._print_result(result, output)
 
@@ -108,8 +108,8 @@ class Job:
         for done, path in enumerate(paths):
             try:
                 # The bar goes before anything is printed.
-                with _progress("pictures") as advance:
-                    advance(done, len(paths))
+                with progress_bar("pictures") as progress:
+                    progress("pictures", done, len(paths))
                     result = runner.run(path, output / path.name, repeat=self.repeat)
                 self._print_result(result, output / path.name)
             except Error as error:
@@ -130,17 +130,3 @@ class Job:
 
     def _print_latency(self, seconds: float) -> None:
         click.echo(f"latency: {seconds * 1000:.2f} ms, the median of {self.repeat} on {self.engine}")
-
-
-@contextmanager
-def _progress(what: str) -> Iterator[Callable[[int, int], None]]:
-    """Yields a function of the work done and the total, which shows a bar if stderr is a terminal."""
-    if not sys.stderr.isatty():
-        yield lambda done, total: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(what, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total if total > 1 else None)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import click
@@ -87,3 +89,19 @@ def tell(label: str, messages: Iterable[str]) -> None:
     """Print notes or warnings, which go to stderr."""
     for message in messages:
         click.echo(f"{label}: {printable(message)}", err=True)
+
+
+@contextmanager
+def progress_bar(first_stage: str, *, logs_stages: bool = False) -> Iterator[Callable[[str, int, int], object]]:
+    """Yields a function of the stage, the work done and the total. Off a terminal, `logs_stages` prints each stage."""
+    if not sys.stderr.isatty():
+        yield lambda stage, done, _: click.echo(f"{stage}...", err=True) if logs_stages and not done else None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(first_stage, total=None)
+        yield lambda stage, done, total: bar.update(
+            task, description=stage, completed=done, total=total if total > 1 else None
+        )

@@ -12,20 +12,6 @@ def widened(x: Array) -> Array:
     return x.astype(np.float32) if x.dtype == np.float16 else x
 
 
-def lowest(x: Array) -> float:
-    """The value of x's type that never wins a maximum."""
-    if x.dtype.kind == "b":
-        return False
-    return -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
-
-
-def highest(x: Array) -> float:
-    """The value of x's type that never wins a minimum."""
-    if x.dtype.kind == "b":
-        return True
-    return np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).max
-
-
 def along(axis: int, index: slice | int) -> tuple[slice | int, ...]:
     """An index that applies to one axis only."""
     return (*[slice(None)] * axis, index)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from nnferry.errors import InvalidModelError
 from nnferry.executor.registry import evaluate, has_kernel
 from nnferry.ir import Array, Builder, DType, Node, Value, Weights, ops
-from nnferry.ir.dims import product
+from nnferry.ir.types import axis_after_reshape
 
 # In elements. A result may be this large, or as large as its operands together.
 MAX_GROWTH = 2**18
@@ -20,8 +20,6 @@ _MAX_MULTIPLY_ADDS = 2**28
 # Larger results are computed when they are written, so that they never are all in memory together.
 _MAX_EAGER = 2**20
 _MAX_POSTPONED_DEPTH = 6
-# Inference cannot check the indices of these.
-_INDEXING = (ops.Gather, ops.GatherElements, ops.GatherND, ops.ScatterElements, ops.ScatterND)
 
 
 class FoldingBuilder(Builder):
@@ -58,7 +56,7 @@ class FoldingBuilder(Builder):
             try:
                 return evaluate(node, [weights.array() for weights in operands])
             except IndexError as error:
-                if not isinstance(op, _INDEXING):
+                if not isinstance(op, ops.INDEXING):  # inference cannot check their indices
                     raise
                 raise InvalidModelError(f"{op.name} fails on its constant operands: {error}") from error
 
@@ -117,8 +115,7 @@ def _axis_after(node: Node, axis: int) -> int | None:
     if isinstance(op, ops.Transpose):
         return op.perm.index(axis)
     if isinstance(op, ops.Reshape):
-        fits = (n for n, size in enumerate(after) if size == before[axis])
-        return next((n for n in fits if product(after[:n]) == product(before[:axis])), None)
+        return axis_after_reshape(before, axis, after)
     if isinstance(op, ops.Reverse | ops.Slice):
         return None if axis in op.axes else axis
     if isinstance(op, ops.Split) or (isinstance(op, ops.Gather) and len(before) == len(after)):

@@ -11,8 +11,9 @@ from nnferry.errors import ArgumentError
 from nnferry.images.colours import bicubic, to_unit, with_channels
 from nnferry.images.files import PictureSource, read_picture
 from nnferry.images.preprocessing import PictureOptions, Preprocessing, Range
-from nnferry.ir import Array, DType, Model, TensorType, Value, ops
+from nnferry.ir import Array, DType, Model, TensorType, Value
 from nnferry.passes.layout.tracking import channel_axis
+from nnferry.passes.quantization.interface import input_quantization, output_quantization
 
 _USUAL_RANGES: tuple[Range, ...] = ((0, 1), (-1, 1), (0, 255))
 _MAX_RANGE_ERROR = 0.05
@@ -143,20 +144,8 @@ def picture_axes(value: Value) -> tuple[tuple[int, int], int | None, bool] | Non
 
 
 def _quantization(value: Value) -> tuple[float, int] | None:
-    """The parameters of the nearest Dequantize after an input, or Quantize before an output."""
-    is_input = value.node is None
-    while value.dtype.is_integer:
-        node = next(iter(value.users), None) if is_input else value.node
-        if node is None or not node.outputs:
-            break
-        if isinstance(node.op, ops.Affine):
-            scale, zero_point = node.inputs[1:]
-            is_plain = node.op.axis is None and scale.is_constant and zero_point.is_constant
-            return (float(scale.array()), int(zero_point.array())) if is_plain else None
-        if not node.op.moves_data:
-            break
-        value = node.outputs[0] if is_input else node.inputs[0]
-    return None
+    q = output_quantization(value) if value.node else input_quantization(value)
+    return (q.scales[0], q.zero_points[0]) if q and value.dtype.is_integer else None
 
 
 def picture_tensor(

@@ -6,7 +6,7 @@ rewrite needs no insertion point, and a node goes as soon as its last use does.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from nnferry.errors import UnsupportedError
@@ -179,8 +179,8 @@ def remove_unused(nodes: Iterable[Node]) -> list[Node]:
     return removed
 
 
-def dependencies(values: Sequence[Value]) -> list[Node]:
-    """The nodes that `values` depend on, each after those that it uses."""
+def dependencies(values: Sequence[Value], through: Callable[[Value], bool] | None = None) -> list[Node]:
+    """The nodes that `values` depend on, each after those that it uses. `through` picks the tensors to follow."""
     order: list[Node] = []
     seen: set[Node] = set()
     stack: list[tuple[Node | None, Iterator[Value]]] = [(None, iter(values))]
@@ -188,7 +188,7 @@ def dependencies(values: Sequence[Value]) -> list[Node]:
         user, operands = stack[-1]
         for value in operands:
             node = value.node
-            if node is not None and node not in seen:
+            if node is not None and node not in seen and (through is None or through(value)):
                 seen.add(node)
                 stack.append((node, iter(node.inputs)))
                 break

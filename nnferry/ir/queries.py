@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from nnferry.ir import ops
 from nnferry.ir.graph import Node, Value
+from nnferry.ir.op import Op
 
 
 def uniform_value(value: Value) -> float | None:
@@ -53,3 +54,22 @@ def _operand_situation(value: Value) -> Hashable:
     type = value.type
     sizes = type.shape if type.is_static else tuple([size if isinstance(size, int) else None for size in type.shape])
     return type.dtype, sizes, type.contents and type.integers, value.weights is None
+
+
+def layer_channel_axis(layer: Node) -> int:
+    """The channel axis of a convolution's or a fully connected layer's input and result."""
+    rank = layer.output.rank
+    return layer.op.layout.channel_axis(rank) if isinstance(layer.op, ops.Filtering) else rank - 1
+
+
+def copied_operands(node: Node) -> Sequence[int]:
+    """The operands whose elements the operator only copies; none if it does more."""
+    op = node.op
+    if op.moves_data or isinstance(op, ops.SpaceToBatch):
+        return (0,)
+    if isinstance(op, ops.Resize) and op.interpolation is ops.Interpolation.NEAREST and op.crop is None:
+        return (0,)
+    if isinstance(op, ops.ScatterND | ops.ScatterElements) and op.combine is ops.Combine.REPLACE:
+        return (0, 2)
+    copied: dict[type[Op], Sequence[int]] = {ops.Pad: (0, 3), ops.Where: (1, 2), ops.Concat: range(len(node.inputs))}
+    return copied.get(type(op), ())

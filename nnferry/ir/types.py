@@ -66,6 +66,11 @@ class DType(enum.Enum):
             return 0, 2**self.bits - 1
         return -(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1
 
+    @property
+    def extremes(self) -> tuple[float, float]:
+        """Values that lose every comparison for the greatest, and for the least."""
+        return (-math.inf, math.inf) if self.is_float else (0, 1) if self is DType.BOOL else self.limits
+
     def __str__(self) -> str:
         return self.value
 
@@ -258,3 +263,9 @@ def broadcast(*shapes: Shape) -> Shape:
         # Of two different unknowns either may be 1, so the result is neither.
         result.append(known[0] if known else free() if len(sizes) > 1 else next(iter(sizes), 1))
     return tuple(result)
+
+
+def axis_after_reshape(before: Shape, axis: int, after: Shape) -> int | None:
+    """Where an axis stands after a Reshape, if that neither splits it nor merges it."""
+    outer = math.prod(before[:axis])
+    return next((n for n, size in enumerate(after) if size == before[axis] and math.prod(after[:n]) == outer), None)

@@ -12,6 +12,7 @@ import numpy as np
 
 from nnferry.ir import Array, Builder, DType, Node, Value, ops
 from nnferry.ir.graph import remove_unused
+from nnferry.ir.queries import layer_channel_axis
 from nnferry.quantizer.plan import Plan
 from nnferry.quantizer.samples import Samples
 
@@ -28,10 +29,6 @@ class _Chain:
     activation: Node | None
     depthwise: Node
 
-    @property
-    def channel_axis(self) -> int:
-        return self.producer.op_as(ops.Conv).layout.channel_axis(self.producer.output.rank)
-
 
 def equalize(plan: Plan, samples: Samples) -> bool:
     """Edits the model of `samples`, and says whether it did: the plan is then out of date."""
@@ -41,7 +38,7 @@ def equalize(plan: Plan, samples: Samples) -> bool:
 
     def note(value: Value, array: Array) -> None:
         if value in chains:
-            others = tuple(axis for axis in range(array.ndim) if axis != chains[value].channel_axis)
+            others = tuple(axis for axis in range(array.ndim) if axis != layer_channel_axis(chains[value].producer))
             reaches[value] = np.maximum(reaches.get(value, 0), np.abs(array).max(others, initial=0))
 
     if chains:
@@ -75,7 +72,7 @@ def _raise_weak_channels(chain: _Chain, reach: Array) -> bool:
     _scale_rows(chain.depthwise, 1, 1 / gains)
     if swish:
         b, x = Builder(swish.sources), chain.producer.output
-        restoring = (1 / gains).reshape(-1, *[1] * (x.rank - 1 - chain.channel_axis))
+        restoring = (1 / gains).reshape(-1, *[1] * (x.rank - 1 - layer_channel_axis(chain.producer)))
         gate = b.emit(ops.Sigmoid(), b.mul(x, b.constant(restoring, DType.FLOAT32)))
         chain.depthwise.set_input(0, b.mul(x, gate))
         remove_unused([swish])

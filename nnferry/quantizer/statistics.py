@@ -8,6 +8,7 @@ import numpy as np
 
 from nnferry.errors import ArgumentError
 from nnferry.ir import Array, Node, Value, ops
+from nnferry.ir.queries import layer_channel_axis
 from nnferry.quantizer.plan import Plan
 from nnferry.quantizer.samples import Samples
 
@@ -37,7 +38,8 @@ def observe(plan: Plan, samples: Samples, *, with_histograms: bool) -> Statistic
         before = found.bounds.get(value, (0, 0))
         found.bounds[value] = min(low, before[0]), max(high, before[1])
         for node in value.users:
-            if node in layers and array.size and (axis := _channel_axis(node)) is not None:
+            if node in layers and array.size and isinstance(node.op, ops.Conv | ops.Linear):
+                axis = layer_channel_axis(node)
                 mean = array.mean(tuple(n for n in range(array.ndim) if n != axis), np.float64)
                 counts[node] = counts.get(node, 0) + 1
                 found.means[node] = found.means.get(node, 0) + (mean - found.means.get(node, 0)) / counts[node]
@@ -53,12 +55,6 @@ def observe(plan: Plan, samples: Samples, *, with_histograms: bool) -> Statistic
         for _ in samples.run(stage, [samples.model], observer):
             pass
     return found
-
-
-def _channel_axis(node: Node) -> int | None:
-    if isinstance(node.op, ops.Conv):
-        return node.op.layout.channel_axis(node.inputs[0].rank)
-    return node.inputs[0].rank - 1 if isinstance(node.op, ops.Linear) else None
 
 
 def _has_no_range(value: Value) -> ArgumentError:

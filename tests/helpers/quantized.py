@@ -14,7 +14,7 @@ def steps(scale, zero_point=0, dtype="int8", axis=None):
 
 
 def snap(b, x, *settings):
-    return parameters.snap(b, x, steps(*settings))
+    return parameters.round_trip(b, x, steps(*settings))
 
 
 def quantized_weights(b, shape, scale=None, zero_point=0, dtype="int8", axis=0):

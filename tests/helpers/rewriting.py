@@ -5,12 +5,12 @@ import numpy as np
 from nnferry.compiler.pipeline import compile_model, simplified
 from nnferry.executor.scheduler import execute
 from nnferry.ir import Layout, ops
-from nnferry.ir.checker import check
 from nnferry.ir.op import Spatial
 from nnferry.passes.legalize import Legalizer
 from nnferry.passes.refusal import NO_SUCH_OPERATOR, Cause, Refusal
 from nnferry.passes.rules import RewriteLog
 from nnferry.passes.target import Target
+from tests.helpers.checker import check
 from tests.helpers.graphs import model_of, noise, op_counts, sample_inputs
 
 

@@ -5,9 +5,9 @@ from nnferry.errors import InvalidModelError
 from nnferry.executor.folding import MAX_GROWTH
 from nnferry.executor.scheduler import execute
 from nnferry.ir import DType, Value, Weights, ops
-from nnferry.ir.checker import check
 from nnferry.ir.copying import copy_graph
 from nnferry.ir.printer import format_graph
+from tests.helpers.checker import check
 from tests.helpers.graphs import model_of, noise, op_counts, tensor
 
 

@@ -1,6 +1,6 @@
 from nnferry.ir import ops
-from nnferry.ir.checker import check
 from nnferry.passes.rules import RewriteLog, rule
+from tests.helpers.checker import check
 from tests.helpers.graphs import model_of, op_counts, tensor
 from tests.helpers.rewriting import legalize
 

@@ -14,6 +14,7 @@ from nnferry.executor.bands import Stage, assign, contiguous, finisher
 from nnferry.executor.registry import kernel
 from nnferry.executor.windows import floored, output_sizes
 from nnferry.ir import Array, ops
+from nnferry.ir.types import fixed
 
 _BAND_ELEMENTS = 2**19
 # BLAS packs the filters anew for every product, which a band of fewer positions does not repay.
@@ -88,8 +89,7 @@ def conv(op: ops.Conv, x: Array, filters: Array, bias: Array | None = None) -> A
 def conv_transpose(op: ops.ConvTranspose, x: Array, filters: Array, bias: Array | None = None) -> Array:
     x, filters = (channels_last(widened(array), op.layout) for array in (x, filters))
     window = op.window
-    geometry = zip(x.shape[1:-1], window.strides, window.extents, window.pads)
-    counts = [(size - 1) * stride + extent - sum(pads) for size, stride, extent, pads in geometry]
+    counts = fixed(op.spatial_sizes(x.shape[1:-1]))
     # The faster way pads the filters with zeros, which must not meet an infinity.
     method = _by_phases if max(window.dilations) == 1 and x.size and np.isfinite(x.sum()) else _by_taps
     return in_layout(

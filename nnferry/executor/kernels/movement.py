@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from nnferry.executor.arrays import along, channels_last, in_layout, padded
 from nnferry.executor.bands import assign, contiguous
 from nnferry.executor.registry import kernel
-from nnferry.ir import Array, ops
+from nnferry.ir import Array, Layout, ops
+from nnferry.ir.block_shuffles import shuffle_of
+from nnferry.ir.types import fixed
 
 # In elements. Less is copied before another thread has woken.
 _MIN_SHARED = 2**18
@@ -74,25 +77,11 @@ def reverse(op: ops.Reverse, x: Array) -> Array:
     return np.flip(x, op.axes)
 
 
-@kernel(ops.DepthToSpace)
-def depth_to_space(op: ops.DepthToSpace, x: Array) -> Array:
-    x, block = channels_last(x, op.layout), op.block
-    n, h, w, deep = x.shape
-    c = deep // block**2
-    if op.order is ops.BlockOrder.DCR:
-        blocks = x.reshape(n, h, w, block, block, c).transpose(0, 1, 3, 2, 4, 5)
-    else:
-        blocks = x.reshape(n, h, w, c, block, block).transpose(0, 1, 4, 2, 5, 3)
-    return in_layout(contiguous(blocks).reshape(n, h * block, w * block, c), op.layout)
-
-
-@kernel(ops.SpaceToDepth)
-def space_to_depth(op: ops.SpaceToDepth, x: Array) -> Array:
-    x, block = channels_last(x, op.layout), op.block
-    n, h, w, c = x.shape
-    order = (0, 1, 3, 2, 4, 5) if op.order is ops.BlockOrder.DCR else (0, 1, 3, 5, 2, 4)
-    blocks = x.reshape(n, h // block, block, w // block, block, c).transpose(order)
-    return in_layout(contiguous(blocks).reshape(n, h // block, w // block, c * block**2), op.layout)
+@kernel(ops.DepthToSpace, ops.SpaceToDepth)
+def move_blocks(op: ops.DepthToSpace | ops.SpaceToDepth, x: Array) -> Array:
+    x = channels_last(x, op.layout)
+    split, perm, result = shuffle_of(replace(op, layout=Layout.CHANNELS_LAST), x.shape)
+    return in_layout(contiguous(x.reshape(fixed(split)).transpose(perm)).reshape(fixed(result)), op.layout)
 
 
 @kernel(ops.SpaceToBatch)

@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from nnferry.executor.arrays import along, channels_last, in_layout, lowest, padded, widened
+from nnferry.executor.arrays import along, channels_last, in_layout, padded, widened
 from nnferry.executor.registry import kernel
 from nnferry.executor.windows import floored, output_sizes
-from nnferry.ir import Array, ops
+from nnferry.ir import Array, DType, ops
 
 
 def _tap_slices(window: ops.Window, axis: int, count: int) -> list[slice]:
@@ -30,7 +30,9 @@ def _pool(x: Array, window: ops.Window, combine: np.ufunc, fill: float) -> Array
 
 @kernel(ops.MaxPool)
 def max_pool(op: ops.MaxPool, x: Array) -> Array:
-    return in_layout(_pool(channels_last(widened(x), op.layout), op.window, np.maximum, lowest(x)), op.layout)
+    return in_layout(
+        _pool(channels_last(widened(x), op.layout), op.window, np.maximum, DType.of(x.dtype).extremes[0]), op.layout
+    )
 
 
 @kernel(ops.AveragePool)
@@ -53,9 +55,9 @@ def arg_max_pool(op: ops.ArgMaxPool, x: Array) -> Array:
     x = channels_last(x, op.layout)
     window, sizes = op.window, x.shape[1:-1]
     pads, counts = ((0, 0), *floored(window, sizes).pads, (0, 0)), output_sizes(window, sizes)
-    values = padded(x, pads, lowest(x))
+    values = padded(x, pads, DType.of(x.dtype).extremes[0])
     positions = padded(np.arange(math.prod(sizes)).reshape(1, *sizes, 1), pads, -1)
-    best = np.full((len(x), *counts, x.shape[-1]), lowest(x), x.dtype)
+    best = np.full((len(x), *counts, x.shape[-1]), DType.of(x.dtype).extremes[0], x.dtype)
     found = np.full(best.shape, -1)
     slices = [_tap_slices(window, axis, count) for axis, count in enumerate(counts)]
     for tap in np.ndindex(window.kernel):

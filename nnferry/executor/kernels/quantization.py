@@ -45,8 +45,8 @@ def dequantize(op: ops.Affine, x: Array, scale: Array, zero_point: Array) -> Arr
 @kernel(ops.FakeQuantize)
 def fake_quantize(op: ops.FakeQuantize, x: Array, low: Array, high: Array, out_low: Array, out_high: Array) -> Array:
     last = op.levels - 1
-    snapped = np.rint((x - low) / (high - low) * last) / last * (out_high - out_low) + out_low
-    return np.where(x <= np.minimum(low, high), out_low, np.where(x > np.maximum(low, high), out_high, snapped))
+    rounded = np.rint((x - low) / (high - low) * last) / last * (out_high - out_low) + out_low
+    return np.where(x <= np.minimum(low, high), out_low, np.where(x > np.maximum(low, high), out_high, rounded))
 
 
 @kernel(ops.Identity)

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from nnferry.executor.arrays import along, highest, lowest, widened
+from nnferry.executor.arrays import along, widened
 from nnferry.executor.registry import kernel
-from nnferry.ir import Array, ops
+from nnferry.ir import Array, DType, ops
 
 
 def total(x: Array, axes: tuple[int, ...]) -> Array:
@@ -46,9 +46,9 @@ def reduce(op: ops.Reduce, x: Array) -> Array:
         case ops.Reduction.PROD:
             return np.asarray(x.prod(axes, x.dtype, keepdims=True))
         case ops.Reduction.MAX:
-            return np.asarray(x.max(axes, keepdims=True, initial=lowest(x)))
+            return np.asarray(x.max(axes, keepdims=True, initial=DType.of(x.dtype).extremes[0]))
         case ops.Reduction.MIN:
-            return np.asarray(x.min(axes, keepdims=True, initial=highest(x)))
+            return np.asarray(x.min(axes, keepdims=True, initial=DType.of(x.dtype).extremes[1]))
     real = x if x.dtype.kind == "f" else x.astype(np.float64)
     return np.sqrt(total(real * real, axes)) if op.kind is ops.Reduction.L2 else _log_sum_exp(real, axes)
 

@@ -15,7 +15,7 @@ from nnferry.passes.quantization.parameters import (
     quantize,
     read_as,
     retyped,
-    snap,
+    round_trip,
     written_as,
 )
 from nnferry.passes.rules import rule
@@ -41,7 +41,7 @@ def sign_activations(graph: Graph) -> None:
     # What is left reads one of the model's own uint8 inputs or outputs.
     for layer in filter(_mixes_types, layers):
         if q := read_as(layer.inputs[0]):
-            layer.set_input(0, snap(FoldingBuilder(layer.sources), layer.inputs[0], retyped(q, DType.INT8)))
+            layer.set_input(0, round_trip(FoldingBuilder(layer.sources), layer.inputs[0], retyped(q, DType.INT8)))
 
 
 def _mixes_types(node: Node) -> bool:

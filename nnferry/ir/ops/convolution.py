@@ -73,8 +73,7 @@ class ConvTranspose(Filtering):
     def spatial_sizes(self, sizes: Sequence[Dim]) -> tuple[Dim, ...]:
         window = self.window
         require(window.padding is Padding.EXPLICIT, "a transposed convolution needs explicit padding")
-        geometry = zip(sizes, window.strides, window.extents, window.pads)
-        return tuple((size - 1) * stride + extent - sum(pads) for size, stride, extent, pads in geometry)
+        return tuple(size - sum(pads) for size, pads in zip(window.spanned_sizes(sizes), window.pads))
 
     def multiply_adds(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return inputs[0].size * (inputs[1].shape[0] // self.groups) * math.prod(self.window.kernel)
@@ -86,13 +85,10 @@ class Pool(Spatial):
 
     window: Window
 
-    def pooled(self, x: TensorType) -> TensorType:
+    def infer(self, x: TensorType) -> TensorType:
         check_rank(x, self.window.rank + 2, "the input")
         batch, channels, sizes = self.layout.split(x.shape)
         return x.with_shape(self.layout.join(batch, channels, self.window.output_sizes(sizes)))
-
-    def infer(self, x: TensorType) -> TensorType:
-        return self.pooled(x)
 
 
 class MaxPool(Pool):
@@ -110,4 +106,4 @@ class ArgMaxPool(Pool):
     """Where MaxPool finds each result: the int64 row-major position among the spatial axes, the first on ties."""
 
     def infer(self, x: TensorType) -> TensorType:
-        return self.pooled(x).with_dtype(DType.INT64)
+        return super().infer(x).with_dtype(DType.INT64)

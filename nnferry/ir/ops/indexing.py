@@ -107,6 +107,9 @@ class ScatterND(Op):
         return x.without_contents()
 
 
+INDEXING = (Gather, GatherElements, GatherND, ScatterElements, ScatterND)
+
+
 def _index_depth(indices: TensorType, available: int) -> int:
     check_indices(indices)
     depth = indices.shape[-1] if indices.shape else None

@@ -61,7 +61,7 @@ class Dequantize(Affine):
 
 @dataclass(frozen=True)
 class FakeQuantize(Elementwise):
-    """OpenVINO's: snap x to `levels` steps of one range, and map these onto another.
+    """OpenVINO's: round x to `levels` steps of one range, and map these onto another.
 
     Operands: x, input low, input high, output low and output high. A pass turns it into Quantize and Dequantize.
     """

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 from nnferry.ir.op import Op, Permuted, check_float, require
 from nnferry.ir.types import DType, Perm, TensorType
@@ -20,18 +20,16 @@ class Elementwise(Op):
 class Unary(Elementwise):
     """One operand, and a result of its type."""
 
-    float_only: ClassVar[bool] = False
-
     def infer(self, x: TensorType) -> TensorType:
-        if self.float_only:
-            check_float(x)
         return x.without_contents()
 
 
 class FloatUnary(Unary):
     """A unary operator for floats only."""
 
-    float_only = True
+    def infer(self, x: TensorType) -> TensorType:
+        check_float(x)
+        return x.without_contents()
 
 
 class Rounder(FloatUnary):
@@ -199,7 +197,10 @@ class Atanh(FloatUnary):
 
 
 class Relu(Unary):
-    """max(x, 0)."""
+    """max(x, 0), which has the bounds of a Clip."""
+
+    low = 0.0
+    high = math.inf
 
 
 class Sigmoid(FloatUnary):

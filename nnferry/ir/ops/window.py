@@ -84,6 +84,10 @@ class Window:
             counts.append(count)
         return tuple(counts)
 
+    def spanned_sizes(self, counts: Sequence[Dim]) -> list[Dim]:
+        """The sizes that so many windows cover, with any padding."""
+        return [(count - 1) * stride + extent for count, stride, extent in zip(counts, self.strides, self.extents)]
+
     def explicit_pads(self, sizes: Sequence[Dim]) -> Pads | None:
         """The declared padding as numbers, or None where that depends on a free size."""
         if self.padding is Padding.EXPLICIT:
@@ -116,19 +120,19 @@ class Window:
         return _shared_window(self.kernel, self.strides, self.dilations, pads)
 
     def rounded_to(self, sizes: Sequence[Dim], outputs: Sequence[int]) -> Window:
-        """This window with the rounding that gives `outputs`."""
-        candidates = [replace(self, rounding=rounding) for rounding in Rounding]
-        fits = []
-        for window in candidates:
+        """This window with the rounding that gives `outputs`: its own, if both do."""
+        found = {}
+        for rounding in (self.rounding, *Rounding):
+            window = replace(self, rounding=rounding)
             try:
-                fits.append(list(window.output_sizes(sizes)))
+                found[rounding] = list(window.output_sizes(sizes))
             except InvalidModelError:
-                fits.append([0] * self.rank)
-            if fits[-1] == list(outputs):
+                found[rounding] = [0] * self.rank
+            if found[rounding] == list(outputs):
                 return window
         raise InvalidModelError(
             f"the output sizes {list(outputs)} fit neither rounding: from {list(sizes)}, "
-            f"floor gives {fits[0]} and ceil gives {fits[1]}"
+            f"floor gives {found[Rounding.FLOOR]} and ceil gives {found[Rounding.CEIL]}"
         )
 
 

@@ -6,7 +6,7 @@ import itertools
 from dataclasses import replace
 
 from nnferry.ir import Builder, Layout, Node, Perm, Shape, Value, ops
-from nnferry.passes.block_shuffles import shuffle_of
+from nnferry.ir.block_shuffles import shuffle_of
 from nnferry.passes.rules import rule
 
 

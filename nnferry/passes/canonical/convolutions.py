@@ -7,16 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from nnferry.executor.folding import MAX_WIDENED
-from nnferry.ir import Builder, DType, Node, Shape, Value, ops
-from nnferry.ir.dims import product
-from nnferry.ir.queries import is_filled_with, is_half, is_weight
+from nnferry.ir import Builder, DType, Node, Value, ops
+from nnferry.ir.queries import is_filled_with, is_half, is_weight, layer_channel_axis
+from nnferry.ir.types import axis_after_reshape
 from nnferry.passes.affine import Step, by_channel, constant_step
 from nnferry.passes.rules import rule
-
-
-def _channel_axis(node: Node) -> int:
-    rank = node.output.rank
-    return node.op.layout.channel_axis(rank) if isinstance(node.op, ops.Filtering) else rank - 1
 
 
 def _can_rescale(weights: Value) -> bool:
@@ -46,16 +41,12 @@ def fold_into_producer(node: Node, b: Builder) -> Value | None:
     layer = y.node
     if layer is None or not y.sole_user or not isinstance(layer.op, ops.Filtering | ops.Linear):
         return None
-    axis = _same_axis(y.shape, _channel_axis(layer), step.x.shape) if reshaped else _channel_axis(layer)
+    axis = (
+        axis_after_reshape(y.shape, layer_channel_axis(layer), step.x.shape) if reshaped else layer_channel_axis(layer)
+    )
     vector = None if axis is None else by_channel(b, step, axis)
     folded = vector and _with_step(b, layer, step, vector)
     return b.reshape(folded, reshaped[1][1]) if folded and reshaped else folded
-
-
-def _same_axis(before: Shape, axis: int, after: Shape) -> int | None:
-    """Where an axis stands after a Reshape, if that neither splits it nor merges it."""
-    outer = product(before[:axis])
-    return next((n for n, size in enumerate(after) if size == before[axis] and product(after[:n]) == outer), None)
 
 
 def _with_step(b: Builder, layer: Node, step: Step, vector: Value) -> Value | None:
@@ -82,7 +73,7 @@ def fold_into_consumer(node: Node, b: Builder) -> Value | None:
     step = constant_step(x.node) if x.node and x.sole_user else None
     if step is None or not _can_rescale(filters) or not all(value.is_constant for value in bias):
         return None
-    vector = by_channel(b, step, _channel_axis(node))
+    vector = by_channel(b, step, layer_channel_axis(node))
     if vector is None or not vector.is_constant:
         return None
     # The constant that each filter meets at each of its input channels.
@@ -101,7 +92,7 @@ def fold_into_consumer(node: Node, b: Builder) -> Value | None:
 @rule(ops.Conv)
 def fold_channel_order(node: Node, b: Builder) -> Value | None:
     """Reorder the filters' input channels, and not the input's."""
-    (x, filters, *bias), op, axis = node.inputs, node.op_as(ops.Conv), _channel_axis(node)
+    (x, filters, *bias), op, axis = node.inputs, node.op_as(ops.Conv), layer_channel_axis(node)
     gathered = x.made_by(ops.Gather)
     if not gathered or gathered[0].axis != axis or op.groups != 1 or not is_weight(filters):
         return None

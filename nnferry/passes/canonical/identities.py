@@ -121,9 +121,10 @@ def bound_to_clip(node: Node, b: Builder) -> Value | None:
 
 @rule(ops.Relu, ops.Clip)
 def merge_clips(node: Node, b: Builder) -> Value | None:
-    (x,), (low, high) = node.inputs, _bounds(node)
+    assert isinstance(node.op, ops.Relu | ops.Clip)
+    (x,), low, high = node.inputs, node.op.low, node.op.high
     if x.node is not None and isinstance(x.node.op, ops.Relu | ops.Clip):
-        inner = _bounds(x.node)
+        inner = x.node.op.low, x.node.op.high
         both = min(max(inner[0], low), high), max(min(inner[1], high), low)
         if both == inner:
             return x
@@ -131,10 +132,6 @@ def merge_clips(node: Node, b: Builder) -> Value | None:
             return _clipped(b, x.node.inputs[0], *both)
     is_plainer = isinstance(node.op, ops.Clip) and high == math.inf and low in (0, -math.inf)
     return _clipped(b, x, low, high) if is_plainer else None
-
-
-def _bounds(node: Node) -> tuple[float, float]:
-    return (node.op.low, node.op.high) if isinstance(node.op, ops.Clip) else (0.0, math.inf)
 
 
 def _clipped(b: Builder, x: Value, low: float, high: float) -> Value:

@@ -7,7 +7,7 @@ import math
 from nnferry.ir import Builder, Node, Value, ops
 from nnferry.ir.queries import uniform_value
 from nnferry.passes.canonical.identities import uniform_slope_to_leaky_relu
-from nnferry.passes.lowering.support import LAST_RESORT, SLOWER, extremes
+from nnferry.passes.lowering.support import LAST_RESORT, SLOWER
 from nnferry.passes.rules import rule
 
 
@@ -25,7 +25,7 @@ def clip_as_relu(node: Node, b: Builder) -> Value | None:
 @rule(ops.Clip, description="Clip as a maximum and a minimum")
 def clip_as_extremes(node: Node, b: Builder) -> Value:
     op, (x,) = node.op_as(ops.Clip), node.inputs
-    lowest, highest = extremes(x.dtype)
+    lowest, highest = x.dtype.extremes
     if op.low > lowest:
         x = b.maximum(x, min(op.low, highest))
     return b.minimum(x, max(op.high, lowest)) if op.high < highest else x

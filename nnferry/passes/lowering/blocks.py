@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from nnferry.ir import Array, Builder, Node, Value, ops
+from nnferry.ir.block_shuffles import shuffle_axes
 from nnferry.ir.queries import is_weight
-from nnferry.passes.block_shuffles import shuffle_axes
 from nnferry.passes.rules import rule
 
 # How many elementwise operators may stand between a convolution and its DepthToSpace.
@@ -86,10 +86,10 @@ def permute_channels_after(node: Node, b: Builder) -> Value | None:
     return deep if len(order) == op.block**2 else b.gather(deep, np.argsort(order), axis)
 
 
-def _rearranged(
+def rearranged(
     b: Builder, x: Value, before: Sequence[Sequence[str]], after: Sequence[Sequence[str]], blocks: dict[str, int]
 ) -> Value:
-    """Split each axis into its factors, of which all but one are in `blocks`, and join them as `after` says."""
+    """Split each axis into its factors, of which all but one are in `blocks`, and join them as in `after`."""
     sizes = {factor: b.constant(np.int64(size)) for factor, size in blocks.items()}
     for factors, size in zip(before, b.dims(x)):
         (rest,) = (factor for factor in factors if factor not in blocks)
@@ -103,7 +103,7 @@ def _rearranged(
 
 def _expanded(node: Node, b: Builder) -> Value:
     assert isinstance(node.op, ops.DepthToSpace | ops.SpaceToDepth)
-    return _rearranged(b, node.inputs[0], *shuffle_axes(node.op), dict.fromkeys("ij", node.op.block))
+    return rearranged(b, node.inputs[0], *shuffle_axes(node.op), dict.fromkeys("ij", node.op.block))
 
 
 @rule(ops.DepthToSpace, description="DepthToSpace as Reshape, Transpose, Reshape", order=5)
@@ -130,14 +130,14 @@ def _batch_axes(
 def expand_space_to_batch(node: Node, b: Builder) -> Value:
     op = node.op_as(ops.SpaceToBatch)
     before, after = zip(*op.layout.join((0, 0), (0, 0), op.pads))
-    return _rearranged(b, b.pad(node.inputs[0], before, after), *_batch_axes(op))
+    return rearranged(b, b.pad(node.inputs[0], before, after), *_batch_axes(op))
 
 
 @rule(ops.BatchToSpace, description="BatchToSpace as Reshape, Transpose, Reshape, Slice")
 def expand_batch_to_space(node: Node, b: Builder) -> Value:
     op = node.op_as(ops.BatchToSpace)
     wide, deep, blocks = _batch_axes(op)
-    whole = _rearranged(b, node.inputs[0], deep, wide, blocks)
+    whole = rearranged(b, node.inputs[0], deep, wide, blocks)
     crops = {axis: crop for axis, crop in zip(op.layout.spatial_axes(whole.rank), op.crops) if any(crop)}
     starts, stops = [start for start, _ in crops.values()], [-end or ops.END for _, end in crops.values()]
     return b.slice(whole, list(crops), starts, stops)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from nnferry.ir import Builder, Node, Value, ops
 from nnferry.ir.copying import inline
-from nnferry.passes.lowering.indexing import INDEXING
 from nnferry.passes.lowering.support import SLOWER
 from nnferry.passes.rules import rule
 
@@ -30,7 +29,7 @@ def unrolled_loop(node: Node, b: Builder) -> list[Value] | None:
 
 def _may_fail(node: Node) -> bool:
     """Whether the condition may be what keeps a node from a fault, or from never ending."""
-    if isinstance(node.op, INDEXING):
+    if isinstance(node.op, ops.INDEXING):
         return not node.inputs[1].is_constant
     if isinstance(node.op, _DIVIDING) and node.output.dtype.is_integer:
         return not node.inputs[1].is_constant

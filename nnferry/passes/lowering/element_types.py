@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnferry.ir import Builder, DType, Node, Op, Value, ops
+from nnferry.ir.queries import copied_operands
 from nnferry.passes.lowering.support import GENERIC
 from nnferry.passes.rules import rule
 
@@ -19,16 +20,7 @@ _NEVER_RETYPED = (ops.Cast, ops.BitCast, ops.Opaque, ops.Fused, ops.Affine, ops.
 
 
 def _moved_operands(node: Node) -> Sequence[int]:
-    """The operands whose elements the operator only copies; none if it does more."""
-    op = node.op
-    if op.moves_data or isinstance(op, ops.SpaceToBatch | ops.ShapeOf):
-        return (0,)
-    if isinstance(op, ops.Resize) and op.interpolation is ops.Interpolation.NEAREST and op.crop is None:
-        return (0,)
-    if isinstance(op, ops.ScatterND | ops.ScatterElements) and op.combine is ops.Combine.REPLACE:
-        return (0, 2)
-    copied: dict[type[Op], Sequence[int]] = {ops.Pad: (0, 3), ops.Where: (1, 2), ops.Concat: range(len(node.inputs))}
-    return copied.get(type(op), ())
+    return (0,) if isinstance(node.op, ops.ShapeOf) else copied_operands(node)
 
 
 def _selected_operands(node: Node) -> Sequence[int]:

@@ -10,18 +10,17 @@ import numpy as np
 from nnferry.ir import Builder, DType, Node, Value, ops
 from nnferry.ir.builder import Size
 from nnferry.passes.lowering.movement import MAX_PARTS
-from nnferry.passes.lowering.support import GENERIC, LAST_RESORT, extremes, fixed_size
+from nnferry.passes.lowering.support import GENERIC, LAST_RESORT, fixed_size
 from nnferry.passes.rules import rule
 
-INDEXING = (ops.Gather, ops.GatherElements, ops.GatherND, ops.ScatterElements, ops.ScatterND)
 # A scatter by comparisons holds every position against every update.
 _MAX_COMPARISONS = 2**26
 
 
-@rule(*INDEXING, description="negative indices counted from the start", order=-2)
+@rule(*ops.INDEXING, description="negative indices counted from the start", order=-2)
 def unwrapped_indices(node: Node, b: Builder) -> Value | None:
     op, (x, indices, *updates) = node.op, node.inputs
-    assert isinstance(op, INDEXING)
+    assert isinstance(op, ops.INDEXING)
     if not op.wraps:
         return None
     if isinstance(op, ops.GatherND | ops.ScatterND):
@@ -34,7 +33,7 @@ def unwrapped_indices(node: Node, b: Builder) -> Value | None:
     return b.emit_all(replace(op, wraps=False), x, inside, *updates)[0]
 
 
-@rule(*INDEXING, order=-3, is_final=True)
+@rule(*ops.INDEXING, order=-3, is_final=True)
 def other_index_type(node: Node, b: Builder) -> Value:
     """Indices are within bounds, so int32 holds them."""
     x, indices, *updates = node.inputs
@@ -167,7 +166,7 @@ def scatter_by_comparisons(node: Node, b: Builder) -> Value | None:
         numbers = b.add(b.positions(b.size(offsets, 0), 0, 1), 1)
         winners = b.reduce(ops.Reduction.MAX, b.where(hits, numbers, 0), [1], keep=False)
         return b.reshaped(_chosen_rows(b, matrix, changes, winners), b.sizes(node.inputs[0]))
-    lowest, highest = extremes(matrix.dtype)
+    lowest, highest = matrix.dtype.extremes
     kind, op, neutral = {
         ops.Combine.ADD: (ops.Reduction.SUM, ops.Add(), 0),
         ops.Combine.MUL: (ops.Reduction.PROD, ops.Mul(), 1),

@@ -52,10 +52,10 @@ def border_by_slices(node: Node, b: Builder) -> Value | None:
         if not (isinstance(before, int) and isinstance(after, int)):
             return None
         if isinstance(size, int):
-            fits = mode is ops.PadMode.EDGE or max(before, after) <= size - (mode is ops.PadMode.REFLECT)
+            is_inside = mode is ops.PadMode.EDGE or max(before, after) <= size - (mode is ops.PadMode.REFLECT)
         else:
-            fits = mode is not ops.PadMode.WRAP  # which may go round more than once
-        if not fits:
+            is_inside = mode is not ops.PadMode.WRAP  # which may go round more than once
+        if not is_inside:
             return None
         x = b.concat([*_border(b, x, axis, mode, before, 0), x, *_border(b, x, axis, mode, after, -1)], axis)
     return x

@@ -11,7 +11,7 @@ import numpy as np
 from nnferry.ir import Builder, DType, Layout, Node, Value, ops
 from nnferry.ir.builder import Size
 from nnferry.passes.lowering.convolution import taps, window_along
-from nnferry.passes.lowering.support import SLOWER, extremes
+from nnferry.passes.lowering.support import SLOWER
 from nnferry.passes.lowering.windows import is_padded, padded_by_hand, unpadded
 from nnferry.passes.rules import rule
 
@@ -79,7 +79,7 @@ def arg_max_pool(node: Node, b: Builder) -> Value | None:
     places = b.reshaped(b.cast(b.arange(b.product(spatial)), DType.INT32), layout.join(1, 1, spatial))
     values, indices = (
         taps(b, padded_by_hand(b, operand, layout, op.window, fill), layout, unpadded(op.window))
-        for operand, fill in ((x, extremes(x.dtype)[0]), (places, nowhere))
+        for operand, fill in ((x, x.dtype.extremes[0]), (places, nowhere))
     )
     best = b.emit(ops.MaxPool(layout, op.window), x)
     found = (b.where(b.emit(ops.Equal(), value, best), index, nowhere) for value, index in zip(values, indices))

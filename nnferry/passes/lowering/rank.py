@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from nnferry.ir import Builder, Node, Op, Value, ops
 from nnferry.ir.builder import Size
+from nnferry.ir.graph import dependencies
 from nnferry.ir.op import AlongAxis
 from nnferry.passes.lowering.movement import expansion, with_unit_axes_changed
 from nnferry.passes.lowering.support import GENERIC, LAST_RESORT
@@ -222,22 +223,6 @@ def _is_high(value: Value) -> bool:
     return value.rank > _LOW_RANK
 
 
-def _high_rank_chain(node: Node) -> list[Node]:
-    """The node, after those that lead to it through high-rank tensors."""
-    order, seen = [], {node}
-    stack = [(node, iter(node.inputs))]
-    while stack:
-        user, operands = stack[-1]
-        producer = next((x.node for x in operands if _is_high(x) and x.node is not None and x.node not in seen), None)
-        if producer is None:
-            order.append(user)
-            stack.pop()
-        else:
-            seen.add(producer)
-            stack.append((producer, iter(producer.inputs)))
-    return order
-
-
 @rule(Op, description="a high rank as rank 4 or less", order=-7)
 def with_merged_axes(node: Node, b: Builder) -> list[Value] | None:
     if not any(map(_is_high, [*node.inputs, *node.outputs])):
@@ -245,7 +230,8 @@ def with_merged_axes(node: Node, b: Builder) -> list[Value] | None:
     merger = _Merger(b)
     is_reshape = isinstance(node.op, ops.Reshape | ops.Squeeze | ops.Unsqueeze)
     # A high-rank result needs a Reshape that the target takes, so it takes those of the operands too.
-    for link in [node] if any(map(_is_high, node.outputs)) else _high_rank_chain(node):
+    earlier = [] if any(map(_is_high, node.outputs)) else dependencies(node.inputs, through=_is_high)
+    for link in [*earlier, node]:
         merger.done.update(zip(link.outputs, merger.merged(link) or ()))
     if node.outputs[0] not in merger.done or (is_reshape and node.inputs[0] not in merger.done):
         return None

@@ -13,7 +13,6 @@ from nnferry.passes.lowering.support import (
     GENERIC,
     LAST_RESORT,
     SLOWER,
-    extremes,
     fixed_size,
     on_last_axis,
     order_reversed,
@@ -39,7 +38,7 @@ def reduction_of_one_or_none(node: Node, b: Builder) -> Value | None:
         return b.emit(ops.Abs(), x) if op.kind is Kind.L2 else x
     if count != 0:
         return None
-    lowest, highest = extremes(x.dtype)
+    lowest, highest = x.dtype.extremes
     fills = {Kind.PROD: 1, Kind.MAX: lowest, Kind.MIN: highest, Kind.LOG_SUM_EXP: lowest}
     fill = math.nan if op.kind is Kind.MEAN and x.dtype.is_float else fills.get(op.kind, 0)
     return b.full([1 if axis in op.axes else size for axis, size in enumerate(b.sizes(x))], fill, x.dtype)
@@ -202,7 +201,7 @@ def _ranked(b: Builder, x: Value, count: int, length: int) -> Value:
 
 def _selected(b: Builder, x: Value, count: int, length: int) -> Value:
     """The greatest of what is left, again and again."""
-    places, lowest = b.positions(length, 0, 1), extremes(x.dtype)[0]
+    places, lowest = b.positions(length, 0, 1), x.dtype.extremes[0]
     is_left, picks = b.constant(True, DType.BOOL), []
     for _ in range(count):
         best = b.reduce(Kind.MAX, b.where(is_left, x, lowest), [-1])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -21,11 +20,6 @@ LAST_RESORT = 40
 def fixed_size(x: Value, axis: int) -> int:
     """Raises UnsupportedError for a free size, which makes the legalizer try another lowering."""
     return fixed([x.shape[axis]])[0]
-
-
-def extremes(dtype: DType) -> tuple[float, float]:
-    """Values that lose every comparison for the greatest, and for the least."""
-    return (-math.inf, math.inf) if dtype.is_float else (0, 1) if dtype is DType.BOOL else dtype.limits
 
 
 def order_reversed(b: Builder, x: Value) -> Value:

@@ -9,7 +9,6 @@ import numpy as np
 from nnferry.ir import Array, Builder, Layout, Node, Value, ops
 from nnferry.ir.builder import Size
 from nnferry.ir.types import fixed
-from nnferry.passes.lowering.support import extremes
 from nnferry.passes.rules import rule
 
 
@@ -65,8 +64,8 @@ def equal_implicit_padding(node: Node, b: Builder) -> Value | None:
     if pads is None or (_counts_padding(op) and is_padded(op.window)):
         return None
     plain = unpadded(op.window)
-    fits = all(not isinstance(size, int) or size >= extent for size, extent in zip(sizes, plain.extents))
-    for window in [plain] * fits + [replace(plain, padding=ops.Padding.SAME_UPPER)]:
+    is_large_enough = all(not isinstance(size, int) or size >= extent for size, extent in zip(sizes, plain.extents))
+    for window in [plain] * is_large_enough + [replace(plain, padding=ops.Padding.SAME_UPPER)]:
         starts = [before for before, _ in window.explicit_pads(sizes) or ()]
         if starts == [before for before, _ in pads] and window.output_sizes(sizes) == counts:
             return _with_window(node, b, window)
@@ -103,14 +102,14 @@ def separate_padding(node: Node, b: Builder) -> Value | None:
     op, (x, *others) = windowed(node), node.inputs
     if not is_padded(op.window):
         return None
-    fill = 0 if isinstance(op, ops.Conv) or _is_rectified(x) else extremes(x.dtype)[0]
+    fill = 0 if isinstance(op, ops.Conv) or _is_rectified(x) else x.dtype.extremes[0]
     return b.emit(replace(op, window=unpadded(op.window)), padded_by_hand(b, x, op.layout, op.window, fill), *others)
 
 
 def _is_rectified(x: Value) -> bool:
     """Zero then never beats an element, and more back ends can pad with it than with minus infinity."""
     op = x.node.op if x.node else None
-    return isinstance(op, ops.Relu) or (isinstance(op, ops.Clip) and op.low >= 0)
+    return isinstance(op, ops.Relu | ops.Clip) and op.low >= 0
 
 
 @rule(ops.AveragePool, description="an average's padding as a Pad", order=-1)

@@ -6,15 +6,11 @@ import numpy as np
 
 from nnferry.ir import Array, Builder, DType, Node, Value, ops
 from nnferry.ir.ops import Quantization
+from nnferry.ir.queries import layer_channel_axis
 from nnferry.passes.affine import by_channel, constant_step
 from nnferry.passes.quantization.layers import centred, stored_weights
 from nnferry.passes.quantization.parameters import dequantize, parameters_of, quantize, real_array, stored
 from nnferry.passes.rules import rule
-
-
-def _channel_axis(layer: Node) -> int:
-    rank = layer.output.rank
-    return layer.op.layout.channel_axis(rank) if isinstance(layer.op, ops.Filtering) else rank - 1
 
 
 def _layer_before(value: Value) -> Node | None:
@@ -57,7 +53,7 @@ def absorbed_step(node: Node, b: Builder) -> Value | None:
     """A layer followed by a constant scale or shift, as one layer."""
     step = constant_step(node)
     layer = _layer_before(step.x) if step else None
-    vector = by_channel(b, step, _channel_axis(layer)) if step and layer else None
+    vector = by_channel(b, step, layer_channel_axis(layer)) if step and layer else None
     numbers = real_array(vector) if vector else None
     if step is None or layer is None or numbers is None:
         return None
@@ -81,7 +77,7 @@ def absorb_result_scales(node: Node, b: Builder) -> Value | None:
         return None
     activation = real.node if real.node and real.sole_user and isinstance(real.node.op, ops.Relu | ops.Clip) else None
     layer = _layer_before(activation.inputs[0] if activation else real)
-    split = _one_scale(q, _channel_axis(layer)) if layer else None
+    split = _one_scale(q, layer_channel_axis(layer)) if layer else None
     if layer is None or split is None:
         return None
     if activation and isinstance(clip := activation.op, ops.Clip):
@@ -98,7 +94,7 @@ def absorb_operand_scales(node: Node, b: Builder) -> Value | None:
     """Each filter of a depthwise convolution meets one channel, and can take over its scale."""
     (x, filters, *bias), op = node.inputs, node.op_as(ops.Conv)
     found = stored(x)
-    split = _one_scale(found.q, _channel_axis(node)) if found and stored_weights(node) else None
+    split = _one_scale(found.q, layer_channel_axis(node)) if found and stored_weights(node) else None
     if found is None or split is None or op.groups != len(found.q.scales):
         return None
     scaled = _rescaled(b, filters, np.repeat(split[1], filters.type.static_shape[0] // op.groups))

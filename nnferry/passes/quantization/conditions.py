@@ -90,8 +90,8 @@ def gives(steps_to_one: int, zero_point: int) -> Condition:
     def condition(candidate: Candidate) -> str | None:
         (y,) = candidate.outputs
         steps, zero = (32768, 0) if y.dtype is _I16 else (steps_to_one, zero_point + 128 * y.dtype.is_unsigned)
-        fits = y.scales == (1 / steps,) and y.zero_points == (zero,)
-        return None if fits else f"the integer kernel gives only the scale 1/{steps} with the zero point {zero}"
+        is_required = y.scales == (1 / steps,) and y.zero_points == (zero,)
+        return None if is_required else f"the integer kernel gives only the scale 1/{steps} with the zero point {zero}"
 
     return condition
 

@@ -65,7 +65,7 @@ def dequantize(b: Builder, integers: Value, q: Quantization) -> Value:
     return _emit(b, ops.Dequantize(q.axis), integers, q)
 
 
-def snap(b: Builder, real: Value, q: Quantization) -> Value:
+def round_trip(b: Builder, real: Value, q: Quantization) -> Value:
     return dequantize(b, quantize(b, real, q), q)
 
 

@@ -22,8 +22,8 @@ from nnferry.passes.quantization.parameters import (
     read_as,
     real_array,
     real_range,
+    round_trip,
     same_steps,
-    snap,
     sole_scale,
     written_as,
 )
@@ -89,13 +89,13 @@ def _forward(node: Node, refusal: Check) -> None:
     is_last = all(result.is_output and len(result.uses) == 1 for result in node.outputs)
     if is_last and not is_weight(node.inputs[indices[0]]):
         return
-    if all(_snap_operand(node, n, q, refusal) for n in indices):
+    if all(_round_operand(node, n, q, refusal) for n in indices):
         for result in node.outputs:
             if result.uses and written_as(result) != q:
                 uses = list(result.uses)
-                if (snapped := _snapped(node, result, q, refusal)) is not None:
+                if (rounded := _rounded(node, result, q, refusal)) is not None:
                     for user, index in uses:
-                        user.set_input(index, snapped)
+                        user.set_input(index, rounded)
 
 
 def _is_on_steps(value: Value, q: Quantization) -> bool:
@@ -119,7 +119,7 @@ def _backward(node: Node, refusal: Check, absorbs: Callable[[Node, Op], bool]) -
             replace_uses(node.output, x)
             remove_unused([node])
         elif not read_as(x):
-            _snap_operand(node, 0, q, refusal)
+            _round_operand(node, 0, q, refusal)
         return
     indices = selected_operands(node)
     if isinstance(node.op, ops.Max | ops.Min):
@@ -129,14 +129,13 @@ def _backward(node: Node, refusal: Check, absorbs: Callable[[Node, Op], bool]) -
                 remove_unused([node])
                 return
     for index in indices:
-        _snap_operand(node, index, q, refusal)
+        _round_operand(node, index, q, refusal)
 
 
 def _is_implied(activation: ops.Relu | ops.Clip, q: Quantization) -> bool:
     """Whether saturation does all that the activation does."""
-    low, high = (activation.low, activation.high) if isinstance(activation, ops.Clip) else (0.0, np.inf)
     (least, greatest), margin = real_range(q), 0.49 * q.scales[0]
-    return low < least + margin and high > greatest - margin
+    return activation.low < least + margin and activation.high > greatest - margin
 
 
 def _is_idle_bound(node: Node, kept: Value, bound: Value, q: Quantization) -> bool:
@@ -146,23 +145,23 @@ def _is_idle_bound(node: Node, kept: Value, bound: Value, q: Quantization) -> bo
     return _is_implied(ops.Clip(limit, np.inf) if isinstance(node.op, ops.Max) else ops.Clip(-np.inf, limit), q)
 
 
-def _snap_operand(node: Node, index: int, q: Quantization, refusal: Check) -> bool:
+def _round_operand(node: Node, index: int, q: Quantization, refusal: Check) -> bool:
     real = node.inputs[index]
     if read_as(real) == q:
         return True
     numbers = real_array(real)
     plain = real if numbers is None else FoldingBuilder().constant(numbers, real.dtype)
-    snapped = _snapped(node, plain, q, refusal)
-    if snapped is not None:
-        _try_operand(node, index, snapped, refusal)
-    return snapped is not None
+    rounded = _rounded(node, plain, q, refusal)
+    if rounded is not None:
+        _try_operand(node, index, rounded, refusal)
+    return rounded is not None
 
 
-def _snapped(beside: Node, real: Value, q: Quantization, refusal: Check) -> Value | None:
+def _rounded(beside: Node, real: Value, q: Quantization, refusal: Check) -> Value | None:
     b = FoldingBuilder(beside.sources)
-    snapped = snap(b, real, q)
+    rounded = round_trip(b, real, q)
     if not any(refusal(new) for new in b.created if not (isinstance(new.op, ops.Quantize) and real.is_constant)):
         remove_unused(b.created[:-1])
-        return snapped
+        return rounded
     b.discard_unused()
     return None

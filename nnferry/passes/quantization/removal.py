@@ -13,7 +13,6 @@ from nnferry.passes.quantization.parameters import parameters_of, real_range
 from nnferry.passes.rules import rule
 
 _RANGES: dict[type[Op], tuple[float, float]] = {
-    ops.Relu: (0, math.inf),
     ops.Sigmoid: (0, 1),
     ops.Softmax: (0, 1),
     ops.Tanh: (-1, 1),
@@ -23,15 +22,10 @@ _MAX_LOOKED_THROUGH = 16
 
 def dequantize(model: Model) -> None:
     """Make weights float and stop rounding activations, in place. Integer inputs and outputs keep their types."""
-    rewrite(model.graph, [_lift])
+    rewrite(model.graph, [rule(Op)(lifted)])
     rewrite(model.graph, [_expand_weights, _keep_only_saturation])
     if any(isinstance(node.op, ops.Affine) for node in model.graph.walk()):
         model.notices.append("integer inputs and outputs are still converted; --io-type float32 makes them float")
-
-
-@rule(Op)
-def _lift(node: Node, b: Builder) -> list[Value] | None:
-    return lifted(node, b)
 
 
 @rule(ops.Dequantize, ops.FakeQuantize)
@@ -69,7 +63,7 @@ def _range_of(x: Value) -> tuple[float, float]:
         if x.node is None:
             break
         op = x.node.op
-        if isinstance(op, ops.Clip):
+        if isinstance(op, ops.Relu | ops.Clip):
             return op.low, op.high
         if (q := parameters_of(x.node, ops.Dequantize)) and q.axis is None:
             return real_range(q)

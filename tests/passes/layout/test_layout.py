@@ -4,10 +4,10 @@ import pytest
 from nnferry.compiler.pipeline import compile_model
 from nnferry.executor.scheduler import execute
 from nnferry.ir import DType, Layout, ops
-from nnferry.ir.checker import check
 from nnferry.options import ExportOptions
 from nnferry.passes.layout.tracking import channel_axis
 from nnferry.passes.permuting import across_reshape
+from tests.helpers.checker import check
 from tests.helpers.graphs import model_of, noise, op_counts, tensor
 from tests.helpers.rewriting import compiled_ops, conv, only_layout
 

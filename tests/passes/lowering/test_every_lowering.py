@@ -8,10 +8,10 @@ from nnferry.errors import UnsupportedError
 from nnferry.executor.folding import FoldingBuilder
 from nnferry.executor.scheduler import execute
 from nnferry.ir import Graph, ops
-from nnferry.ir.checker import check
 from nnferry.passes import lowering
 from nnferry.passes.engine import replace
 from nnferry.passes.rules import RuleIndex, rules_in
+from tests.helpers.checker import check
 from tests.helpers.operator_cases import CASES, assert_matches
 from tests.helpers.oracles import run_as
 from tests.helpers.rewriting import legalize

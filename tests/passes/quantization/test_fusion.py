@@ -7,8 +7,8 @@ import pytest
 
 from nnferry.executor.scheduler import execute
 from nnferry.ir import DType, Layout, ops
-from nnferry.ir.checker import check
 from nnferry.passes.quantization.parameters import dequantize, quantize
+from tests.helpers.checker import check
 from tests.helpers.graphs import model_of, noise, op_counts, sample_inputs, tensor
 from tests.helpers.oracles import run_as, run_file, saved
 from tests.helpers.quantized import fitted, quantized_weights, snap, steps

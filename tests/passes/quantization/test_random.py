@@ -5,8 +5,8 @@ import pytest
 
 from nnferry.executor.scheduler import execute
 from nnferry.ir import Layout, ops
-from nnferry.ir.checker import check
 from nnferry.passes.quantization.parameters import dequantize, quantize
+from tests.helpers.checker import check
 from tests.helpers.graphs import model_of, noise, sample_inputs, tensor
 from tests.helpers.oracles import run_as
 from tests.helpers.quantized import fitted, quantized_weights, steps

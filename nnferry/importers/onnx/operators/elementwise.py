@@ -14,38 +14,24 @@ from nnferry.importers.validation import at_least
 from nnferry.ir import Builder, DType, Op, Value, ops
 from nnferry.ir.op import check_float
 
-_SAME_NAME = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Exp Expm1 Floor HardSwish IsNaN Log Log1p Mish Neg
-    Not Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh"""
-_UNARY: dict[str, Op] = {name: getattr(ops, name)() for name in _SAME_NAME.split()} | {"BitwiseNot": ops.BitNot()}
-_BINARY: dict[str, Op] = {
-    "Add": ops.Add(),
-    "Sub": ops.Sub(),
-    "Mul": ops.Mul(),
-    "Div": ops.Div(),
-    "And": ops.And(),
-    "Or": ops.Or(),
-    "Xor": ops.Xor(),
-    "Equal": ops.Equal(),
-    "Less": ops.Less(),
+_SAME_NAME = """Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Det Div Equal Exp Expm1 Floor Greater
+    HardSwish IsNaN Less Log Log1p Mish Mul Neg Not Or PRelu Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus
+    Softsign Sqrt Sub Tan Tanh Where Xor"""
+_DIRECT: dict[str, Op] = {name: getattr(ops, name)() for name in _SAME_NAME.split()} | {
     "LessOrEqual": ops.LessEqual(),
-    "Greater": ops.Greater(),
     "GreaterOrEqual": ops.GreaterEqual(),
     "BitwiseAnd": ops.BitAnd(),
+    "BitwiseNot": ops.BitNot(),
     "BitwiseOr": ops.BitOr(),
     "BitwiseXor": ops.BitXor(),
-    "PRelu": ops.PRelu(),
 }
 _VARIADIC: dict[str, Op] = {"Sum": ops.Add(), "Mean": ops.Add(), "Max": ops.Max(), "Min": ops.Min()}
 
 
-@converts(*_UNARY)
-def unary(call: Call) -> Value:
-    return call.b.emit(_UNARY[call.op], call.x)
-
-
-@converts(*_BINARY)
-def binary(call: Call) -> Value:
-    return call.b.emit(_BINARY[call.op], *call.inputs(2))
+@converts(*_DIRECT)
+def direct(call: Call) -> Value:
+    op = _DIRECT[call.op]
+    return call.b.emit(op, *call.inputs(3 if isinstance(op, ops.Where) else 2 if isinstance(op, ops.Binary) else 1))
 
 
 @converts(*_VARIADIC)
@@ -53,11 +39,6 @@ def variadic(call: Call) -> Value:
     operands = at_least(1, call.inputs(), "operands")
     result = functools.reduce(lambda a, b: call.b.emit(_VARIADIC[call.op], a, b), operands)
     return call.b.div(result, len(operands)) if call.op == "Mean" else result
-
-
-@converts("Where")
-def where(call: Call) -> Value:
-    return call.b.emit(ops.Where(), *call.inputs(3))
 
 
 @converts("Erf")

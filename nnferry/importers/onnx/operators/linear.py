@@ -70,11 +70,6 @@ def einsum(call: Call) -> Value:
     return composites.einsum(call.b, call.text("equation"), call.inputs())
 
 
-@converts("Det")
-def determinant(call: Call) -> Value:
-    return call.b.emit(ops.Det(), call.x)
-
-
 @converts("Affine")
 def affine(call: Call) -> Value:
     return call.b.add(_scaled(call.b, call.x, call.number("alpha", 1)), call.number("beta", 0))

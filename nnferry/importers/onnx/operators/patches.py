@@ -82,11 +82,9 @@ def _sampled(b: Builder, flat: Value, sizes: list[int], positions: list[Value]) 
             )
             pair.append((b.mul(b.cast(inside, DType.INT32), math.prod(sizes[axis + 1 :])), weight))
         neighbours.append(pair)
-    total: Value | None = None
+    terms = []
     for (index, weight), *others in itertools.product(*neighbours):
         for other_index, other_weight in others:
             index, weight = b.add(index, other_index), b.mul(weight, other_weight)
-        term = b.mul(b.emit(ops.GatherElements(2), flat, b.expand(index, [1, b.dim(flat, 1), 1])), weight)
-        total = b.add(total, term) if total else term
-    assert total is not None
-    return total
+        terms.append(b.mul(b.emit(ops.GatherElements(2), flat, b.expand(index, [1, b.dim(flat, 1), 1])), weight))
+    return b.sum(terms)

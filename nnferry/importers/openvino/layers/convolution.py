@@ -12,9 +12,11 @@ from nnferry.errors import UnsupportedError
 from nnferry.importers.openvino.compression import rearranged
 from nnferry.importers.openvino.site import Site, elements, modern
 from nnferry.importers.validation import paired
-from nnferry.ir import Builder, Dim, DType, Layout, Value, Weights, ops
+from nnferry.ir import Builder, DType, Layout, Value, Weights, ops
 from nnferry.ir.op import check_rank, require
 from nnferry.ir.types import fixed
+from nnferry.passes.lowering.convolution import taps as window_taps
+from nnferry.passes.lowering.windows import padded_by_hand, unpadded
 
 FIRST = Layout.CHANNELS_FIRST
 _MAX_PATCH_PIXELS = 1024
@@ -107,11 +109,7 @@ def binary_convolved(at: Site, x: Value, filters: Value, geometry: ops.Window, g
     step = x.made_by(ops.Where)
     x = b.where(step[1][0], *map(sign, step[1][1:])) if step else sign(x)
     if fill := at.real("pad_value", 0):
-        pads = geometry.explicit_pads(x.shape[2:])
-        if pads is None:
-            raise UnsupportedError("a padding value with free dimensions")
-        x = b.pad(x, [0, 0, *(pad[0] for pad in pads)], [0, 0, *(pad[1] for pad in pads)], fill=fill)
-        geometry = ops.Window.of(geometry.kernel, geometry.strides, geometry.dilations)
+        x, geometry = padded_by_hand(b, x, FIRST, geometry, fill), unpadded(geometry)
     return b.emit(ops.Conv(FIRST, geometry, groups), x, filters)
 
 
@@ -130,12 +128,6 @@ def transposed_filters(at: Site, filters: Value) -> Value:
     return rearranged(at, filters, 3, lambda part: _without_group_axis(at.b, at.b.move_axis(part, 1, 2)))
 
 
-def uncropped_sizes(x: Value, geometry: ops.Window) -> list[Dim]:
-    return [
-        (size - 1) * stride + extent for size, stride, extent in zip(x.shape[2:], geometry.strides, geometry.extents)
-    ]
-
-
 @modern("ConvolutionBackpropData", "GroupConvolutionBackpropData")
 def backprop_data(at: Site, x: Value, filters: Value, sizes: Value | None = None) -> Value:
     b, geometry = at.b, window(at, _kernel(x, filters))
@@ -147,7 +139,7 @@ def backprop_data(at: Site, x: Value, filters: Value, sizes: Value | None = None
     pads = [(before, after - extra) for (before, after), extra in paired(geometry.pads, extras, "output paddings")]
     if sizes is not None:
         wanted = [size.type.contents and size.type.contents[0] for size in elements(b, sizes)]
-        for axis, (full, size) in enumerate(paired(uncropped_sizes(x, geometry), wanted, "output sizes")):
+        for axis, (full, size) in enumerate(paired(geometry.spanned_sizes(x.shape[2:]), wanted, "output sizes")):
             surplus = None if size is None or isinstance(size, tuple) else full - size
             if not isinstance(surplus, int):
                 raise UnsupportedError("an output size that is computed at run time")
@@ -164,14 +156,9 @@ def extract_image_patches(at: Site, x: Value) -> Value:
     b, auto_pad = at.b, at.word("auto_pad")
     padding = ops.Padding.EXPLICIT if auto_pad == "valid" else ops.Padding(auto_pad)
     geometry = ops.Window.of(at.integers("sizes"), at.integers("strides"), at.integers("rates"), None, padding)
-    sizes = fixed(x.shape[2:])
-    before, after = zip(*(geometry.explicit_pads(sizes) or ()))
-    counts = fixed(geometry.output_sizes(sizes))
+    check_rank(x.type, geometry.rank + 2, "the input")
+    geometry.output_sizes(fixed(x.shape[2:]))  # raises if a patch is larger than the input
     if math.prod(geometry.kernel) > _MAX_PATCH_PIXELS:
         raise UnsupportedError(f"patches of more than {_MAX_PATCH_PIXELS} pixels")
-    x, taps = b.pad(x, [0, 0, *before], [0, 0, *after]), []
-    for tap in np.ndindex(geometry.kernel):
-        starts = [index * rate for index, rate in zip(tap, geometry.dilations)]
-        stops = [start + (count - 1) * stride + 1 for start, count, stride in zip(starts, counts, geometry.strides)]
-        taps.append(b.slice(x, [2, 3], starts, stops, geometry.strides))
-    return b.concat(taps, 1)
+    padded = padded_by_hand(b, x, FIRST, geometry, 0)
+    return b.concat(list(window_taps(b, padded, FIRST, unpadded(geometry))), 1)

@@ -12,7 +12,8 @@ from nnferry.importers.validation import exactly, whole_numbers
 from nnferry.ir import DType, Layout, Value, ops
 from nnferry.ir.dims import is_nonnegative
 from nnferry.ir.op import require
-from nnferry.ir.types import differ, inverse, normalize_axis
+from nnferry.ir.types import differ, normalize_axis
+from nnferry.passes.lowering.blocks import rearranged
 
 
 @modern("ShapeOf")
@@ -194,20 +195,11 @@ def move_blocks(at: Site, x: Value) -> Value:
     require(block > 0 and x.rank > 2, f"blocks of {block} do not fit {x.type}")
     if x.rank == 4:
         return b.emit((ops.DepthToSpace if spreads else ops.SpaceToDepth)(Layout.CHANNELS_FIRST, block, order), x)
-    (batch, channels, *sizes), rank = b.dims(x), x.rank - 2
-    blocks_first = order is ops.BlockOrder.DCR
-    # From batch, the channel's parts and the spatial axes, to each spatial axis before its block.
-    pairs = [axis for n in range(rank) for axis in (rank + 2 + n, n + (1 if blocks_first else 2))]
-    perm = (0, rank + 1 if blocks_first else 1, *pairs)
-    if spreads:
-        depth = b.emit(ops.FloorDiv(), channels, block**rank)
-        parts: list[int | Value] = [*[block] * rank, depth] if blocks_first else [depth, *[block] * rank]
-        moved = b.transpose(b.reshape(x, [batch, *parts, *sizes]), perm)
-        return b.reshape(moved, [batch, depth, *(b.mul(size, block) for size in sizes)])
-    sizes = [b.emit(ops.FloorDiv(), size, block) for size in sizes]
-    parts = [part for size in sizes for part in (size, block)]
-    moved = b.transpose(b.reshape(x, [batch, channels, *parts]), inverse(perm))
-    return b.reshape(moved, [batch, b.mul(channels, block**rank), *sizes])
+    blocks = {f"block {axis}": block for axis in range(2, x.rank)}
+    channels = [*blocks, "channels"] if order is ops.BlockOrder.DCR else ["channels", *blocks]
+    deep = [["batch"], channels, *([f"count of {name}"] for name in blocks)]
+    wide = [["batch"], ["channels"], *([f"count of {name}", name] for name in blocks)]
+    return rearranged(b, x, deep, wide, blocks) if spreads else rearranged(b, x, wide, deep, blocks)
 
 
 @modern("SpaceToBatch", "BatchToSpace")

@@ -138,14 +138,11 @@ def _sampled(b: Builder, x: Value, images: Value, spans: list[tuple[Value, Value
         inside, below = b.cast(b.emit(ops.Equal(), held, place), x.dtype), b.emit(ops.Floor(), held)
         above = b.mul(b.sub(held, below), inside)
         taps.append([(below, b.sub(inside, above)), (b.emit(ops.Ceil(), held), above)])
-    total, *terms = (
+    return b.sum(
         b.mul(_pixels(b, x, images, row, column), b.unsqueeze(_crossed(b, ops.Mul(), down, across), [3]))
         for row, down in taps[0]
         for column, across in taps[1]
     )
-    for term in terms:
-        total = b.add(total, term)
-    return total
 
 
 def _bins(b: Builder, start: Value, length: Value, count: int, shift: Value | float, size: int) -> list[Value]:

@@ -61,10 +61,9 @@ def convolution(at: Site, x: Value, *given: Value) -> Value:
 def _padded_to(window: ops.Window, x: Value, counts: Sequence[int]) -> ops.Window:
     """Version 2 may give only the padding before, and leave that after to the size of the port."""
     pads = []
-    for size, count, stride, extent, (before, after) in zip(
-        x.type.static_shape[2:], counts, window.strides, window.extents, window.pads
-    ):
-        needed = (count - 1) * stride + extent - size - before
+    reaches = zip(x.type.static_shape[2:], fixed(window.spanned_sizes(counts)))
+    for (size, reach), stride, extent, (before, after) in zip(reaches, window.strides, window.extents, window.pads):
+        needed = reach - size - before
         pads.append((before, after if needed <= after < needed + stride or needed >= extent else max(needed, 0)))
     return replace(window, pads=tuple(pads))
 
@@ -91,8 +90,7 @@ def deconvolution(at: Site, x: Value, *given: Value) -> Value:
     window, (groups, inputs, outputs) = _window(at, x), _channels(at, x)
     filters, *bias = _parameters(at, given, [groups, inputs, outputs, *window.kernel], groups * outputs)
     # What is cropped does not depend on the size, so the ports tell it for any.
-    declared = Value(x.type.with_shape(at.layer.inputs[0].dims))
-    sizes = fixed(shared.uncropped_sizes(declared, window))
+    sizes = fixed(window.spanned_sizes(at.layer.inputs[0].dims[2:]))
     pads = []
     for full, size, stride, (before, after) in zip(sizes, at.layer.outputs[0].dims[2:], window.strides, window.pads):
         surplus = full - size
@@ -114,18 +112,10 @@ def pooling(at: Site, x: Value) -> Value:
         stated = at.word(at.spelling("rounding_type", "rounding-type"), "floor" if at.has("auto_pad") else "ceil")
         window = replace(window, rounding=ops.Rounding(stated))
         sizes, counts = at.layer.inputs[0].dims[2:], at.layer.outputs[0].dims[2:]
-        if not _gives(window, sizes, counts):
-            window = window.rounded_to(sizes, counts)
+        window = window.rounded_to(sizes, counts)
     if at.choice("pool-method", {True: "max", False: "avg"}, "max"):
         return at.b.emit(ops.MaxPool(FIRST, window), x)
     return at.b.emit(ops.AveragePool(FIRST, window, not at.flag("exclude-pad")), x)
-
-
-def _gives(window: ops.Window, sizes: Sequence[int], counts: Sequence[int]) -> bool:
-    try:
-        return window.output_sizes(sizes) == tuple(counts)
-    except InvalidModelError:
-        return False
 
 
 @legacy("FullyConnected", "InnerProduct")

@@ -1,9 +1,10 @@
-"""DepthToSpace and SpaceToDepth as Reshape, Transpose, Reshape: said once, for raising and for lowering."""
+"""DepthToSpace and SpaceToDepth as Reshape, Transpose, Reshape: said once, for raising, lowering and running."""
 
 from __future__ import annotations
 
-from nnferry.ir import Dim, Perm, Shape, ops
-from nnferry.ir.dims import product
+from nnferry.ir import ops
+from nnferry.ir.dims import Dim, product
+from nnferry.ir.types import Perm, Shape
 
 
 def shuffle_axes(op: ops.DepthToSpace | ops.SpaceToDepth) -> tuple[tuple[str, ...], tuple[str, ...]]:
