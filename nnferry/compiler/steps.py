@@ -6,11 +6,12 @@ from nnferry.compiler.compilation import Compilation
 from nnferry.executor.folding import FoldingBuilder
 from nnferry.ir import DType, Layout, Model, Node, ops
 from nnferry.ir.copying import copy_graph
-from nnferry.passes import canonical, interface, precision
+from nnferry.passes import canonical, interface
 from nnferry.passes.common import merge_common
 from nnferry.passes.engine import rewrite
 from nnferry.passes.layout.selection import in_wrong_layout, settle_layout, switch_layout
 from nnferry.passes.legalize import Legalizer
+from nnferry.passes.lowering import precision
 from nnferry.passes.quantization import removal
 from nnferry.passes.quantization.interface import set_io_type
 from nnferry.passes.refusal import Refusal

@@ -175,9 +175,8 @@ def with_length(b: Builder, x: Value, axis: int, length: Value) -> Value:
     """x cut, or padded with zeros."""
     if length.type.contents == (x.shape[axis],):
         return x
-    after: list[int | Value] = [0] * x.rank
-    after[axis] = b.maximum(b.sub(length, b.dim(x, axis)), 0)
-    return b.slice(b.pad(x, [0] * x.rank, after), [axis], [0], [length])
+    padded = b.pad_axis(x, axis, 0, b.maximum(b.sub(length, b.dim(x, axis)), 0))
+    return b.slice(padded, [axis], [0], [length])
 
 
 def inverse_real_dft(b: Builder, half: Value, axis: int, length: Value | None) -> Value:

@@ -148,7 +148,8 @@ class ImportSession:
         graph = Graph([*inputs, *states], [*(value for _, value in outputs), *states.values()])
         self.b.discard_unused()
         model = Model(graph, list(inputs.values()), [port for port, _ in outputs], [self._states[v] for v in states])
-        return replace(model, sources=self.sources, notices=self.notices, **facts)
+        # A loop's body may be converted more than once.
+        return replace(model, sources=list(dict.fromkeys(self.sources)), notices=self.notices, **facts)
 
     def _was_given(self, port: Port) -> bool:
         return any(name in self.given for name in port.names)

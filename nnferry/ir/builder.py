@@ -254,7 +254,7 @@ class Builder:
         scalar = self.reshape(fill, []) if isinstance(fill, Value) else self.constant(fill, x.dtype)
         return self.emit(ops.Pad(mode), x, *amounts, scalar)
 
-    def pad_axis(self, x: Value, axis: int, before: Size, after: Size, fill: float = 0) -> Value:
+    def pad_axis(self, x: Value, axis: int, before: Size, after: Size, fill: Operand = 0) -> Value:
         first, last = ([amount if n == axis else 0 for n in range(x.rank)] for amount in (before, after))
         return self.pad(x, first, last, fill=fill)
 

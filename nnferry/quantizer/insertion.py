@@ -11,8 +11,10 @@ from nnferry.errors import UnsupportedError
 from nnferry.ir import Array, Builder, DType, Model, Node, Value, ops
 from nnferry.ir.copying import copy_model
 from nnferry.ir.graph import remove_unused
+from nnferry.ir.ops import Quantization
+from nnferry.passes.quantization.parameters import dequantize, quantize
 from nnferry.quantizer.plan import Plan, data_operands, keeps_scale, results_of, weight_operands
-from nnferry.quantizer.ranges import FIXED, MIN_SCALE, Parameters
+from nnferry.quantizer.ranges import FIXED, MIN_SCALE, covering
 
 # Leaves room in int32 for the sums that are added to a bias.
 _MAX_BIAS = 2**30
@@ -24,7 +26,7 @@ class Calibrated:
 
     model: Model
     plan: Plan
-    parameters: Mapping[Value, Parameters]
+    parameters: Mapping[Value, Quantization]
     means: Mapping[Node, Array]
 
 
@@ -42,7 +44,7 @@ class _Inserter:
     def __init__(self, calibrated: Calibrated) -> None:
         self._calibrated = calibrated
         self._b = Builder()
-        self._rounded: dict[tuple[Value, Parameters], Value] = {}
+        self._rounded: dict[tuple[Value, Quantization], Value] = {}
         self._shared_weights: dict[tuple[Value, int], Value] = {}
 
     def quantize(self, node: Node, twin: Node) -> None:
@@ -55,7 +57,8 @@ class _Inserter:
         wanted, results = [parameters[value] for value in results_of(node)], results_of(twin)
         for index, operand in enumerate(data_operands(node)):
             own = wanted[0] if keeps_scale(node) else parameters.get(operand)
-            twin.set_input(index, self._round(twin.inputs[index], own or _covering(operand.array())))
+            own = own or covering(float(operand.array().min(initial=0)), float(operand.array().max(initial=0)))
+            twin.set_input(index, self._round(twin.inputs[index], own))
         for result, own in zip(results, wanted):
             uses = list(result.uses)
             rounded = self._round(self._swish(twin) if isinstance(twin.op, ops.Swish) else result, own)
@@ -69,17 +72,15 @@ class _Inserter:
         (x,) = node.inputs
         return self._b.mul(x, self._round(self._b.emit(ops.Sigmoid(), x), FIXED[ops.Sigmoid]))
 
-    def _round(self, x: Value, parameters: Parameters) -> Value:
+    def _round(self, x: Value, parameters: Quantization) -> Value:
         if (x, parameters) not in self._rounded:
             b = self._b
-            scale = b.constant(parameters.scale, DType.FLOAT32)
-            zero_point = b.constant(parameters.zero_point, DType.INT8)
             if x.is_constant:
-                steps = np.rint(x.array() / parameters.scale) + parameters.zero_point
+                steps = np.rint(x.array() / parameters.scales[0]) + parameters.zero_points[0]
                 integers = b.constant(steps.clip(-128, 127), DType.INT8, x.name)
             else:
-                integers = b.emit(ops.Quantize(), x, scale, zero_point)
-            rounded = b.emit(ops.Dequantize(), integers, scale, zero_point)
+                integers = quantize(b, x, parameters)
+            rounded = dequantize(b, integers, parameters)
             self._rounded[x, parameters] = self._rounded[rounded, parameters] = rounded
         return self._rounded[x, parameters]
 
@@ -98,11 +99,11 @@ class _Inserter:
                 self._shared_weights[source, axis] = self._per_channel(steps, DType.INT8, scales, axis, source.name)
             twin.set_input(index, self._shared_weights[source, axis])
             return
-        scales = np.maximum(scales, np.abs(node.inputs[2].array()) / np.float32(before.scale * _MAX_BIAS))
+        scales = np.maximum(scales, np.abs(node.inputs[2].array()) / np.float32(before.scales[0] * _MAX_BIAS))
         steps = np.rint(real / np.expand_dims(scales, others))
         twin.set_input(index, self._per_channel(steps, DType.INT8, scales, axis, source.name))
         bias = node.inputs[2].array() - self._drift(node, steps * np.expand_dims(scales, others) - real)
-        bias_scales = scales * np.float32(before.scale)
+        bias_scales = scales * np.float32(before.scales[0])
         twin.set_input(2, self._per_channel(np.rint(bias / bias_scales), DType.INT32, bias_scales, 0, None))
 
     def _drift(self, node: Node, errors: Array) -> Array:
@@ -116,10 +117,4 @@ class _Inserter:
         return np.ravel(errors.reshape(groups, -1, errors.shape[1]) @ means.reshape(groups, -1, 1))
 
     def _per_channel(self, steps: Array, dtype: DType, scales: Array, axis: int, name: str | None) -> Value:
-        b = self._b
-        operands = b.constant(steps, dtype, name), b.constant(scales, DType.FLOAT32), b.constant(0 * scales, dtype)
-        return b.emit(ops.Dequantize(axis), *operands)
-
-
-def _covering(array: Array) -> Parameters:
-    return Parameters.covering(float(array.min(initial=0)), float(array.max(initial=0)))
+        return dequantize(self._b, self._b.constant(steps, dtype, name), Quantization.of(dtype, scales, 0, axis))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from nnferry.executor.registry import kernel_of
-from nnferry.ir import Array, Node, Op, Value, ops
+from nnferry.ir import Array, DType, Node, Op, Value, ops
+from nnferry.ir.ops import Quantization
 from nnferry.quantizer.plan import Plan, data_operands, keeps_scale, results_of
 from nnferry.quantizer.statistics import BINS, Statistics
 
@@ -25,29 +25,22 @@ _FRACTIONS = np.geomspace(1, 1 / 64, 64)
 _SATURATING = (ops.Sigmoid, ops.Tanh, ops.Swish, ops.HardSwish, ops.HardSigmoid, ops.Relu, ops.Clip)
 
 
-@dataclass(frozen=True)
-class Parameters:
-    """Of an int8 tensor."""
-
-    scale: float
-    zero_point: int
-
-    @staticmethod
-    def covering(low: float, high: float) -> Parameters:
-        low, high = min(low, 0), max(high, 0)
-        scale = float(np.float32(max((high - low) / STEPS, MIN_SCALE))) if high > low else 1 / STEPS
-        return Parameters(scale, round(-low / scale) - 128)
+def covering(low: float, high: float) -> Quantization:
+    """The parameters of an int8 tensor that holds this range, and 0."""
+    low, high = min(low, 0), max(high, 0)
+    scale = float(np.float32(max((high - low) / STEPS, MIN_SCALE))) if high > low else 1 / STEPS
+    return Quantization(DType.INT8, (scale,), (round(-low / scale) - 128,))
 
 
 # What integer kernels require of these operators' results.
-FIXED: dict[type[Op], Parameters] = {
-    ops.Sigmoid: Parameters(1 / 256, -128),
-    ops.Softmax: Parameters(1 / 256, -128),
-    ops.Tanh: Parameters(1 / 128, 0),
+FIXED: dict[type[Op], Quantization] = {
+    ops.Sigmoid: Quantization.of(DType.INT8, 1 / 256, -128),
+    ops.Softmax: Quantization.of(DType.INT8, 1 / 256, -128),
+    ops.Tanh: Quantization.of(DType.INT8, 1 / 128, 0),
 }
 
 
-def choose_parameters(plan: Plan, statistics: Statistics, method: Method) -> dict[Value, Parameters]:
+def choose_parameters(plan: Plan, statistics: Statistics, method: Method) -> dict[Value, Quantization]:
     fixed = {node.outputs[0]: FIXED[type(node.op)] for node in plan.nodes if type(node.op) in FIXED}
     # A result that only repeats its operands' elements says nothing new about the range.
     derived = {value for node in plan.nodes if keeps_scale(node) for value in node.outputs}
@@ -58,8 +51,8 @@ def choose_parameters(plan: Plan, statistics: Statistics, method: Method) -> dic
     for group in _sharing_groups(plan, fixed):
         ranges = [_range_of(value, statistics, method) for value in group if value not in derived or _joins(value)]
         ranges += [(c.array().min(initial=0), c.array().max(initial=0)) for v in group for c in constants.get(v, [])]
-        covering = Parameters.covering(float(min(low for low, _ in ranges)), float(max(high for _, high in ranges)))
-        chosen.update(dict.fromkeys(group, next((fixed[value] for value in group if value in fixed), covering)))
+        shared = covering(float(min(low for low, _ in ranges)), float(max(high for _, high in ranges)))
+        chosen.update(dict.fromkeys(group, next((fixed[value] for value in group if value in fixed), shared)))
     return chosen
 
 
@@ -67,7 +60,7 @@ def _joins(value: Value) -> bool:
     return value.node is not None and len(data_operands(value.node)) > 1
 
 
-def _sharing_groups(plan: Plan, fixed: dict[Value, Parameters]) -> list[list[Value]]:
+def _sharing_groups(plan: Plan, fixed: dict[Value, Quantization]) -> list[list[Value]]:
     """An operand of a join that has other users keeps its own, finer scale, and is requantized for the join."""
     groups = {value: [value] for value in plan.tensors()}
     for node in filter(keeps_scale, plan.nodes):

@@ -72,11 +72,9 @@ class GraphReader:
         if not scope.opsets:
             raise InvalidModelError("the model does not declare its opset")
         try:
-            results = self._run(graph, scope, [output.name for output in graph.output])
+            return self._run(graph, scope, [output.name for output in graph.output])
         except LimitExceeded as error:
             raise InvalidModelError(str(error)) from None
-        self.session.sources[:] = dict.fromkeys(self.session.sources)
-        return results
 
     def run_subgraph(self, graph: GraphProto, outer: Scope, arguments: Sequence[Item | None]) -> list[Item]:
         scope = outer.nested()

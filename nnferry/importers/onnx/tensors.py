@@ -11,7 +11,7 @@ from onnx import SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.formats.onnx import ELEMENT_TYPES
-from nnferry.importers.files import map_file, refuse_placeholder
+from nnferry.importers.files import map_file, refuse_placeholder, unpack_nibbles
 from nnferry.importers.onnx.scope import DamagedError
 from nnferry.importers.onnx.wire import SPAN, Content
 from nnferry.ir import Array, Dim, DType, TensorType, Weights
@@ -64,7 +64,7 @@ class TensorStore:
         if raw is None:
             return Weights.of(_from_typed_fields(tensor), dtype)
         if dtype.bits == 4:
-            return Weights(dtype, shape, lambda: _unpack_nibbles(raw, dtype)[:count])
+            return Weights(dtype, shape, lambda: unpack_nibbles(raw, dtype)[:count])
         stored = raw if dtype is DType.BOOL else raw.view(dtype.numpy.newbyteorder("<"))
         return Weights(dtype, shape, lambda: stored)
 
@@ -172,9 +172,3 @@ def _from_typed_fields(tensor: TensorProto) -> Array:
         return numpy_helper.to_array(tensor)
     except (ValueError, TypeError, OverflowError) as error:
         raise DamagedError(f'the weights "{tensor.name}" do not match their shape {list(tensor.dims)}') from error
-
-
-def _unpack_nibbles(packed: Array, dtype: DType) -> Array:
-    """The low half of a byte comes first. Shifting a signed byte down extends its sign."""
-    pairs = np.stack([packed << 4, packed], axis=-1)
-    return np.asarray(pairs.view(dtype.numpy).ravel() >> 4)

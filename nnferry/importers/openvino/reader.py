@@ -58,7 +58,6 @@ class _Reader:
         bound = {layer: interface.declare_input(layer, shared, self._root) for layer in inputs}
         values = self._walk(network, bound)
         outputs = self._ends(network, values) if shared.is_legacy else self._results(network, values)
-        self._session.sources[:] = dict.fromkeys(self._session.sources)
         return self._session.finish(
             interface.uniquely_named(outputs),
             self._next_states(network, values),

@@ -12,7 +12,7 @@ import numpy as np
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.formats.openvino import TYPE_NAMES
-from nnferry.importers.files import map_file, refuse_placeholder
+from nnferry.importers.files import map_file, refuse_placeholder, unpack_nibbles
 from nnferry.ir import Array, DType, TensorType, Weights
 from nnferry.options import PathLike
 
@@ -45,10 +45,6 @@ def bits_of(type_name: str) -> int:
     return packed[0] if packed else element_type(type_name).bits
 
 
-def _nibbles(raw: Array) -> Array:
-    return np.stack([raw & 15, raw >> 4], axis=1).ravel()
-
-
 def _bits(order: Literal["big", "little"]) -> Callable[[Array], Array]:
     return lambda raw: np.unpackbits(raw, bitorder=order)
 
@@ -57,9 +53,9 @@ def _bits(order: Literal["big", "little"]) -> Callable[[Array], Array]:
 _PACKED: dict[str, tuple[int, DType, Callable[[Array], Array]]] = {
     "u1": (1, DType.UINT8, _bits("big")),
     "bin": (1, DType.UINT8, _bits("little")),
-    "u4": (4, DType.UINT4, _nibbles),
-    "i4": (4, DType.INT4, lambda raw: (_nibbles(raw) << 4).view(np.int8) >> 4),
-    "nf4": (4, DType.FLOAT32, lambda raw: _NF4[_nibbles(raw)]),
+    "u4": (4, DType.UINT4, lambda raw: unpack_nibbles(raw, DType.UINT4)),
+    "i4": (4, DType.INT4, lambda raw: unpack_nibbles(raw, DType.INT4)),
+    "nf4": (4, DType.FLOAT32, lambda raw: _NF4[unpack_nibbles(raw, DType.UINT4)]),
     "bf16": (16, DType.FLOAT32, lambda raw: (raw.view(np.uint16).astype(np.uint32) << 16).view(np.float32)),
     "boolean": (8, DType.BOOL, lambda raw: raw != 0),
 }

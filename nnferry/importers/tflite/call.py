@@ -16,6 +16,7 @@ from nnferry.importers.tflite.tensors import Tensor
 from nnferry.importers.tflite.variables import Handle
 from nnferry.importers.validation import at_least, check_operand_count, exactly, whole_numbers
 from nnferry.ir import Builder, DType, Op, Value, ops
+from nnferry.passes.quantization.parameters import quantize
 
 Converter: TypeAlias = Callable[["Call", Builder], Value | Sequence[Value | Handle]]
 
@@ -166,8 +167,7 @@ class Call:
         if result.dtype is tensor.dtype:
             return result
         if result.dtype.is_float and q is not None:
-            scale, zero_point = q.arrays()
-            return b.emit(ops.Quantize(q.axis), result, b.constant(scale), b.constant(zero_point, q.dtype))
+            return quantize(b, result, q)
         if result.dtype.is_float or tensor.dtype.is_float:
             raise UnsupportedError(f"a result of type {tensor.dtype} from {result.dtype} operands")
         return b.cast(result, tensor.dtype)

@@ -62,8 +62,6 @@ def _read_signature(file: File, signature: Signature, session: ImportSession) ->
         for tensor in (*subgraph.inputs, *subgraph.outputs)
         if tensor.is_complex
     ]
-    # A loop's body may be converted more than once.
-    session.sources = list(dict.fromkeys(session.sources))
     ports = _ports(subgraph.outputs, signature.output_names)
     return session.finish(list(zip(ports, outputs)), program.variables.next_states(), signature=signature.key)
 

@@ -11,6 +11,7 @@ from nnferry.importers.tflite.file import File, Operator, Subgraph
 from nnferry.importers.tflite.tensors import Tensor
 from nnferry.importers.tflite.variables import Handle, Variables
 from nnferry.ir import UNKNOWN, Value, ops
+from nnferry.passes.quantization.parameters import dequantize, quantize
 
 Content: TypeAlias = Value | Handle
 
@@ -77,8 +78,7 @@ class Scope:
     def update(self, tensor: Tensor, real: Value) -> None:
         """Write to a tensor that a recurrent layer keeps from one call to the next."""
         if (q := tensor.quantization) is not None:
-            scale, zero_point = map(self.b.constant, q.arrays())
-            real = self.dequantized(self.b.emit(ops.Quantize(), real, scale, zero_point), q)
+            real = self.dequantized(quantize(self.b, real, q), q)
         self.contents[tensor] = self.b.reshape(real, self.b.dims(self.value(tensor)))
         if tensor in self.program.variables.current:
             self.program.variables.current[tensor] = self.value(tensor)
@@ -89,9 +89,7 @@ class Scope:
         # A node of a branch that has been given up is removed.
         known = self._dequantized.get((x, q))
         if known is None or known.node is None or known.node.is_removed:
-            scale, zero_point = q.arrays()
-            known = self.b.emit(ops.Dequantize(q.axis), x, self.b.constant(scale), self.b.constant(zero_point, q.dtype))
-            self._dequantized[x, q] = known
+            known = self._dequantized[x, q] = dequantize(self.b, x, q)
         return known
 
     def _unwritten(self, tensor: Tensor) -> Value:

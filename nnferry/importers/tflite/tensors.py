@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
 from nnferry.errors import InvalidModelError
+from nnferry.importers.files import unpack_nibbles
 from nnferry.importers.tflite.flatbuffer import Table
 from nnferry.importers.tflite.schema import TYPE_NAMES, item
 from nnferry.importers.tflite.sparsity import densifier
@@ -104,8 +103,7 @@ def _weights(tensor: Tensor, data: Array, sparsity: Table | None) -> Weights:
 
     def load() -> Array:
         if dtype.bits == 4:
-            packed = data[:needed].view(dtype.numpy)
-            elements = np.stack([packed << 4 >> 4, packed >> 4], axis=1).ravel()[:count]
+            elements = unpack_nibbles(data[:needed], dtype)[:count]
         else:
             elements = data[:needed] != 0 if dtype is DType.BOOL else data[:needed].view(dtype.numpy)
         return densify(elements) if densify else elements

@@ -33,8 +33,7 @@ def pick_in_rows(b: Builder, x: Value, indices: Value) -> Value:
 
 def top(b: Builder, x: Value, count: int | Value) -> list[Value]:
     """The greatest elements of the last axis, and their indices."""
-    k = count if isinstance(count, Value) else b.constant(count, DType.INT64)
-    return b.emit_all(ops.TopK(x.rank - 1), x, k)
+    return b.emit_all(ops.TopK(x.rank - 1), x, b.scalar(count))
 
 
 def suppress_sorted(b: Builder, boxes: Value, eligible: Value, limit: Value, overlap: Value) -> list[Value]:

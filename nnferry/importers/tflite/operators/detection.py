@@ -28,7 +28,7 @@ def _just_below(threshold: float) -> float:
 
 def _padded(b: Builder, x: Value, length: Value) -> Value:
     """Zeros after x along its first axis, up to `length`."""
-    y = b.slice(b.pad(x, [0] * x.rank, [length, *[0] * (x.rank - 1)]), [0], [0], [length])
+    y = b.slice(b.pad_axis(x, 0, 0, length), [0], [0], [length])
     return b.reshape(y, [length, *b.dims(x)[1:]])
 
 

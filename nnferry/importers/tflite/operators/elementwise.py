@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 
 from nnferry.errors import UnsupportedError
@@ -101,7 +99,7 @@ def and_or(call: Call, b: Builder) -> Value:
 
 @converts("ADD_N")
 def add_n(call: Call, b: Builder) -> Value:
-    return functools.reduce(b.add, call.inputs())
+    return b.sum(call.inputs())
 
 
 @converts("SQUARE")

@@ -113,7 +113,7 @@ def matrix_diag(call: Call, b: Builder) -> Value:
 def matrix_set_diag(call: Call, b: Builder) -> Value:
     x, diagonal = call.raw(0), call.raw(1)
     missing = b.sub(b.dim(x, -2), b.dim(diagonal, -1))
-    by_row = b.pad(diagonal, [0] * diagonal.rank, [*[0] * (diagonal.rank - 1), missing])
+    by_row = b.pad_axis(diagonal, diagonal.rank - 1, 0, missing)
     is_diagonal = b.emit(ops.Equal(), composites.positions(b, x, -2), composites.positions(b, x, -1))
     return b.where(is_diagonal, b.unsqueeze(by_row, [-1]), x)
 

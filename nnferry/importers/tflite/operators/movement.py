@@ -147,8 +147,7 @@ def _spaced(b: Builder, x: Value, gaps: Sequence[int], fill: Value) -> Value:
     """x with this many fill values between its elements along each axis."""
     require(len(gaps) == x.rank and min(gaps, default=0) >= 0, "the spacing does not fit the operand")
     for axis in [axis for axis, gap in enumerate(gaps) if gap]:
-        dims, after = b.dims(x), [gaps[axis] * (n == axis + 1) for n in range(x.rank + 1)]
-        runs = b.pad(b.unsqueeze(x, [axis + 1]), [0] * len(after), after, fill=fill)
+        dims, runs = b.dims(x), b.pad_axis(b.unsqueeze(x, [axis + 1]), axis + 1, 0, gaps[axis], fill)
         dims[axis] = b.mul(dims[axis], gaps[axis] + 1)
         x = b.slice(b.reshape(runs, dims), [axis], [0], [-gaps[axis]])
     return x
