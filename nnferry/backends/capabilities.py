@@ -25,7 +25,7 @@ _STATE_OPERATORS = {"tflite": ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE",
 class Capabilities:
     def __init__(self, back_end: BackEnd, model: Model, options: ExportOptions) -> None:
         self.back_end = back_end
-        self.options = replace(options, opset=options.opset or back_end.preferred_opset())
+        self.options = replace(options, target=back_end.name, opset=options.opset or back_end.preferred_opset())
         self._base = exporter_for(back_end.reads).target(model, self.options) if back_end.reads else None
         self._verdicts: dict[Hashable, Verdict] = {}
         self.target = self._target(model)

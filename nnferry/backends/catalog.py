@@ -17,7 +17,7 @@ from nnferry.options import PathLike
 _DATA = Path(__file__).with_name("data")
 # The order of the report's columns. Any other file follows them, by its name.
 _ORDER = (
-    *("onnx", "tflite", "openvino"),
+    *("onnx", "onnxruntime", "tflite", "openvino"),
     *("webnn", "webnn-2020", "webml-polyfill", "tfjs"),
     *("ort-webgl", "ort-webgpu", "ort-webnn"),
     *("nnapi", "directml", "onednn"),

@@ -9,6 +9,8 @@ from onnx import NodeProto, TensorProto, defs, helper
 
 from nnferry.ir import DType, Source
 
+MICROSOFT = "com.microsoft"  # the domain of ONNX Runtime's own operators
+
 ELEMENT_TYPES: dict[int, DType] = {
     TensorProto.BOOL: DType.BOOL,
     TensorProto.INT4: DType.INT4,

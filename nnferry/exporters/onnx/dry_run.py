@@ -14,6 +14,6 @@ def written_as(node: Node, opset: int) -> list[Source]:
             tuple(SourceTensor("", x.type, x.weights) if x else None for x in tensors)
             for tensors in (step.inputs, step.outputs)
         )
-        domain, version = (step.original.node.domain, step.original.version) if step.original else ("", opset)
+        domain, version = (step.original.node.domain, step.original.version) if step.original else (step.domain, opset)
         written.append(Source(node.label, step.op, domain, version, step.attributes, inputs, outputs))
     return written

@@ -10,6 +10,7 @@ import onnx
 from nnferry.errors import ArgumentError, UnsupportedError
 from nnferry.exporters.interface import WriteResult
 from nnferry.exporters.onnx import dynamic_quantization, lowerings, operators, workarounds
+from nnferry.exporters.onnx.contrib import Contrib
 from nnferry.exporters.onnx.dry_run import written_as
 from nnferry.exporters.onnx.files import write_files
 from nnferry.exporters.onnx.kernels import OLDEST_OPSET
@@ -17,7 +18,7 @@ from nnferry.exporters.onnx.operators.control import is_standard
 from nnferry.exporters.onnx.protos import GraphEncoder, Initializer
 from nnferry.exporters.onnx.steps import TABLE, Body, Emitter, Refused, Step, Tensor, steps_of
 from nnferry.exporters.onnx.unsigned import avoid_signed_activations
-from nnferry.formats.onnx import ForeignNode
+from nnferry.formats.onnx import MICROSOFT, ForeignNode
 from nnferry.ir import Graph, Model, Node, Weights, ops
 from nnferry.options import ExportOptions
 from nnferry.passes.quantization.tidying import tidy_qdq
@@ -88,7 +89,7 @@ def write(model: Model, path: Path, options: ExportOptions) -> WriteResult:
     for domain, version in encoder.domains.items():
         if domain not in ("", "ai.onnx"):
             header.opset_import.add(domain=domain, version=version)
-            notices.append(f'kept the operators of the domain "{domain}" as they were: the runtime must have them')
+            notices.append(_domain_notice(domain, model))
     for key, value in model.properties.items():
         header.metadata_props.add(key=key, value=value)
     if (data := write_files(header, graph, encoder.initializers, path)) is not None:
@@ -96,6 +97,12 @@ def write(model: Model, path: Path, options: ExportOptions) -> WriteResult:
     if w.opset > NEWEST_OPSET:
         notices.append(f"ONNX Runtime may not load opset {w.opset} yet")
     return WriteResult(encoder.node_count, notices)
+
+
+def _domain_notice(domain: str, model: Model) -> str:
+    if domain == MICROSOFT and any(isinstance(node.op, Contrib) for node in model.graph.walk()):
+        return f"the model has operators of {MICROSOFT}, which are for ONNX Runtime; --target onnx writes standard ones"
+    return f'kept the operators of the domain "{domain}" as they were: the runtime must have them'
 
 
 def _emitted(model: Model, asked: int | None, notices: list[str]) -> tuple[Emitter, Body]:

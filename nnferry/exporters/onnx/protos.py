@@ -40,7 +40,7 @@ class GraphEncoder:
 
     def __init__(self, graph: GraphProto) -> None:
         self.initializers: list[Initializer] = []
-        self.domains: dict[str, int] = {}  # those of the source's own nodes, with their versions
+        self.domains: dict[str, int] = {}  # with their versions
         self.node_count = 0
         self._main = graph
         self._tensor_names, self._node_names = _Utf8Names(), _Utf8Names()
@@ -113,6 +113,9 @@ class GraphEncoder:
         )
         for name, value in step.attributes.items():
             self._attribute(node, name, value)
+        if step.domain:
+            node.domain = step.domain
+            self.domains.setdefault(step.domain, 1)
         if step.original is not None:
             node.domain = step.original.node.domain
             node.attribute.extend(step.original.node.attribute)

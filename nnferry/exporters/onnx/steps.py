@@ -45,6 +45,7 @@ class Step:
     attributes: dict[str, Any]
     label: str = ""
     original: ForeignNode | None = None  # a node of the source, to write back as it was
+    domain: str = ""
 
 
 @dataclass(eq=False)

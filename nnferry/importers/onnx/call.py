@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar, cast
 from onnx import AttributeProto, GraphProto, SparseTensorProto, TensorProto, helper
 
 from nnferry.errors import UnsupportedError
+from nnferry.formats.onnx import MICROSOFT as MICROSOFT
 from nnferry.importers.composites import as_sizes
 from nnferry.importers.onnx.ordering import Step
 from nnferry.importers.onnx.scope import DamagedError, ForeignConstant, Item, Scope, TensorList
@@ -19,7 +20,6 @@ from nnferry.importers.validation import exactly
 from nnferry.ir import Array, Builder, DType, Value
 from nnferry.ir.types import normalize_axis
 
-MICROSOFT = "com.microsoft"
 # The newest opset whose operators the converters were written against.
 NEWEST_OPSET = 29
 
