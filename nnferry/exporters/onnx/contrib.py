@@ -47,7 +47,7 @@ def contrib(
 @TABLE.add(Contrib, "an operator of ONNX Runtime")
 def _contrib(w: Emitter, node: Node, *operands: Tensor) -> list[Tensor]:
     op, remaining = node.op_as(Contrib), iter(operands)
-    outputs = [result and Tensor(result) for result in op.results]
+    outputs = [Tensor(result) if result else None for result in op.results]
     w.add(op.op_type, [next(remaining) if given else None for given in op.is_given], outputs, dict(op.attributes))
     w.steps[-1].domain = op.domain
     return [tensor for tensor in outputs if tensor is not None]
