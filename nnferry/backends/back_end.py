@@ -38,7 +38,7 @@ class Row:
     name: str
     conditions: tuple[Condition, ...] = ()
     since: float | None = None
-    status: Support = "native"  # where the conditions hold
+    status: Support | Literal["wrong"] = "native"  # where the conditions hold
     remark: str | None = None  # the reason, for another status than native
 
 
@@ -57,6 +57,9 @@ class BackEnd:
     levels: tuple[tuple[str, float], ...] = ()  # the names of its levels, oldest first
     level: float | None = None  # the one chosen; None is the newest
     notes: tuple[str, ...] = ()
+    rules: str | None = None  # the name of its own rewrites
+    engine: str | None = None  # the name of the engine that runs it
+    tested: str | None = None  # the release that its rows were tried on; None, if they were only read
 
     @property
     def is_format(self) -> bool:
@@ -76,8 +79,17 @@ class BackEnd:
 
     def verdict(self, key: str, node: Source) -> Verdict:
         """On a node whose operator is listed under `key`, if at all."""
+        rows = self.rows.get(key, ())
+        verdict = self._verdict([row for row in rows if row.status != "wrong"], node)
+        if verdict.status != "missing":
+            for row in rows:
+                if row.status == "wrong" and (tried := self._tried(row, node))[0] == len(row.conditions):
+                    return tried[1]
+        return verdict
+
+    def _verdict(self, rows: Sequence[Row], node: Source) -> Verdict:
         nearest: tuple[tuple[bool, int], Verdict] | None = None
-        for row in self.rows.get(key, ()):
+        for row in rows:
             held, verdict = self._tried(row, node)
             if verdict.status == "native" or (row.status != "native" and held == len(row.conditions)):
                 return verdict
@@ -91,7 +103,7 @@ class BackEnd:
 
     def _tried(self, row: Row, node: Source) -> tuple[int, Verdict]:
         """How many of the row's conditions hold before one fails, and the verdict."""
-        doubt = None
+        doubt = fault = None
         for held, condition in enumerate(row.conditions):
             if condition.before is not None and not self._is_below(condition.before):
                 continue
@@ -100,7 +112,9 @@ class BackEnd:
             if found is None:
                 detail = f"its {condition.fact.removeprefix('attr.')} is not known"
                 doubt = doubt or Refusal(condition.cause(), detail, is_certain=False)
-            elif wrong is not None and condition.is_unsure:
+            elif wrong is not None and condition.otherwise == "wrong":
+                fault = fault or _fault(f"{row.name} is computed wrongly with {condition.complaint(wrong)}")
+            elif wrong is not None and condition.otherwise == "unknown":
                 detail = f"our facts do not cover {condition.complaint(wrong)}"
                 doubt = doubt or Refusal(condition.cause(wrong), detail, is_certain=False)
             elif wrong is not None:
@@ -111,13 +125,19 @@ class BackEnd:
             return held, Verdict(
                 refusal=Refusal(Cause.VERSION, f"{row.name} needs level {self._level_name(row.since)}")
             )
+        if row.status == "wrong":
+            return held, Verdict(refusal=doubt or _fault(row.remark or f"{row.name} is computed wrongly"))
         if row.status != "native":
             plain = _UNLISTED[row.status]
             return held, Verdict(refusal=replace(plain, detail=row.remark) if row.remark else plain)
-        return held, Verdict(refusal=doubt) if doubt else Verdict((row.name,))
+        return held, Verdict(refusal=fault or doubt) if fault or doubt else Verdict((row.name,))
 
     def _is_below(self, level: float) -> bool:
         return self.level is not None and self.level < level
 
     def _level_name(self, level: float) -> str:
         return next((name for name, value in self.levels if value == level), f"{level:g}")
+
+
+def _fault(detail: str) -> Refusal:
+    return Refusal(Cause.WRONG_RESULT, detail)

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnferry.backends.back_end import BackEnd, Verdict
+from nnferry.backends.own_rules import own_rules
 from nnferry.exporters.description import described
 from nnferry.exporters.interface import exporter_for
 from nnferry.ir import Model, Node, Source, SourceTensor, Weights, ops
@@ -26,6 +27,7 @@ class Capabilities:
     def __init__(self, back_end: BackEnd, model: Model, options: ExportOptions) -> None:
         self.back_end = back_end
         self.options = replace(options, target=back_end.name, opset=options.opset or back_end.preferred_opset())
+        self._rules = own_rules(back_end.rules)
         self._base = exporter_for(back_end.reads).target(model, self.options) if back_end.reads else None
         self._verdicts: dict[Hashable, Verdict] = {}
         self.target = self._target(model)
@@ -53,6 +55,8 @@ class Capabilities:
             together, before = self._of_operators(joined), node.inputs[0].node
             if together.refusal and before and self.of_node(before).refusal is None:
                 return together
+        if verdict.status != "missing" and (refusal := self._rules.refusal(node)):
+            return Verdict(refusal=refusal)
         return verdict
 
     def _of_legal(self, node: Node) -> Verdict:
@@ -77,7 +81,7 @@ class Capabilities:
         return Verdict(refusal=Refusal(Cause.UNREADABLE, f"nnferry cannot read it: {op.reason}", is_certain=False))
 
     def _target(self, model: Model) -> Target:
-        back_end, base = self.back_end, self._base
+        back_end, base, rules = self.back_end, self._base, self._rules
         if base is None:
             return Target(back_end.name, self._certain_refusal if back_end.unlisted == "unknown" else self._refusal)
         if back_end.is_format and not any(key.startswith(f"{back_end.reads}:") for key in back_end.rows):
@@ -86,6 +90,10 @@ class Capabilities:
             base,
             name=back_end.name,
             refusal=self._refusal,
+            lowerings=(*rules.lowerings, *base.lowerings),
+            tuning=(*(base.tuning if back_end.is_format else ()), *rules.tuning),
+            workarounds=(*base.workarounds, *rules.workarounds),
+            prepare=rules.prepare,
             interface_gaps=(*base.interface_gaps, *self._state_gaps(model)),
             base=base,
             falls_back=back_end.falls_back,

@@ -15,7 +15,7 @@ from nnferry.passes.refusal import (
 
 _SYNTAX = re.compile(
     r"(?P<fact>[\w.-]+)\s*(?P<relation><=|>=|!=|=|<|>)\s*(?P<values>[^<>=]+?)"
-    r"(?:\s+before\s+(?P<before>\S+))?(?P<unsure>\s+else\s+unknown)?",
+    r"(?:\s+before\s+(?P<before>\S+))?(?:\s+else\s+(?P<otherwise>unknown|wrong))?",
     re.IGNORECASE,
 )
 _RANGE = re.compile(r"(\d+)-(\d+)")
@@ -69,7 +69,7 @@ class Condition:
     words: tuple[str, ...]  # as written
     choices: tuple[str | tuple[float, float], ...]  # words, and ranges of numbers
     before: float | None  # the level from which it is lifted
-    is_unsure: bool  # a failure means "unknown", not "missing"
+    otherwise: str  # what a node that fails it is: "missing", "unknown", or taken and computed "wrong"
 
     @staticmethod
     def parse(text: str) -> Condition:
@@ -84,7 +84,7 @@ class Condition:
             raise Mistake(f'"{text}": {relation} compares one number with one number')
         choices = tuple(_choice(fact, word, is_ordered=relation in _ORDERS) for word in words)
         before = None if found["before"] is None else number(found["before"])
-        return Condition(fact, relation, words, choices, before, found["unsure"] is not None)
+        return Condition(fact, relation, words, choices, before, (found["otherwise"] or "missing").lower())
 
     def holds(self, item: Item) -> bool:
         limit = self.choices[0]

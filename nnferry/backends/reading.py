@@ -15,6 +15,7 @@ import webencodings
 
 from nnferry.backends.back_end import BackEnd, Row, Support
 from nnferry.backends.conditions import Condition, Mistake, number
+from nnferry.backends.own_rules import SHIPPED_RULES
 from nnferry.errors import ArgumentError, suggestion
 from nnferry.exporters.description import attribute_names
 from nnferry.formats.registry import FORMATS
@@ -25,8 +26,13 @@ VERSION = 1
 _MAX_BYTES = 2**22
 _FIRST_LINE = re.compile(rf'[\s,;|"]*{MARK}', re.IGNORECASE)
 _SEPARATORS = "\t;|, "  # a comma may also be a decimal one
-_CHOICES = {"reads": tuple(FORMATS), "unlisted": ("missing", "unknown", "native"), "fallback": ("cpu", "none")}
-_SETTINGS = ("name", "title", "source", "date", "opset", "levels", "note", *_CHOICES)
+_CHOICES = {
+    "reads": tuple(FORMATS),
+    "unlisted": ("missing", "unknown", "native"),
+    "fallback": ("cpu", "none"),
+    "rules": tuple(SHIPPED_RULES),
+}
+_SETTINGS = ("name", "title", "source", "date", "tested", "engine", "opset", "levels", "note", *_CHOICES)
 _CLASSES = {name: kind for name, kind in vars(ops).items() if isinstance(kind, type) and issubclass(kind, Op)}
 _FAMILIES = {base for kind in _CLASSES.values() for base in kind.__bases__}
 IR_OPERATORS = {name: kind for name, kind in _CLASSES.items() if kind not in _FAMILIES}
@@ -108,6 +114,7 @@ class _Reader:
             self._start(key, value)
         elif key == "operators":
             self.has_operators = True
+            self._check_rules()
         else:
             self._setting(key, value)
 
@@ -140,6 +147,11 @@ class _Reader:
         else:
             self._settings[key] = value
 
+    def _check_rules(self) -> None:
+        name = self._settings.get("rules")
+        if name is not None and (format := SHIPPED_RULES[name][0]) != self._settings.get("reads"):
+            raise Mistake(f'the rules "{name}" are for a back end with the setting "reads {format}"')
+
     def _operator(self, name: str, cells: list[str]) -> None:
         if not re.fullmatch(r"[\w.:/()-]+|\*", name):
             raise Mistake(f'"{name}" is no name of an operator; are the cells parted as in the first line?')
@@ -151,7 +163,7 @@ class _Reader:
                 keys += rest.split()
             elif word == "since":
                 row = replace(row, since=self._level(number(rest)))
-            elif word in ("missing", "unknown"):
+            elif word in ("missing", "unknown", "wrong"):
                 row = replace(row, status=cast(Support, word), remark=rest or None)
             else:
                 condition = Condition.parse(cell)
@@ -212,6 +224,9 @@ class _Reader:
             opset=settings.get("opset"),
             levels=settings.get("levels", ()),
             notes=tuple(self._notes),
+            rules=settings.get("rules"),
+            engine=settings.get("engine"),
+            tested=settings.get("tested"),
         )
 
 

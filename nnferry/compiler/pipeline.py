@@ -36,6 +36,7 @@ PIPELINE = (
     Pass("simplify", steps.simplify, when=lambda c: c.options.io_type or c.options.dequantize, is_optional=True),
     Pass("io-layout", steps.io_layout, when=lambda c: c.options.io_layout != "keep"),
     Pass("fp16", steps.fp16, when=lambda c: c.options.fp16),
+    Pass("prepare", steps.prepare, when=lambda c: c.target.prepare),
     Pass("legalize", steps.legalize),
     Pass("remove-casts", steps.remove_casts, when=lambda c: c.float16_casts is not None, is_optional=True),
     Pass("layout", steps.layout, is_optional=True),

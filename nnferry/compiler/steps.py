@@ -14,7 +14,7 @@ from nnferry.passes.legalize import Legalizer
 from nnferry.passes.lowering import precision
 from nnferry.passes.quantization import removal
 from nnferry.passes.quantization.interface import set_io_type
-from nnferry.passes.refusal import Refusal
+from nnferry.passes.refusal import Cause, Refusal
 from nnferry.passes.rules import rules_in
 from nnferry.passes.target import Gap
 
@@ -41,6 +41,11 @@ def io_layout(c: Compilation) -> None:
 
 def fp16(c: Compilation) -> None:
     interface.store_as_half(c.model)
+
+
+def prepare(c: Compilation) -> None:
+    assert c.target.prepare is not None
+    c.target.prepare(c.model.graph, c.log)
 
 
 def legalize(c: Compilation) -> None:
@@ -113,8 +118,13 @@ def check(c: Compilation) -> None:
     """Ask the back end about every node as it will be written."""
     target, base = c.target, c.target.base
     assert base is not None
+
+    def stops_it(refusal: Refusal) -> bool:
+        # What a delegate computes wrongly, it does not leave to the CPU.
+        return refusal.is_certain and (not target.falls_back or refusal.cause is Cause.WRONG_RESULT)
+
     c.gaps = [
-        Gap(node, refusal, is_fatal=(refusal.is_certain and not target.falls_back) or bool(base.refusal(node)))
+        Gap(node, refusal, is_fatal=stops_it(refusal) or bool(base.refusal(node)))
         for node in c.model.graph.walk()
         if (refusal := target.refusal(node))
     ]

@@ -41,6 +41,7 @@ class TensorInfo:
 @dataclass(frozen=True)
 class EngineOptions:
     plain: bool = False  # without the engine's own fusions, delegates and integer shortcuts
+    falls_back: bool = True  # a GPU may leave to the CPU what it does not take
     threads: int | None = None  # None leaves the choice to the engine
     exposed: tuple[str, ...] = ()  # inner tensors to give after the outputs; those that the model lacks are left out
     has_state: bool = False  # so in ONNX, the inputs that have a default are states, and are among the inputs

@@ -40,6 +40,22 @@ ENGINES = {
         EngineSpec("litert", "LiteRT", "litert:LiteRTEngine", "tflite", "ai_edge_litert", "ai-edge-litert"),
         EngineSpec("openvino", "OpenVINO", "openvino:OpenVINOEngine", "openvino", "openvino", "openvino"),
         EngineSpec("webnn", "WebNN", "browser:BrowserEngine", "webnn"),
+        EngineSpec(
+            "litert-gpu",
+            "LiteRT on the GPU",
+            "litert_gpu:LiteRTGpuEngine",
+            "tflite",
+            "ai_edge_litert",
+            "ai-edge-litert",
+        ),
+        EngineSpec(
+            "tflite-micro",
+            "LiteRT for Microcontrollers",
+            "tflite_micro:MicroEngine",
+            "tflite",
+            "tflite_micro",
+            "--pre tflite-micro",
+        ),
     )
 }
 # What `run` offers. It has no option to name a program with.

@@ -22,6 +22,7 @@ class Cause(enum.Enum):
     VERSION = "version"  # an ONNX opset, or a back end's level
     QUANTIZATION = "quantization"
     STATE = "state"
+    WRONG_RESULT = "wrong result"  # the back end takes the node, and computes it wrongly or crashes
     UNREADABLE = "unreadable"  # the importer has no equivalent
 
 

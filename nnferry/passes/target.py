@@ -42,6 +42,7 @@ class Target:
     joined_as: Callable[[Node], list[Source]] = lambda node: []
     # The rest is for a back end.
     base: Target | None = None  # the format that it reads, which must accept every node
+    prepare: Callable[[Graph, RewriteLog], None] | None = None  # changes the whole graph, before legalization
     falls_back: bool = False  # what it refuses runs elsewhere
     postpones: Callable[[Node], bool] = lambda node: False  # nodes that only `base` judges until fusion is done
     reads_float16: bool = True

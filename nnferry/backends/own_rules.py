@@ -1,0 +1,35 @@
+"""The rewrites that belong to one back end. A target file names its own with the setting "rules"."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from nnferry.ir import Graph
+from nnferry.passes.refusal import Check
+from nnferry.passes.rules import RewriteLog, Rule
+
+
+@dataclass(frozen=True)
+class OwnRules:
+    """The format's lowerings and workarounds apply too. Its tuning does not, as that is for its usual runtime."""
+
+    prepare: Callable[[Graph, RewriteLog], None] | None = None  # changes the whole graph, before legalization
+    refusal: Check = lambda node: None  # the limits and faults that no condition of a target file can state
+    lowerings: tuple[Rule, ...] = ()  # for the nodes that it refuses
+    tuning: tuple[Rule, ...] = ()  # for speed only
+    workarounds: tuple[Rule, ...] = ()  # for faults that no one node shows; they run last
+
+
+# By name: the format that they are for, and the module in `rules` whose RULES they are.
+SHIPPED_RULES = {
+    "xnnpack": ("tflite", "xnnpack"),
+}
+
+
+def own_rules(name: str | None) -> OwnRules:
+    if name is None:
+        return OwnRules()
+    rules: OwnRules = pkgutil.resolve_name(f"{__package__}.rules.{SHIPPED_RULES[name][1]}:RULES")
+    return rules

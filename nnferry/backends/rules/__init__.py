@@ -1,0 +1,1 @@
+"""What a back end gets besides its target file, a module or a package for each."""
