@@ -13,6 +13,7 @@ from nnferry.compiler.writing import write_model
 from nnferry.engines.base import EngineError, EngineOptions, EngineUnavailable
 from nnferry.engines.isolated import IsolatedEngine
 from nnferry.engines.registry import open_engine
+from nnferry.errors import UnsupportedError
 from nnferry.executor.scheduler import execute
 from nnferry.formats.registry import FORMATS
 from nnferry.gap_report.source_nodes import SourceNodes
@@ -47,7 +48,7 @@ def as_written(case, target, stem):
     path = stem.with_suffix(FORMATS[back_end.reads].suffix)
     try:
         write_model(case.model(), path, ExportOptions(opset=back_end.preferred_opset(), skip_passes=["tune"]))
-    except nnferry.UnsupportedError:
+    except UnsupportedError:
         return None
     written = nnferry.load(path)
     sources, capabilities = SourceNodes(written), Capabilities(back_end, written, ExportOptions())
@@ -67,7 +68,7 @@ def as_converted(case, target, stem):
     path = stem.with_suffix(FORMATS[back_end.reads].suffix)
     try:
         written = write_model(case.model(), path, ExportOptions(target=target))
-    except nnferry.UnsupportedError as error:
+    except UnsupportedError as error:
         return Trial("", "refused", " ".join(error.message.split()), "refused", "")
     doubts = [notice for notice in written.notices if " may not run " in notice]
     said = "missing" if written.warnings else "unknown" if doubts else "runs"
