@@ -20,7 +20,8 @@ def imported_modules(file):
 
 def test_imports_and_dependencies_agree():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    requirements = [*project["dependencies"], *project["optional-dependencies"]["runtimes"]]
+    extras = project["optional-dependencies"]
+    requirements = [*project["dependencies"], *extras["runtimes"], *extras["micro"]]
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
     modules = {name.partition(".")[0] for file in (ROOT / "nnferry").rglob("*.py") for name in imported_modules(file)}
     imported = {

@@ -58,13 +58,15 @@ ENGINES = {
         ),
     )
 }
-# What `run` offers. It has no option to name a program with.
-RUN_ENGINES = tuple(name for name, spec in ENGINES.items() if spec.module)
 
 
 def engine_for(format: str | None) -> EngineSpec:
     """The format's own runtime, or our executor for a format that has none."""
     return next((spec for spec in ENGINES.values() if spec.format == format), ENGINES["numpy"])
+
+
+# What `run` offers. It has no option to name a program with, and a back end needs a model that was converted for it.
+RUN_ENGINES = tuple(name for name, spec in ENGINES.items() if spec.module and spec is engine_for(spec.format))
 
 
 def check_engine(name: str) -> None:
