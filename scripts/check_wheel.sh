@@ -14,7 +14,8 @@ cp models/photo.* "$scratch"
 cd "$scratch"
 PATH="$scratch/venv/bin:$PATH"
 for suffix in tflite xml; do
-    nnferry convert model.onnx "converted.$suffix"
+    nnferry convert model.onnx "converted.$suffix" --json >result.json
+    grep -q '"weaker": null' result.json  # the real runtimes came with it
     nnferry run "converted.$suffix" -i photo.* -o "enlarged_$suffix.png" --preset unit
     test -s "enlarged_$suffix.png"
 done

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from nnferry.api.resizing import read_at_size
 from nnferry.compiler.writing import write_model
 from nnferry.errors import ArgumentError
 from nnferry.formats.destination import check_destination, staged
 from nnferry.formats.registry import format_of
 from nnferry.images.preprocessing import PictureOptions
-from nnferry.importers.reading import read_model
 from nnferry.options import ExportOptions, ImportOptions, IoLayout, IoType, PathLike, Shapes
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def convert(
     if verify not in (True, False, "strict"):
         raise ArgumentError(f'verify is {verify!r}, but must be True, False or "strict"')
     check_destination(destination, [source])
-    model = read_model(source, reading)
+    model = read_at_size(source, reading)
     size_before = sum(file.stat().st_size for file in set(model.files))
     verifier = verification = None
     if verify:

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from nnferry.api.resizing import read_at_size
 from nnferry.compiler.writing import write_model
 from nnferry.errors import ArgumentError
 from nnferry.formats.destination import check_destination, staged
 from nnferry.formats.registry import format_of
 from nnferry.images.preprocessing import PictureOptions
-from nnferry.importers.reading import read_model
 from nnferry.options import ExportOptions, ImportOptions, IoLayout, IoType, PathLike, Shapes
 from nnferry.quantizer.accuracy import OperatorCost, costliest, output_errors
 from nnferry.quantizer.equalization import equalize
@@ -85,7 +85,7 @@ def quantize(
     _check_arguments(calibrate, method, weights_only, writing)
     format_of(destination)
     check_destination(destination, [source])
-    original = read_model(source, reading)
+    original = read_at_size(source, reading)
     model = float_model(original)
     samples = Samples(model, calibrate, pictures, progress)
     spared = [keep_float] if isinstance(keep_float, str) else keep_float

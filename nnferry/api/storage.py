@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from nnferry.api.resizing import read_at_size
 from nnferry.compiler.writing import write_model
 from nnferry.errors import ArgumentError, ConversionWarning
 from nnferry.formats.destination import staged
-from nnferry.importers.reading import read_model
 from nnferry.ir import Model
 from nnferry.options import ExportOptions, ImportOptions, IoLayout, IoType, PathLike, Shapes
 
@@ -29,7 +29,7 @@ def load(
     `shapes` and `dims` fix sizes, by input and by the name of a free dimension. `inputs` and `outputs` cut the model at
     inner tensors. `signature` chooses one of a TFLite model's, and `weights` is an OpenVINO .bin that lies elsewhere.
     """
-    return read_model(Path(path), ImportOptions(shapes or {}, dims or {}, inputs, outputs, signature, weights))
+    return read_at_size(Path(path), ImportOptions(shapes or {}, dims or {}, inputs, outputs, signature, weights))
 
 
 def save(

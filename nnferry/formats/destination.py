@@ -8,7 +8,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from nnferry.errors import ArgumentError, Error
@@ -37,9 +37,11 @@ def staged(destination: Path, sources: Iterable[Path] = ()) -> Iterator[Path]:
             with _noticing_a_full_disk(new):
                 yield new / destination.name
             names = sorted((file.name for file in new.iterdir()), key=lambda name: name == destination.name)
-            for name in names:
-                _check_replaceable(destination.with_name(name), destination, sources)
-            _swap(names, new, old, destination.parent)
+            # Two runs that swap at once could leave the .xml of one beside the .bin of the other.
+            with _locked(destination.parent, waits=True) if len(names) > 1 else nullcontext():
+                for name in names:
+                    _check_replaceable(destination.with_name(name), destination, sources)
+                _swap(names, new, old, destination.parent)
     except OSError as error:
         hint = _ROOM_HINT if error.errno in _NO_ROOM else "choose another destination"
         raise ArgumentError(f"cannot write {destination}: {error.strerror or error}", hint) from error
@@ -114,17 +116,17 @@ def _noticing_a_full_disk(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _locked(folder: str | Path) -> Iterator[bool]:
-    """Mark a scratch folder as in use until this process ends, however it does. Yields whether that worked."""
+def _locked(folder: str | Path, waits: bool = False) -> Iterator[bool]:
+    """Lock a folder, at the longest until this process ends, however it does. Yields whether that worked."""
     with ExitStack() as stack:
         is_locked = False
         if sys.platform != "win32":
             import fcntl
 
             with suppress(OSError):
-                descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+                descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | (0 if waits else os.O_NOFOLLOW))
                 stack.callback(os.close, descriptor)
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
                 is_locked = True
         yield is_locked
 

@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from nnferry.images.geometry import Trace, resize_factor
-from nnferry.ir import Builder, Graph, Node, Value, ops
+from nnferry.errors import UnsupportedError
+from nnferry.executor.folding import FoldingBuilder
+from nnferry.images.geometry import Trace, resize_factor, trace
+from nnferry.images.mirrors import joined_borders_as_pad
+from nnferry.images.ports import picture_axes
+from nnferry.ir import Builder, Graph, Node, TensorType, Value, ops
+from nnferry.ir.copying import copy_graph
 from nnferry.ir.graph import remove_unused, replace_uses
+from nnferry.passes.engine import rewrite
 
 
 class _LiteralBuilder(Builder):
@@ -21,6 +28,18 @@ class _LiteralBuilder(Builder):
         return self.emit(
             ops.FloorDiv(), self.mul(self.gather(self.shape(x), axis), factor.numerator), factor.denominator
         )
+
+
+def stretched(graph: Graph, types: Sequence[TensorType]) -> Graph:
+    """A copy that follows the height and width of the inputs that `types` changes, which must be pictures."""
+    graph = copy_graph(graph, b=FoldingBuilder())
+    rewrite(graph, [joined_borders_as_pad])
+    changed = [value for value, type in zip(graph.inputs, types) if value.shape != type.shape]
+    found = [picture_axes(value) if value.type.is_static and value.rank > 2 else None for value in changed]
+    if not all(found):
+        raise UnsupportedError("an input that is no picture changes its size")
+    stretch(graph, [trace(graph, value, axes[0]) for value, axes in zip(changed, found) if axes])
+    return graph
 
 
 def stretch(graph: Graph, traces: list[Trace]) -> None:

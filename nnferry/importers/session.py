@@ -42,6 +42,7 @@ class ImportSession:
         self._states: dict[Value, State] = {}
         self._tensors: dict[str, Value] = {}
         self._cuts: dict[str, Value] = {}
+        self._is_resized = False
         self._dims: dict[str, Free] = {}
 
     def dim(self, name: str | None) -> Dim:
@@ -61,6 +62,7 @@ class ImportSession:
                 raise ArgumentError(
                     f'the input "{port.name}" has rank {len(shape)}, but its shape was given {len(asked)} sizes'
                 )
+            self._is_resized |= any(isinstance(old, int) and old != new for old, new in zip(shape or (), asked))
             shape = [self.dim(size) if isinstance(size, str) else int(size) for size in asked]
         if shape is None:
             hint = f"give it with --shape {port.name}=SIZE,SIZE,..."
@@ -149,7 +151,9 @@ class ImportSession:
         self.b.discard_unused()
         model = Model(graph, list(inputs.values()), [port for port, _ in outputs], [self._states[v] for v in states])
         # A loop's body may be converted more than once.
-        return replace(model, sources=list(dict.fromkeys(self.sources)), notices=self.notices, **facts)
+        return replace(
+            model, sources=list(dict.fromkeys(self.sources)), notices=self.notices, is_resized=self._is_resized, **facts
+        )
 
     def _was_given(self, port: Port) -> bool:
         return any(name in self.given for name in port.names)

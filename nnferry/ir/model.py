@@ -50,6 +50,7 @@ class Model:
     format: str | None = None  # "onnx", "tflite" or "openvino"
     path: Path | None = None
     is_as_in_file: bool = False  # no option or pass has changed it, so a runtime may open `path` itself
+    is_resized: bool = False  # an option has changed a size that the file fixes
     files: list[Path] = field(default_factory=list)  # every file that was read, weights too
     sources: list[Source] = field(default_factory=list)  # every node of the file, in its order
     properties: dict[str, str] = field(default_factory=dict)  # text metadata, which every format can carry

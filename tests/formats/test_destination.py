@@ -4,6 +4,7 @@ import itertools
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -71,3 +72,26 @@ def test_what_a_kill_leaves_goes_with_the_next_run_but_not_before(tmp_path):
         writer.kill()
     write(tmp_path, ["m.onnx"], "new")
     assert [file.name for file in tmp_path.iterdir()] == ["m.onnx"]
+
+
+def test_two_runs_at_once_leave_a_pair_that_belongs_together(tmp_path, monkeypatch):
+    """The first is held between its two files, and the second is given time to overtake it."""
+    is_halfway, replace = threading.Event(), os.replace
+
+    def write(text):
+        with staged(tmp_path / "m.xml") as stage:
+            stage.write_text(text)
+            stage.with_suffix(".bin").write_text(text)
+
+    def slowly(before, after):
+        replace(before, after)
+        if not is_halfway.is_set():
+            is_halfway.set()
+            second.start()
+            second.join(0.3)
+
+    second = threading.Thread(target=write, args=["second"])
+    monkeypatch.setattr(os, "replace", slowly)
+    write("first")
+    second.join()
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["second", "second"]
