@@ -45,6 +45,7 @@ class ExportOptions:
     dequantize: bool = False
     skip_passes: Sequence[str] = ()  # optional passes and rules to leave out
     dump_passes: PathLike | None = None  # a folder for the IR after each pass
+    stateful: bool = False  # keep a decoder's cache inside the model
 
     def __post_init__(self) -> None:
         if isinstance(self.skip_passes, str):

@@ -17,7 +17,7 @@ from nnferry.quantizer.accuracy import OperatorCost, costliest, output_errors
 from nnferry.quantizer.equalization import equalize
 from nnferry.quantizer.insertion import Calibrated, quantized
 from nnferry.quantizer.plan import Plan, make_plan
-from nnferry.quantizer.preparation import float_model
+from nnferry.quantizer.preparation import float_model, take_apart_attention
 from nnferry.quantizer.ranges import METHODS, Method, choose_parameters
 from nnferry.quantizer.samples import Progress, Samples, SampleSource
 from nnferry.quantizer.statistics import observe
@@ -87,6 +87,8 @@ def quantize(
     check_destination(destination, [source])
     original = read_at_size(source, reading)
     model = float_model(original)
+    if not weights_only:
+        take_apart_attention(model)
     samples = Samples(model, calibrate, pictures, progress)
     spared = [keep_float] if isinstance(keep_float, str) else keep_float
     to_the_ports = writing.io_type in ("int8", "uint8")

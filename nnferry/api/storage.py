@@ -44,13 +44,16 @@ def save(
     dequantize: bool = False,
     skip_passes: Sequence[str] = (),
     dump_passes: PathLike | None = None,
+    stateful: bool = False,
 ) -> None:
     """Write a model, unverified, in the format that the suffix names.
 
     The keywords are the options of `nnferry convert`. What it prints as a note or a warning is a ConversionWarning.
     """
     check_model(model)
-    options = ExportOptions(target, opset, fp16, io_layout, io_type, dequantize, skip_passes, dump_passes)
+    options = ExportOptions(
+        target, opset, fp16, io_layout, io_type, dequantize, skip_passes, dump_passes, stateful=stateful
+    )
     with staged(Path(path), model.files) as stage:
         written = write_model(model, stage, options)
         for message in (*written.notices, *written.warnings):

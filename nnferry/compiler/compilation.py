@@ -23,6 +23,7 @@ class Compilation:
     log: RewriteLog
     gaps: list[Gap] = field(default_factory=list)
     float16_casts: set[Node | Source] | None = None  # the source's own, if it computes in float16
+    has_attention: bool = False  # before legalization
 
     @cached_property
     def refusal(self) -> Check:

@@ -31,6 +31,7 @@ class Pass:
 
 PIPELINE = (
     Pass("simplify", steps.simplify, is_optional=True),
+    Pass("stateful", steps.stateful, when=lambda c: c.options.stateful),
     Pass("io-type", steps.io_type, when=lambda c: c.options.io_type),
     Pass("dequantize", steps.dequantize, when=lambda c: c.options.dequantize),
     Pass("simplify", steps.simplify, when=lambda c: c.options.io_type or c.options.dequantize, is_optional=True),
@@ -38,6 +39,7 @@ PIPELINE = (
     Pass("fp16", steps.fp16, when=lambda c: c.options.fp16),
     Pass("prepare", steps.prepare, when=lambda c: c.target.prepare),
     Pass("legalize", steps.legalize),
+    Pass("share-masks", steps.share_masks, when=lambda c: c.has_attention, is_optional=True),
     Pass("remove-casts", steps.remove_casts, when=lambda c: c.float16_casts is not None, is_optional=True),
     Pass("layout", steps.layout, is_optional=True),
     Pass("legalize", steps.legalize_again),

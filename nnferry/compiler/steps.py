@@ -7,6 +7,7 @@ from nnferry.executor.folding import FoldingBuilder
 from nnferry.ir import DType, Layout, Model, Node, ops
 from nnferry.ir.copying import copy_graph
 from nnferry.passes import canonical, interface
+from nnferry.passes.caches import make_stateful
 from nnferry.passes.common import merge_common
 from nnferry.passes.engine import rewrite
 from nnferry.passes.layout.selection import in_wrong_layout, settle_layout, switch_layout
@@ -16,14 +17,23 @@ from nnferry.passes.quantization import removal
 from nnferry.passes.quantization.interface import set_io_type
 from nnferry.passes.refusal import Cause, Refusal
 from nnferry.passes.rules import rules_in
+from nnferry.passes.sizes import share_sizes
 from nnferry.passes.target import Gap
 
 
 def simplify(c: Compilation) -> None:
     merge_common(c.model.graph)
     rewrite(c.model.graph, rules_in(canonical), c.log)
+    turns = [node for node in c.model.graph.nodes() if isinstance(node.op, ops.RotaryEmbedding)]
+    if any(node.output.shape != node.inputs[0].shape for node in turns):
+        # The whole operator keeps free sizes that its written-out form lost by broadcasting.
+        c.model.graph = copy_graph(c.model.graph, b=FoldingBuilder())
     if merge_common(c.model.graph):
         rewrite(c.model.graph, rules_in(canonical), c.log)
+
+
+def stateful(c: Compilation) -> None:
+    make_stateful(c.model)
 
 
 def io_type(c: Compilation) -> None:
@@ -52,6 +62,7 @@ def legalize(c: Compilation) -> None:
     model = c.model
     if any(value.dtype is DType.FLOAT16 for node in model.graph.walk() for value in node.outputs):
         c.float16_casts = precision.declared_roundings(model.graph)
+    c.has_attention = any(isinstance(node.op, ops.ATTENTION_OPERATORS) for node in model.graph.walk())
     while True:
         loops, wrong = _loop_count(model), in_wrong_layout(model.graph, c.refusal)
         gaps = c.legalizer.run(model.graph, spared=wrong)
@@ -64,6 +75,12 @@ def legalize(c: Compilation) -> None:
 
 def _loop_count(model: Model) -> int:
     return sum(isinstance(node.op, ops.While) for node in model.graph.walk())
+
+
+def share_masks(c: Compilation) -> None:
+    """The lowering of each layer has built the same masks, angles and sizes."""
+    share_sizes(c.model.graph)
+    merge_common(c.model.graph)
 
 
 def remove_casts(c: Compilation) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from nnferry.compiler.compilation import Compilation
 from nnferry.compiler.diagnostics import doubts, refuse_gaps, warnings
 from nnferry.compiler.pipeline import compile_model
+from nnferry.errors import ArgumentError
 from nnferry.exporters.interface import exporter_for
 from nnferry.formats.registry import FORMATS, format_of
 from nnferry.ir import Model
@@ -29,6 +30,8 @@ class Written:
 def write_model(model: Model, path: Path, options: ExportOptions) -> Written:
     """Compile the model for the format that the suffix names, and write it in place: stage the path first."""
     format = format_of(path)
+    if options.stateful and format != "openvino":
+        raise ArgumentError("--stateful is for OpenVINO, whose state can grow", "end the destination's name with .xml")
     main = _compiled(model, format, options)
     notices = [*main.model.notices, *main.log.notices, *doubts(main)]
     others = model.other_signatures if FORMATS[format].has_signatures else []

@@ -24,6 +24,7 @@ class OpenVINOEngine(FileEngine):
             _expose(model, options.exposed)
         # Otherwise a processor that has bfloat16 computes in it, and compressed weights get int8 activations.
         config: dict[str, object] = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+        config["KV_CACHE_PRECISION"] = "f32"  # and not 8 bits
         if options.threads:
             config["INFERENCE_NUM_THREADS"] = options.threads
         compiled = None

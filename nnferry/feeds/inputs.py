@@ -31,8 +31,9 @@ def checked_arrays(model: Model, ports: Sequence[Port], given: Mapping[str, Arra
 def checked_inputs(model: Model, ports: Sequence[Port], given: Mapping[str, ArrayLike]) -> list[Array]:
     """One array for each of the graph's inputs, which `ports` names. A state that is not given is the initial one."""
     arrays = checked_arrays(model, ports, given)
+    named = {ports[index].name: array for index, array in arrays.items()}
     for index, state in enumerate(model.states, len(model.inputs)):
-        arrays.setdefault(index, state.initial.array())
+        arrays.setdefault(index, state.first_value(named))
     missing = [f'"{p.name}" ({v.type})' for n, (p, v) in enumerate(zip(ports, model.graph.inputs)) if n not in arrays]
     if missing:
         raise ArgumentError(f"no value is given for the input{'s' * (len(missing) > 1)} {', '.join(missing)}")

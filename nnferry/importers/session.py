@@ -76,9 +76,23 @@ class ImportSession:
 
     def add_state(self, name: str, initial: Weights) -> Value:
         """Declare a tensor that lasts between calls. Returns its value at the start of a call."""
-        value = Value(TensorType(initial.dtype, initial.shape), name)
-        self._states[value] = State(name, initial)
+        return self.add_free_state(State(name, initial), initial.shape)
+
+    def add_free_state(self, state: State, shape: Sequence[Dim]) -> Value:
+        """The same for one whose sizes may change."""
+        value = Value(TensorType(state.initial.dtype, tuple(shape)), state.name)
+        self._states[value] = state
         return value
+
+    def order_states(self, names: Sequence[str]) -> None:
+        self._states = dict(sorted(self._states.items(), key=lambda item: names.index(item[1].name)))
+
+    def input_with(self, size: Dim) -> tuple[str, int]:
+        """The name of an input that has this free size, and the axis."""
+        for value, port in self._inputs.items():
+            if size in value.shape:
+                return port.name, value.shape.index(size)
+        raise UnsupportedError("a size that is computed at run time")
 
     def convert(
         self,

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from nnferry.ir.graph import Graph
 from nnferry.ir.source import Source
 from nnferry.ir.types import Array, Perm
@@ -31,7 +33,16 @@ class State:
     """A tensor that lasts from one call to the next."""
 
     name: str
-    initial: Weights
+    initial: Weights  # empty along an axis that grows
+    ports: tuple[str, str] | None = None  # its names as an input and an output, where a format cannot hold it
+    # The axes of `initial` that are broadcast to a size of an input: the axis, that input's name, and its axis.
+    follows: tuple[tuple[int, str, int], ...] = ()
+
+    def first_value(self, inputs: Mapping[str, Array]) -> Array:
+        """Before a first call on these inputs."""
+        sizes = {axis: inputs[name].shape[other] for axis, name, other in self.follows if name in inputs}
+        shape = [sizes.get(axis, size) for axis, size in enumerate(self.initial.shape)]
+        return np.array(np.broadcast_to(self.initial.array(), shape)) if sizes else self.initial.array()
 
 
 @dataclass

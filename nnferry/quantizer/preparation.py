@@ -10,6 +10,9 @@ from nnferry.errors import ArgumentError
 from nnferry.executor.folding import FoldingBuilder
 from nnferry.ir import DType, Graph, Model, Op, Value, ops
 from nnferry.ir.copying import copy_model, inline
+from nnferry.passes.legalize import Legalizer
+from nnferry.passes.refusal import NO_SUCH_OPERATOR
+from nnferry.passes.rules import RewriteLog
 
 
 class _WideningBuilder(FoldingBuilder):
@@ -37,6 +40,12 @@ def float_model(original: Model) -> Model:
     if model.other_signatures:
         model.notices.append(f'only the signature "{model.signature}" is quantized and written')
     return replace(model, other_signatures=[])
+
+
+def take_apart_attention(model: Model) -> None:
+    """Integer kernels exist for the parts of these operators, and not for the whole."""
+    whole = (*ops.ATTENTION_OPERATORS, ops.RmsNorm)
+    Legalizer(lambda node: NO_SUCH_OPERATOR if isinstance(node.op, whole) else None, (), RewriteLog()).run(model.graph)
 
 
 def _in_float32(graph: Graph) -> Graph:

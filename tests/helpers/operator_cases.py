@@ -315,9 +315,38 @@ def recurrence():
     yield Case("If", branch, (given(False, "bool"), x(3)))
 
 
+def transformers():
+    q, k, v = x(2, 4, 3, 6), x(2, 2, 5, 6, seed=1), x(2, 2, 5, 4, seed=2)
+    free_q, free_k, free_v = (Given(operand.array, (0, 2)) for operand in (q, k, v))
+    hides_a_row = given(np.tri(3, 5, -1).reshape(1, 1, 3, 5), "bool")
+    yield case(ops.Attention(0.4), q, x(2, 4, 5, 6, seed=1), x(2, 4, 5, 6, seed=2), x(2, 1, 1, 5))
+    yield case(ops.Attention(0.4, causal=True), free_q, free_k, free_v)
+    yield case(ops.Attention(0.4, causal=True), k, x(2, 2, 5, 6, seed=3), v)
+    yield case(ops.Attention(1, softcap=2), free_q, free_k, free_v, x(1, 4, 3, 5, free=(2, 3)))
+    yield case(ops.Attention(0.4, hidden=-2), q, k, v, hides_a_row)
+    yield case(ops.Attention(0.4, zeroes_hidden_rows=True), q, k, v, hides_a_row)
+    lowest = given(np.where(hides_a_row.array, 0.5, np.finfo(np.float32).min))
+    yield from (case(ops.Attention(0.4, True, zeroes_hidden_rows=zeroes), q, k, v, lowest) for zeroes in (False, True))
+    yield case(ops.RotaryEmbedding(), free_q, x(1, 3, 3, free=(1,)), x(1, 3, 3, seed=1, free=(1,)))
+    yield case(ops.RotaryEmbedding(True), q, noise(8, 2), noise(8, 2, seed=1), x(2, 3, dtype="int64"))
+    yield case(ops.RotaryEmbedding(), q, noise(8, 2), noise(8, 2, seed=1), x(1, 3, dtype="int32"))
+    yield case(ops.RmsNorm((2,), 1e-3), x(2, 3, 4, free=(0,)), noise(4))
+    yield case(ops.RmsNorm((1,), 1e-3), x(2, 3, 4), noise(3, 1))
+    tables = [noise(12, 8), noise(12, 8, seed=1)]
+    for length, window, capacity, last, total, rotary in [
+        (1, None, 4, [4, 2], 5, tables),
+        (2, 2, 7, [4], 5, [*tables, x(1, 2, dtype="int64")]),
+        (2, 1, 3, [1, 0], 2, []),
+    ]:
+        new = [x(len(last), length, width, seed=n, free=(0, 1)) for n, width in enumerate((32, 16, 16))]
+        cache = [x(len(last), 1, capacity, 16, seed=n, free=(0, 2)) for n in (1, 2)]
+        op = ops.CachedAttention(2, 1, 0.25, window=window)
+        yield case(op, *new, *cache, given(last, "int32"), given(total, "int32"), *rotary)
+
+
 _FAMILIES = (
     *(elementwise, element_types, normalizations, reductions, windows),
-    *(movement, high_ranks, indexing, linear, resampling, recurrence),
+    *(movement, high_ranks, indexing, linear, resampling, recurrence, transformers),
 )
 CASES = {f"{family.__name__}-{n}-{each.name}": each for family in _FAMILIES for n, each in enumerate(family())}
 

@@ -83,3 +83,9 @@ def layer_norm(op: ops.LayerNorm, x: Array, scale: Array, bias: Array) -> Array:
     result *= scale
     result += bias
     return result
+
+
+@kernel(ops.RmsNorm)
+def rms_norm(op: ops.RmsNorm, x: Array, scale: Array) -> Array:
+    x = widened(x)
+    return np.asarray(x * (1 / np.sqrt(mean(x * x, op.axes) + op.epsilon)) * scale)

@@ -9,17 +9,25 @@ import onnx
 
 from nnferry.errors import ArgumentError, UnsupportedError
 from nnferry.exporters.interface import WriteResult
-from nnferry.exporters.onnx import dynamic_quantization, lowerings, operators, workarounds
-from nnferry.exporters.onnx.contrib import Contrib
+from nnferry.exporters.onnx import (
+    contrib_attention,
+    dynamic_quantization,
+    lowerings,
+    operators,
+    standard_attention,
+    workarounds,
+)
+from nnferry.exporters.onnx.contrib import Contrib, allows_contrib
 from nnferry.exporters.onnx.dry_run import written_as
 from nnferry.exporters.onnx.files import write_files
 from nnferry.exporters.onnx.kernels import OLDEST_OPSET
+from nnferry.exporters.onnx.operators.attention import TRANSFORMER_OPERATORS, TRANSFORMER_OPSET
 from nnferry.exporters.onnx.operators.control import is_standard
 from nnferry.exporters.onnx.protos import GraphEncoder, Initializer
 from nnferry.exporters.onnx.steps import TABLE, Body, Emitter, Refused, Step, Tensor, steps_of
 from nnferry.exporters.onnx.unsigned import avoid_signed_activations
 from nnferry.formats.onnx import MICROSOFT, ForeignNode
-from nnferry.ir import Graph, Model, Node, Weights, ops
+from nnferry.ir import Graph, Model, Node, State, Weights, ops
 from nnferry.options import ExportOptions
 from nnferry.passes.quantization.tidying import tidy_qdq
 from nnferry.passes.refusal import Refusal
@@ -44,10 +52,13 @@ def target(model: Model, options: ExportOptions) -> Target:
         raise ArgumentError(f"cannot write opset {options.opset}", f"choose one from {OLDEST_OPSET} to {newest}")
 
     fixed = _fixed_opset(model, options)
+    has_contrib = allows_contrib(model, options)
+    # These operators have a decomposition, so they are no reason for a newer opset than the source's.
+    transformer_opset = fixed or max(_source_opset(model), DEFAULT_OPSET)
 
     def refusal(node: Node) -> Refusal | None:
         try:
-            steps_of(node, fixed or NEWEST_OPSET)
+            steps_of(node, transformer_opset if isinstance(node.op, TRANSFORMER_OPERATORS) else fixed or NEWEST_OPSET)
         except Refused as refused:
             return refused.refusal
         return None
@@ -61,12 +72,21 @@ def target(model: Model, options: ExportOptions) -> Target:
     return Target(
         name,
         refusal,
-        rules_in(lowerings),
+        (
+            *rules_in(lowerings),
+            *(rules_in(standard_attention) if transformer_opset >= TRANSFORMER_OPSET else ()),
+            *(rules_in(contrib_attention) if has_contrib else ()),
+        ),
         rules_in(dynamic_quantization),
         fuse,
         rules_in(workarounds),
         written_as=partial(written_as, opset=fixed or NEWEST_OPSET),
     )
+
+
+def _source_opset(model: Model) -> int:
+    versions = (source.version or 0 for source in model.sources if model.format == "onnx" and not source.domain)
+    return min(max(versions, default=0), NEWEST_OPSET)
 
 
 def _fixed_opset(model: Model, options: ExportOptions) -> int | None:
@@ -107,7 +127,8 @@ def _domain_notice(domain: str, model: Model) -> str:
 
 def _emitted(model: Model, asked: int | None, notices: list[str]) -> tuple[Emitter, Body]:
     """The graph at the opset asked for, or else at the first one from the default that has every node."""
-    opset, cause = asked or DEFAULT_OPSET, None
+    keeps_opset = any(isinstance(node.op, TRANSFORMER_OPERATORS) for node in model.graph.walk())
+    opset, cause = asked or max(_source_opset(model) if keeps_opset else 0, DEFAULT_OPSET), None
     while True:
         w = Emitter(opset)
         inputs = [Tensor(value.type) for value in model.graph.inputs]
@@ -154,16 +175,18 @@ def _name_interface(model: Model, body: Body, encoder: GraphEncoder, notices: li
     for index, port in enumerate(model.outputs):
         name_output(index, port.name, "output")
     for index, state in enumerate(model.states):
-        before = name(body.inputs[own_inputs + index], state.name, "state")
-        name_output(own_outputs + index, f"{before}_next", "state")
+        before = name(body.inputs[own_inputs + index], state.ports[0] if state.ports else state.name, "state")
+        name_output(own_outputs + index, state.ports[1] if state.ports else f"{before}_next", "state")
         if state.initial.array().any():
             encoder.initializers.append(Initializer(before, Weights.of(state.initial.array(), state.initial.dtype)))
     if model.states:
-        notices.append(_state_notice(len(model.states), bool(encoder.initializers)))
+        notices.append(_state_notice(model.states, bool(encoder.initializers)))
 
 
-def _state_notice(count: int, has_defaults: bool) -> str:
-    start = "zeros, or leave out those that have a default" if has_defaults else "zeros"
+def _state_notice(states: list[State], has_defaults: bool) -> str:
+    count, start = len(states), "zeros, or leave out those that have a default" if has_defaults else "zeros"
+    if any(0 in state.initial.shape for state in states):
+        start = f"{start}, with the size 0 along an axis that grows"
     return (
         f"ONNX holds no state: the last {count} input(s) take it and the last {count} output(s) return it. "
         f"Start with {start}, and pass each call's state to the next"

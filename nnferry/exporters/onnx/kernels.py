@@ -43,6 +43,7 @@ _FAMILIES: dict[str, dict[int, set[DType]]] = {
     "ReduceMax ReduceMin": {7: _FLOATS | _INDICES, 12: _BYTES},
     "ReduceProd ReduceSum": {7: _FLOATS | _INDICES},
     "Abs": {7: _NUMBERS},
+    "Attention RMSNormalization RotaryEmbedding": {23: _FLOAT},
     "BitCast": {26: _NUMBERS},
     "BitShift": {11: {DType.UINT8, DType.UINT16, DType.UINT32, DType.UINT64}},
     "CumProd": {26: _FLOATS | _WIDE},

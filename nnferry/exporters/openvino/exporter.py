@@ -6,6 +6,7 @@ takes longer to load than most models take to write, and numbers layers by a cou
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from nnferry.exporters.openvino.files import fits_xml, write_files
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor, shape_text, type_name
 from nnferry.exporters.openvino.translation import inline
 from nnferry.exporters.openvino.workarounds import is_integer_sum
-from nnferry.ir import DType, Model, Node, State, ops
+from nnferry.ir import DType, Model, Node, State, TensorType, free, ops
 from nnferry.options import ExportOptions
 from nnferry.passes.quantization.tidying import tidy_qdq
 from nnferry.passes.refusal import Cause, Refusal
@@ -30,9 +31,16 @@ modules_in(operators)
 
 
 def target(model: Model, options: ExportOptions) -> Target:
+    has_cache = options.stateful or any(0 in state.initial.shape for state in model.states)
+
+    def refusal(node: Node) -> Refusal | None:
+        if isinstance(node.op, ops.Attention) and not (has_cache and node.inputs[1].made_by(ops.Concat)):
+            return Refusal(Cause.ATTRIBUTE, "keys that are not in a state, for which matrix products are faster")
+        return _refusal(node)
+
     return Target(
         "OpenVINO IR",
-        _refusal,
+        refusal,
         rules_in(workarounds),  # these are lowerings, of nodes that the table refuses
         rules_in(tuning),
         partial(tidy_qdq, refusal=_refusal),
@@ -52,7 +60,9 @@ def write(model: Model, path: Path, options: ExportOptions) -> WriteResult:
     for x, port in zip(inputs, model.inputs):
         x.layer.name, x.names = port.name, [port.name, *port.aliases]
     variables = _variable_ids(model.states)
-    inputs += [_read(net, state, variable) for state, variable in zip(model.states, variables)]
+    named = {port.name: x for port, x in zip(model.inputs, inputs)}
+    for state, variable, value in zip(model.states, variables, graph.inputs[len(model.inputs) :]):
+        inputs.append(_read(net, state, variable, value.type, named))
     outputs = inline(net, graph, inputs)
     for x, value, port in zip(outputs, graph.outputs, model.outputs):
         x = workarounds.separate_output(net, value, x) or x
@@ -70,10 +80,22 @@ def _variable_ids(states: list[State]) -> list[str]:
     return names if all(names) and len(set(names)) == len(names) else [f"{name}#{n}" for n, name in enumerate(names)]
 
 
-def _read(net: Net, state: State, variable: str) -> Tensor:
-    initial = net.weights(state.initial)
-    described = {"variable_type": type_name(initial.type.dtype), "variable_shape": shape_text(initial.type.shape)}
-    return net.add("ReadValue", 6, [initial], initial.type, variable_id=variable, **described)
+def _read(net: Net, state: State, variable: str, type: TensorType, inputs: Mapping[str, Tensor]) -> Tensor:
+    described = {"variable_type": type_name(type.dtype), "variable_shape": shape_text(type.shape)}
+    value = net.add("ReadValue", 6, [_first_value(net, state, inputs)], type, variable_id=variable, **described)
+    value.layer.tensor_names = state.ports[:1] if state.ports else ()
+    return value
+
+
+def _first_value(net: Net, state: State, inputs: Mapping[str, Tensor]) -> Tensor:
+    initial, given = state.initial, {axis: (inputs[name], n) for axis, name, n in state.follows if name in inputs}
+    if not given and 0 not in initial.shape:
+        return net.weights(initial)
+    sizes = [net.dim(*given[axis]) if axis in given else net.constant([n]) for axis, n in enumerate(initial.shape)]
+    shape = net.add("Concat", 1, sizes, TensorType(DType.INT64, (len(sizes),)), axis=0)
+    fill = net.constant(0, initial.dtype) if 0 in initial.shape else net.weights(initial)
+    type = TensorType(initial.dtype, tuple(free() if axis in given else n for axis, n in enumerate(initial.shape)))
+    return net.add("Broadcast", 3, [fill, shape], type, mode="numpy")
 
 
 def _notices(model: Model, net: Net) -> list[str]:

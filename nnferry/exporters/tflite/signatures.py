@@ -47,6 +47,7 @@ def _signature(model: Model, subgraph: Subgraph, program: Program, variables: _V
     held = states_in_operators(graph) if model.states else set()
     returned = list(range(len(outputs)))
     assigned: dict[int, Tensor] = {}  # a variable's handle, by the graph's output
+    passed: list[State] = []
     for index, (state, before) in enumerate(zip(model.states, graph.inputs[len(inputs) :]), len(outputs)):
         if state.name in held:
             continue
@@ -56,12 +57,12 @@ def _signature(model: Model, subgraph: Subgraph, program: Program, variables: _V
         else:
             returned.append(index)
             subgraph.inputs.append(translation.declared(before))
-            inputs.append(Port(f"{state.name}_in"))
-            outputs.append(Port(f"{state.name}_out"))
-            program.notices.append(
-                f'the state "{state.name}" has free dimensions, so it is the input "{inputs[-1].name}" '
-                f'and the output "{outputs[-1].name}": feed each call what the last one gave'
-            )
+            names = state.ports or (f"{state.name}_in", f"{state.name}_out")
+            inputs.append(Port(names[0]))
+            outputs.append(Port(names[1]))
+            passed.append(state)
+    if passed:
+        program.notices.append(_state_notice(passed, inputs[len(model.inputs)], outputs[len(model.outputs)]))
     computed = translation.run()
     subgraph.outputs = own_tensors(subgraph, [computed[index] for index in returned])
     for index, handle in assigned.items():
@@ -69,6 +70,15 @@ def _signature(model: Model, subgraph: Subgraph, program: Program, variables: _V
     for port, tensor in zip([*inputs, *outputs], [*subgraph.inputs, *subgraph.outputs], strict=True):
         tensor.name = port.name
     return Signature(model.signature or "serving_default", subgraph, inputs, outputs)
+
+
+def _state_notice(states: list[State], first_input: Port, first_output: Port) -> str:
+    others = f", and {len(states) - 1} more follow them" if len(states) > 1 else ""
+    start = ", and start with the size 0 along the axis that grows" if 0 in states[0].initial.shape else ""
+    return (
+        f'the state "{states[0].name}" has free dimensions, so it is the input "{first_input.name}" '
+        f'and the output "{first_output.name}"{others}: feed each call what the last one gave{start}'
+    )
 
 
 def _fits_variable(state: State, before: Value, after: Value) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element
@@ -96,7 +97,12 @@ class _Reader:
                     b.sources = (self._sources[layer],)
                     after = b.emit(ops.Opaque(layer.type, "a variable that changes its size or type", (start,)), after)
                 states[name] = after
-        return list(states.values())
+        if all(start.type.is_static for start in self._context.read.values()):
+            return list(states.values())
+        # A cache goes by its layers, which is not the order in which they are first needed.
+        names = sorted(states, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(12), name))
+        self._session.order_states(names)
+        return [states[name] for name in names]
 
     def body(self, layer: Layer, tag: str) -> Network:
         if (layer, tag) not in self._bodies:

@@ -1,5 +1,6 @@
 """The operators, one file a family."""
 
+from nnferry.ir.ops.attention import *
 from nnferry.ir.ops.control import *
 from nnferry.ir.ops.convolution import *
 from nnferry.ir.ops.detection import *

@@ -73,3 +73,16 @@ class LayerNorm(OverAxes):
 
     def permuted(self, perm: Perm, inputs: Sequence[TensorType]) -> Permuted | None:
         return Permuted.every(self.moved(perm), inputs)
+
+
+@dataclass(frozen=True)
+class RmsNorm(OverAxes):
+    """x / sqrt(mean of x^2 + epsilon) over the axes. Operands: x, and a scale that broadcasts to it."""
+
+    epsilon: float
+
+    def infer(self, x: TensorType, scale: TensorType) -> TensorType:
+        return LayerNorm(self.axes, self.epsilon).infer(x, scale, scale)
+
+    def permuted(self, perm: Perm, inputs: Sequence[TensorType]) -> Permuted | None:
+        return Permuted.every(self.moved(perm), inputs)

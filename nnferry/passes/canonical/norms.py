@@ -1,4 +1,4 @@
-"""Recognises instance and layer norm in their decomposed forms."""
+"""Recognises instance, layer and RMS norm in their decomposed forms."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnferry.ir import Builder, DType, Layout, Node, Op, Value, ops
-from nnferry.ir.queries import uniform_value
+from nnferry.ir.queries import is_filled_with, uniform_value
 from nnferry.passes.affine import by_channel, constant_step
 from nnferry.passes.rules import rule
 
@@ -124,4 +124,37 @@ def fold_into_norm(node: Node, b: Builder) -> Value | None:
     folded = [b.emit(node.op, scale, constant) if step.scales else scale, b.emit(node.op, bias, constant)]
     if all(new.is_constant and new.shape == scale.shape for new in folded):
         return b.emit(norm.op, x, *folded)
+    return None
+
+
+@rule(ops.Div, ops.Mul, description="decomposed norm as one operator", order=1)
+def raise_rms_norm(node: Node, b: Builder) -> Value | None:
+    """x / sqrt(mean of x^2 + epsilon) along the last axis, or times its inverse."""
+    is_division = isinstance(node.op, ops.Div)
+    for x, spread in _either_order(node.output, type(node.op))[: 1 if is_division else 2]:
+        root = spread.made_by(ops.Sqrt if is_division else ops.Rsqrt)
+        if not root or not spread.sole_user or x.dtype is not DType.FLOAT32 or x.type != node.output.type:
+            continue
+        for squares, constant in _either_order(root[1][0], ops.Add):
+            mean, epsilon, axes = squares.made_by(ops.Reduce), uniform_value(constant), (x.rank - 1,)
+            if not mean or mean[0] != ops.Reduce(axes, ops.Reduction.MEAN) or epsilon is None:
+                continue
+            width = x.shape[-1]
+            if (
+                mean[1][0].made_by(ops.Mul) == (ops.Mul(), [x, x])
+                and isinstance(width, int)
+                and width <= _MAX_LAYER_SIZE
+            ):
+                return b.emit(ops.RmsNorm(axes, epsilon), x, b.constant(np.ones(width), x.dtype))
+    return None
+
+
+@rule(ops.Mul)
+def fold_into_rms_norm(node: Node, b: Builder) -> Value | None:
+    for normalized, scale in _either_order(node.output, ops.Mul):
+        norm = normalized.made_by(ops.RmsNorm) if normalized.sole_user and scale.is_constant else None
+        if norm and node.output.type == normalized.type and is_filled_with(norm[1][1], 1):
+            x, ones = norm[1]
+            if scale.type.size == ones.type.size and scale.shape[-ones.rank :] == ones.shape:
+                return b.emit(norm[0], x, b.reshape(scale, ones.type.static_shape))
     return None

@@ -124,3 +124,10 @@ def layer_norm_of_trailing_axes(node: Node, b: Builder) -> Value | None:
 def layer_norm(node: Node, b: Builder) -> Value:
     op, (x, scale, bias) = node.op_as(ops.LayerNorm), node.inputs
     return _affine(b, b.mul(*_standardized(b, x, op.axes, op.epsilon)), scale, bias)
+
+
+@rule(ops.RmsNorm, description="RMS norm by a mean", order=SLOWER)
+def rms_norm(node: Node, b: Builder) -> Value:
+    op, (x, scale) = node.op_as(ops.RmsNorm), node.inputs
+    factor = b.emit(ops.Rsqrt(), b.add(b.reduce(ops.Reduction.MEAN, b.mul(x, x), op.axes), op.epsilon))
+    return b.mul(x, factor) if is_filled_with(scale, 1) else b.mul(b.mul(x, factor), scale)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor
+from nnferry.exporters.reshaping import constant_sizes
 from nnferry.exporters.table import has, layout, mirrors_once, unless
 from nnferry.ir import Dim, DType, Layout, Node, ops
 from nnferry.ir.queries import uniform_value
@@ -22,7 +23,7 @@ def _reshape(w: Emitter, node: Node, x: Tensor, shape: Tensor) -> Tensor:
     if (squeezed := _by_dropping_reduced_axes(w, node, x)) is not None:
         return squeezed
     sizes = shape.type.contents or (None,) * node.output.rank
-    if (fixed := _constant_sizes(x.type.shape, sizes)) is not None:
+    if (fixed := constant_sizes(x.type.shape, sizes)) is not None:
         return w.emit("Reshape", x, w.constant(fixed))
     if 0 in sizes:
         w.need(14, "a new size of 0")
@@ -42,19 +43,6 @@ def _by_dropping_reduced_axes(w: Emitter, node: Node, x: Tensor) -> Tensor | Non
     result = Tensor(node.output.type)
     step.outputs, step.attributes["keepdims"] = [result], 0
     return result
-
-
-def _constant_sizes(before: Sequence[Dim], after: Sequence[Dim | None]) -> list[int] | None:
-    """The new shape with ONNX's 0 for a size that stays, which spares the arithmetic at run time."""
-    sizes = []
-    for axis, size in enumerate(after):
-        if isinstance(size, int) and size != 0:
-            sizes.append(size)
-        elif axis < len(before) and size == before[axis]:
-            sizes.append(0)
-        else:
-            return None
-    return sizes
 
 
 @TABLE.add(ops.Squeeze, "Squeeze")

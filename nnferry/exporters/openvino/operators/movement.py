@@ -5,6 +5,7 @@ from __future__ import annotations
 from nnferry.exporters.openvino import workarounds
 from nnferry.exporters.openvino.conditions import channels_first, numbers, unpacked, wide_numbers
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor, type_name
+from nnferry.exporters.reshaping import constant_sizes
 from nnferry.exporters.table import has_axes, indices_of_same_shape, mirrors_once, unless
 from nnferry.formats.openvino import BLOCK_ORDERS, COMBINATIONS
 from nnferry.ir import DType, Node, Op, ops
@@ -13,7 +14,6 @@ from nnferry.passes.refusal import Cause
 # Layers that take our operands as they are: their name, opset and attributes.
 _PLAIN: dict[type[Op], tuple[str, int, dict[str, object]]] = {
     ops.ShapeOf: ("ShapeOf", 3, {"output_type": "i64"}),
-    ops.Reshape: ("Reshape", 1, {"special_zero": False}),
     ops.Expand: ("Broadcast", 3, {"mode": "bidirectional"}),
     ops.Tile: ("Tile", 1, {}),
 }
@@ -26,6 +26,14 @@ def plain(net: Net, node: Node, *operands: Tensor) -> Tensor:
 
 for _kind, _layer in _PLAIN.items():
     TABLE.add(_kind, _layer[0], unpacked)(plain)
+
+
+@TABLE.add(ops.Reshape, "Reshape", unpacked)
+def reshape(net: Net, node: Node, x: Tensor, shape: Tensor) -> Tensor:
+    wanted = node.inputs[1]
+    sizes = None if wanted.is_constant else constant_sizes(x.type.shape, wanted.type.contents or [None])
+    operand = shape if sizes is None else net.constant(sizes)
+    return net.add("Reshape", 1, [x, operand], node.output.type, special_zero=sizes is not None)
 
 
 @TABLE.add(ops.Squeeze, "Squeeze", unpacked)

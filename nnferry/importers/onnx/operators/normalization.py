@@ -81,9 +81,9 @@ def layer_norm(call: Call) -> list[Value]:
 
 
 def _rms_normalized(b: Builder, x: Value, scale: Value, axis: int, epsilon: float) -> list[Value]:
-    wide = _at_least_float32(b, x)
-    inverse = _inverse_deviation(b, wide, range(axis, x.rank), epsilon)
-    return [b.mul(b.cast(b.mul(wide, inverse), scale.dtype), scale), inverse]
+    dtype = max(x.dtype, scale.dtype, key=lambda each: each.bits)
+    result = b.emit(ops.RmsNorm(tuple(range(axis, x.rank)), epsilon), b.cast(x, dtype), b.cast(scale, dtype))
+    return [b.cast(result, scale.dtype), _inverse_deviation(b, _at_least_float32(b, x), range(axis, x.rank), epsilon)]
 
 
 @converts("RMSNormalization", "SimplifiedLayerNormalization")

@@ -1,17 +1,24 @@
-"""The operators that ONNX Runtime's transformer optimizer fuses, taken apart again."""
+"""The operators that ONNX Runtime's transformer optimizer fuses."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+
+import numpy as np
 
 from nnferry.errors import UnsupportedError
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
+from nnferry.importers.onnx.operators.attention import usual_scale
 from nnferry.importers.onnx.operators.normalization import layer_normalized
 from nnferry.importers.onnx.operators.quantization import affine
 from nnferry.importers.validation import exactly
 from nnferry.ir import Builder, DType, Value, ops
+from nnferry.ir.graph import keep_known_sizes
+from nnferry.ir.op import check_rank, require
 from nnferry.ir.types import fixed
+from nnferry.passes.heads import additive, by_head, causal_mask, first_size, merged_heads
+
+_LOWEST = float(np.finfo(np.float32).min)
 
 
 def _refuse(call: Call, flags: tuple[str, ...], operands: dict[int, str]) -> None:
@@ -23,47 +30,45 @@ def _refuse(call: Call, flags: tuple[str, ...], operands: dict[int, str]) -> Non
             raise UnsupportedError(f"the operand {name}")
 
 
-def _by_head(b: Builder, x: Value, heads: int) -> Value:
-    """From [batch, length, heads x size] to [batch, heads, length, size]."""
-    batch, length, width = b.dims(x)
-    return b.transpose(b.reshape(x, [batch, length, heads, b.div(width, heads)]), (0, 2, 1, 3))
-
-
-def _merged_heads(b: Builder, x: Value) -> Value:
-    batch, heads, length, size = b.dims(x)
-    return b.reshape(b.transpose(x, (0, 2, 1, 3)), [batch, length, b.mul(heads, size)])
-
-
 def _visible(b: Builder, mask: Value, keys: Value) -> Value:
     """Which keys count, from their number in each sequence, or from ones and zeros."""
     if mask.rank == 1 and mask.shape[0] == keys.shape[0]:
-        return b.emit(ops.Less(), b.arange(b.dim(keys, 2)), b.along(b.cast(mask, DType.INT64), 0, 4))
+        slots = b.arange(first_size(b, keys, 2))
+        return b.emit(ops.Less(), slots, b.along(b.cast(mask, DType.INT64), 0, 4))
     if mask.rank not in (2, 3):
         raise UnsupportedError(f"a mask of the type {mask.type}")
     return b.emit(ops.Greater(), b.unsqueeze(mask, range(1, 5 - mask.rank)), 0)
 
 
-def _attended(call: Call, queries: Value, keys: Value, values: Value, mask: Value | None, bias: Value | None) -> Value:
-    b, hidden = call.b, call.number("mask_filter_value", -10000)
-    scores = _scores(call, queries, keys)
-    scores = b.add(scores, bias) if bias else scores
-    if mask:
-        scores = b.add(scores, b.where(_visible(b, mask, keys), 0, b.constant(hidden, scores.dtype)))
-    if call.flag("unidirectional"):
-        length, total = b.dim(queries, 2), b.dim(keys, 2)
-        places = b.unsqueeze(b.add(b.arange(length), b.sub(total, length)), [1])
-        scores = b.where(b.emit(ops.LessEqual(), b.arange(total), places), scores, -math.inf)
-    return _weighted(b, scores, values)
-
-
-def _scores(call: Call, queries: Value, keys: Value) -> Value:
-    b = call.b
-    scale = call.number("scale", 0) or b.emit(ops.Rsqrt(), b.cast(b.dim(queries, 3), queries.dtype))
-    return b.mul(b.emit(ops.MatMul(transpose_b=True), queries, keys), scale)
-
-
-def _weighted(b: Builder, scores: Value, values: Value) -> Value:
-    return _merged_heads(b, b.emit(ops.MatMul(), b.emit(ops.Softmax(3), scores), values))
+def _attended(
+    call: Call, operands: list[Value], pasts: list[Value], mask: Value | None, bias: Value | None
+) -> list[Value]:
+    """The result, and all keys and values. `operands` are the queries and the new keys and values, by head."""
+    b, (q, *new), hidden = call.b, operands, call.number("mask_filter_value", -10000)
+    for x in new:
+        check_rank(x.type, 4, "a key or value")
+        keep_known_sizes(x, x.type.with_size(1, q.shape[1]))
+    k, v = (b.concat([past, x], 2) for past, x in zip(pasts, new)) if pasts else new
+    size, is_causal = q.shape[3], call.flag("unidirectional")
+    scale = usual_scale(call, size if isinstance(size, int) else 1)
+    if not isinstance(size, int) and not call.number("scale", 0):
+        q = b.mul(q, b.emit(ops.Rsqrt(), b.cast(b.dim(q, 3), q.dtype)))
+    masks = [_visible(b, mask, k)] if mask else []
+    if bias is None and not (is_causal and (masks or q.shape[2] != new[0].shape[2])):
+        op = ops.Attention(scale, is_causal, hidden=hidden if masks else -math.inf)
+        return [merged_heads(b, b.emit(op, q, k, v, *masks)), k, v]
+    # The lowest float32 does not fit float16, and ONNX Runtime computes in float32.
+    dtype = DType.FLOAT32 if q.dtype is DType.FLOAT16 and (masks or is_causal) else q.dtype
+    terms = [additive(b, each, hidden, dtype) for each in masks]
+    if is_causal:
+        length = first_size(b, q, 2)
+        is_visible = causal_mask(b, length, first_size(b, k, 2), b.size(pasts[0], 2) if pasts else 0)
+        # ONNX Runtime hides nothing from the last query, however many keys there are.
+        is_last = b.emit(ops.Equal(), b.positions(length, 2, 4, DType.INT64), b.plus(length, -1))
+        terms = [b.where(b.emit(ops.Or(), is_visible, is_last), terms[0] if terms else b.constant(0, dtype), _LOWEST)]
+    terms += [b.cast(b.with_rank(bias, 4), dtype)] if bias else []
+    result = b.emit(ops.Attention(scale), *(b.cast(x, dtype) for x in (q, k, v)), b.sum(terms))
+    return [merged_heads(b, b.cast(result, q.dtype)), k, v]
 
 
 def _self_attention(
@@ -72,11 +77,9 @@ def _self_attention(
     b, heads = call.b, call.integer("num_heads")
     (width,) = exactly(1, fixed(projected.shape[2:]), "axes after batch and sequence")
     parts = b.split(projected, 2, call.integers("qkv_hidden_sizes", [width // 3] * 3, 3))
-    queries, keys, values = (_by_head(b, part, heads) for part in parts)
-    if past:
-        keys, values = (b.concat([b.gather(past, n), new], 2) for n, new in enumerate((keys, values)))
-    result = _attended(call, queries, keys, values, mask, bias)
-    return [result, b.stack([keys, values], 0)] if call.wants(1) else [result]
+    pasts = [b.gather(past, n) for n in (0, 1)] if past else []
+    result, *cache = _attended(call, [by_head(b, part, heads) for part in parts], pasts, mask, bias)
+    return [result, b.stack(cache, 0)] if call.wants(1) else [result]
 
 
 @converts("Attention", domain=MICROSOFT)
@@ -114,10 +117,9 @@ def multi_head_attention(call: Call) -> list[Value]:
             b.add(x, b.slice(bias, [0], [start], [stop])) if x.rank == 3 else x
             for x, start, stop in zip(operands, bounds, bounds[1:])
         ]
-    queries, keys, values = (_by_head(b, x, heads) if x.rank == 3 else x for x in operands)
-    if call.optional(6):
-        keys, values = b.concat([call.input(6), keys], 2), b.concat([call.input(7), values], 2)
-    return [_attended(call, queries, keys, values, call.optional(4), call.optional(5)), keys, values]
+    operands = [x if x.rank == 4 and n else by_head(b, x, heads) for n, x in enumerate(operands)]
+    pasts = [call.input(6), call.input(7)] if call.optional(6) else []
+    return _attended(call, operands, pasts, call.optional(4), call.optional(5))
 
 
 @converts("EmbedLayerNormalization", domain=MICROSOFT)
@@ -143,21 +145,13 @@ def rotary_embedding(call: Call) -> Value:
     width = x.shape[-1]
     if not isinstance(half, int) or not isinstance(width, int):
         raise UnsupportedError("a free head size")
-    by_head = _by_head(b, x, heads or width // (2 * half)) if x.rank == 3 else x
+    require(half > 0, "it has no angles")
+    turned = x if x.rank == 4 else by_head(b, x, heads or width // (2 * half))
     if positions.rank < 2:  # the position of the first
-        positions = b.unsqueeze(b.add(b.arange(b.dim(by_head, 2)), b.reshape(positions, [])), [0])
-    result = _rotated(b, by_head, positions, tables, half, call.flag("interleaved"))
-    return _merged_heads(b, result) if x.rank == 3 else result
-
-
-def _rotated(b: Builder, x: Value, positions: Value, tables: Sequence[Value], half: int, is_interleaved: bool) -> Value:
-    """Turns the first `half` pairs of each head by the cosines and sines that the tables have for its position."""
-    cosine, sine = (b.unsqueeze(b.gather(b.slice(table, [1], [0], [half]), positions), [1]) for table in tables)
-    cuts = ((0, 2 * half, 2), (1, 2 * half, 2)) if is_interleaved else ((0, half, 1), (half, 2 * half, 1))
-    real, imaginary = (b.slice(x, [3], [start], [stop], [step]) for start, stop, step in cuts)
-    turned = [b.sub(b.mul(real, cosine), b.mul(imaginary, sine)), b.add(b.mul(imaginary, cosine), b.mul(real, sine))]
-    result = b.reshape(b.stack(turned, 4), [*b.dims(real)[:3], 2 * half]) if is_interleaved else b.concat(turned, 3)
-    return result if x.shape[3] == 2 * half else b.concat([result, b.slice(x, [3], [2 * half], [ops.END])], 3)
+        positions = b.unsqueeze(b.add(b.arange(first_size(b, turned, 2)), b.reshape(positions, [])), [0])
+    tables = [b.cut(table, 1, 0, half) for table in tables]
+    result = b.emit(ops.RotaryEmbedding(call.flag("interleaved")), turned, *tables, positions)
+    return result if x.rank == 4 else merged_heads(b, result)
 
 
 @converts("GroupQueryAttention", domain=MICROSOFT)
@@ -165,40 +159,32 @@ def group_query_attention(call: Call) -> list[Value]:
     _refuse(call, ("qk_output",), dict.fromkeys(range(10, len(call.items)), "after position_ids"))
     if call.integer("smooth_softmax", 0) == 1:
         raise UnsupportedError("smooth softmax")
+    if not call.flag("causal", True):
+        raise UnsupportedError("attention that is not causal")
     b, heads, shared = call.b, call.integer("num_heads"), call.integer("kv_num_heads")
-    if call.optional(1):
-        queries, *pair = (_by_head(b, x, count) for x, count in zip(call.inputs(3), (heads, shared, shared)))
-    else:
-        queries, *pair = b.split(_by_head(b, call.x, heads + 2 * shared), 1, [heads, shared, shared])
-    length, total = b.dim(queries, 2), call.scalar(6, DType.INT64)
-    # A first prompt starts at 0, whatever its padding.
-    known = b.sub(b.add(b.reshape(b.cast(call.input(5), DType.INT64), [-1, 1]), 1), length)
-    places = b.add(b.where(b.emit(ops.Equal(), length, total), 0, known), b.arange(length))
-    is_interleaved = call.flag("rotary_interleaved")
-    if call.flag("do_rotary"):
-        tables, positions = [call.input(7), call.input(8)], call.optional(9) or places
-        (half,) = exactly(1, fixed(tables[0].shape[1:]), "axes after the position in its cache")
-        queries, pair[0] = (_rotated(b, x, positions, tables, half, is_interleaved) for x in (queries, pair[0]))
-    places = b.reshape(places, [-1, 1, length, 1])
-    cache = [_stored(b, call.optional(3 + n), new, places, total) for n, new in enumerate(pair)]
-    keys, values = (b.gather(x, [head * shared // heads for head in range(heads)], 1) for x in cache)
-    scores = _scores(call, queries, keys)
-    if cap := call.number("softcap", 0):
-        scores = b.mul(b.emit(ops.Tanh(), b.div(scores, cap)), cap)
-    ages = b.sub(places, b.arange(b.dim(keys, 2)))
-    is_visible = b.emit(ops.GreaterEqual(), ages, 0)
-    if (window := call.integer("local_window_size", -1)) >= 0:
-        is_visible = b.emit(ops.And(), is_visible, b.emit(ops.Less(), ages, window))
-    return [_weighted(b, b.where(is_visible, scores, -math.inf), values), *cache]
+    check_rank(call.x.type, 3, "the query")
+    require(heads > 0 and shared > 0, "the numbers of heads must be positive")
+    size = fixed(call.x.shape[2:])[0] // (heads if call.optional(1) else heads + 2 * shared)
+    projected = call.inputs(3) if call.optional(1) else b.split(call.x, 2, [n * size for n in (heads, shared, shared)])
+    pasts = [_cache(call, index, shared, size) for index in (3, 4)]
+    rotary = (
+        [call.input(7), call.input(8), *([call.input(9)] if call.optional(9) else [])] if call.flag("do_rotary") else []
+    )
+    window, softcap = call.integer("local_window_size", -1), call.number("softcap", 0)
+    op = ops.CachedAttention(
+        heads, shared, usual_scale(call, size), softcap, None if window < 0 else window, call.flag("rotary_interleaved")
+    )
+    return b.emit_all(op, *projected, *pasts, b.reshape(call.input(5), [-1]), call.scalar(6), *rotary)
 
 
-def _stored(b: Builder, past: Value | None, new: Value, places: Value, total: Value) -> Value:
-    """The cache with the new keys or values at their places, and zeros after them."""
+def _cache(call: Call, index: int, heads: int, size: int) -> Value:
+    past = call.optional(index)
     if past is None:
-        return new
-    grown = b.pad(past, [0] * 4, [0, 0, b.maximum(b.sub(total, b.dim(past, 2)), 0), 0])
-    is_earlier = b.emit(ops.Less(), b.unsqueeze(b.arange(b.dim(grown, 2)), [1]), b.slice(places, [2], [0], [1]))
-    return b.emit(ops.ScatterElements(2), b.where(is_earlier, grown, 0), b.expand(places, b.shape(new)), new)
+        return call.b.full([first_size(call.b, call.x, 0), heads, 0, size], 0, call.x.dtype)
+    # ONNX Runtime GenAI leaves the head size free, though only one fits.
+    check_rank(past.type, 4, "the cache")
+    keep_known_sizes(past, past.type.with_size(1, heads).with_size(3, size))
+    return past
 
 
 @converts("BiasAdd", domain=MICROSOFT)

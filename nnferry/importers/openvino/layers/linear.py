@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from nnferry.errors import UnsupportedError
 from nnferry.importers import composites
-from nnferry.importers.openvino.site import Site, modern, number, scalar
+from nnferry.importers.openvino.site import Site, modern, number, real, scalar
 from nnferry.importers.validation import paired, whole_numbers
 from nnferry.ir import DType, Value, ops
-from nnferry.ir.queries import is_weight
-from nnferry.ir.types import normalize_axis
+from nnferry.ir.queries import is_filled_with, is_weight
+from nnferry.ir.types import differ, normalize_axis
+from nnferry.passes.heads import causal_mask, first_size
 
 
 @modern("MatMul")
@@ -33,6 +36,8 @@ def attention(at: Site, query: Value, key: Value, value: Value, mask: Value | No
     b = at.b
     if len(optional) > 1:
         raise UnsupportedError("attention sinks")
+    if whole := _whole_attention(at, query, key, value, mask, *optional):
+        return whole
     scale = (
         scalar(b, optional[0], query.dtype) if optional else b.emit(ops.Rsqrt(), b.cast(b.dim(query, -1), query.dtype))
     )
@@ -44,6 +49,32 @@ def attention(at: Site, query: Value, key: Value, value: Value, mask: Value | No
     elif mask is not None:
         scores = b.add(scores, mask)
     return b.emit(ops.MatMul(), b.emit(ops.Softmax(scores.rank - 1), scores), value)
+
+
+def _whole_attention(
+    at: Site, q: Value, k: Value, v: Value, mask: Value | None, scale: Value | None = None
+) -> Value | None:
+    """None for operands that broadcast, or whose heads are not known."""
+    b, size, is_causal = at.b, q.shape[-1], at.flag("causal")
+    if not q.rank == k.rank == v.rank == 4 or not all(
+        isinstance(n, int) and n for x in (q, k, v) for n in x.shape[1::2]
+    ):
+        return None
+    is_regular = k.shape[1] == v.shape[1] in (1, q.shape[1]) and all(
+        (x.shape[0] == 1) == (q.shape[0] == 1) for x in (k, v)
+    )
+    if not is_regular or not isinstance(size, int) or (scale and not (scale.is_constant and real(scale) > 0)):
+        return None
+    if is_causal and q.shape[2] != k.shape[2]:
+        mask = causal_mask(b, first_size(b, q, 2), first_size(b, k, 2), 0)
+    elif is_causal or (mask and mask.rank == 0 and is_filled_with(mask, 0) and mask.type.is_float):
+        mask = None
+    if mask and (mask.rank > 4 or (mask.dtype is DType.BOOL and mask.is_constant)):
+        return None
+    masks = [b.with_rank(mask, 4)] if mask else []
+    if any(differ(own, size) and own != 1 for each in masks for own, size in zip(each.shape, q.shape[:3])):
+        return None
+    return b.emit(ops.Attention(real(scale) if scale else 1 / math.sqrt(size), is_causal and not mask), q, k, v, *masks)
 
 
 @modern("DFT", "IDFT", "RDFT", "IRDFT")

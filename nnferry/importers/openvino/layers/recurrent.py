@@ -87,31 +87,3 @@ def read_variable(at: Site, name: str, initial: Weights) -> Value:
 def zeros(type: TensorType) -> Weights:
     shape = type.static_shape
     return Weights(type.dtype, shape, lambda: np.zeros(shape, type.dtype.numpy))
-
-
-@modern("ReadValue")
-def read_value(at: Site, initial: Value | None = None) -> Value:
-    if initial is None:
-        if not at.text("variable_shape", "").replace(",", "").replace(" ", "").isdigit():
-            raise UnsupportedError("a variable of free size")
-        weights = zeros(TensorType(at.dtype("variable_type"), tuple(at.integers("variable_shape"))))
-    else:
-        weights = _known(initial)
-    return read_variable(at, at.text("variable_id"), weights)
-
-
-def _known(initial: Value) -> Weights:
-    if initial.weights is not None:
-        return initial.weights
-    # Folding leaves a large tensor of one value as an Expand.
-    made = initial.made_by(ops.Expand)
-    if made is None or not made[1][0].is_constant or not initial.type.is_static:
-        raise UnsupportedError("a variable whose first value or size is computed at run time")
-    shape, fill = initial.type.static_shape, made[1][0].array()
-    return Weights(initial.dtype, shape, lambda: np.broadcast_to(fill, shape))
-
-
-@modern("Assign")
-def assign(at: Site, x: Value) -> Value:
-    """The reader takes the variables' next values from these layers' operands."""
-    return x
