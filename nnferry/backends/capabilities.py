@@ -94,7 +94,9 @@ class Capabilities:
             tuning=(*(base.tuning if back_end.is_format else ()), *rules.tuning),
             workarounds=(*base.workarounds, *rules.workarounds),
             prepare=rules.prepare,
-            interface_gaps=(*base.interface_gaps, *self._state_gaps(model)),
+            finish=rules.finish,
+            fuse=base.fuse if rules.has_integer_kernels else None,
+            interface_gaps=(*base.interface_gaps, *self._state_gaps(model), *self._interface_gaps(model)),
             base=base,
             falls_back=back_end.falls_back,
             postpones=self._awaits_fusion,
@@ -111,9 +113,12 @@ class Capabilities:
 
     def _awaits_fusion(self, node: Node) -> bool:
         """Where the CPU steps in, its integer kernels beat float arithmetic."""
-        if not isinstance(node.op, ops.Affine):
+        if not isinstance(node.op, ops.Affine) or not self._rules.has_integer_kernels:
             return False
         return self.back_end.falls_back or (self.back_end.reads == "tflite" and is_weight(node.output))
+
+    def _interface_gaps(self, model: Model) -> list[Gap]:
+        return [Gap(None, refusal, is_fatal=refusal.is_certain) for refusal in self._rules.interface(model)]
 
     def _state_gaps(self, model: Model) -> list[Gap]:
         back_end = self.back_end

@@ -6,8 +6,8 @@ import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from nnferry.ir import Graph
-from nnferry.passes.refusal import Check
+from nnferry.ir import Graph, Model
+from nnferry.passes.refusal import Check, Refusal
 from nnferry.passes.rules import RewriteLog, Rule
 
 
@@ -20,10 +20,15 @@ class OwnRules:
     lowerings: tuple[Rule, ...] = ()  # for the nodes that it refuses
     tuning: tuple[Rule, ...] = ()  # for speed only
     workarounds: tuple[Rule, ...] = ()  # for faults that no one node shows; they run last
+    finish: Callable[[Graph, RewriteLog], None] | None = None  # the same, for those that need the whole graph
+    interface: Callable[[Model], list[Refusal]] = lambda model: []  # what it cannot take or give
+    has_integer_kernels: bool = True  # if not, nothing is fused, and Quantize is lowered like any other node
 
 
 # By name: the format that they are for, and the module in `rules` whose RULES they are.
 SHIPPED_RULES = {
+    "ort-webgl": ("onnx", "ort_webgl.rules"),
+    "ort-webgpu": ("onnx", "ort_webgpu"),
     "xnnpack": ("tflite", "xnnpack"),
 }
 

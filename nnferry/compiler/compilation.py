@@ -7,6 +7,7 @@ from functools import cached_property
 
 from nnferry.ir import Model, Node, Source
 from nnferry.options import ExportOptions
+from nnferry.passes.int64 import may_be_removed
 from nnferry.passes.legalize import Legalizer
 from nnferry.passes.refusal import Cause, Check, Refusal
 from nnferry.passes.rules import RewriteLog
@@ -32,7 +33,8 @@ class Compilation:
         lacks_sizes = any(gap.refusal.cause is Cause.FREE_DIMENSION for gap in target.interface_gaps)
 
         def refusal(node: Node) -> Refusal | None:
-            found = base.refusal(node) if base and target.postpones(node) else target.refusal(node)
+            is_postponed = target.postpones(node) or may_be_removed(node)
+            found = base.refusal(node) if base and is_postponed else target.refusal(node)
             # The inputs' free dimensions are refused already, and a search for a way around each is long and vain.
             return None if found and lacks_sizes and found.cause is Cause.FREE_DIMENSION else found
 

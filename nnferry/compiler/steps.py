@@ -6,7 +6,7 @@ from nnferry.compiler.compilation import Compilation
 from nnferry.executor.folding import FoldingBuilder
 from nnferry.ir import DType, Layout, Model, Node, ops
 from nnferry.ir.copying import copy_graph
-from nnferry.passes import canonical, interface
+from nnferry.passes import canonical, int64, interface
 from nnferry.passes.caches import make_stateful
 from nnferry.passes.common import merge_common
 from nnferry.passes.engine import rewrite
@@ -56,6 +56,15 @@ def fp16(c: Compilation) -> None:
 def prepare(c: Compilation) -> None:
     assert c.target.prepare is not None
     c.target.prepare(c.model.graph, c.log)
+
+
+def narrow_int64(c: Compilation) -> None:
+    int64.narrow_int64(c.model.graph, c.target.refusal, c.log, is_final=False)
+
+
+def narrow_int64_again(c: Compilation) -> None:
+    """What lowerings have made."""
+    int64.narrow_int64(c.model.graph, c.target.refusal, c.log, is_final=True)
 
 
 def legalize(c: Compilation) -> None:
@@ -129,6 +138,8 @@ def tune(c: Compilation) -> None:
 
 def work_around(c: Compilation) -> None:
     rewrite(c.model.graph, c.target.workarounds, c.log, c.refusal)
+    if c.target.finish is not None:
+        c.target.finish(c.model.graph, c.log)
 
 
 def check(c: Compilation) -> None:

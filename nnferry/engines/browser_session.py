@@ -1,4 +1,4 @@
-"""A headless browser, and the page in it that runs WebNN modules on command. Both stay on the loopback address."""
+"""A headless browser, and the page in it that runs models on command. Both stay on the loopback address."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ import threading
 import time
 import weakref
 from collections.abc import Sequence
+from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -24,8 +25,6 @@ from urllib.parse import quote
 from nnferry.engines.base import EngineError, EngineUnavailable
 
 FLAGS = (
-    "--enable-features=WebMachineLearningNeuralNetwork",
-    "--disable-gpu",
     "--disable-quic",
     "--no-first-run",
     "--disable-background-networking",
@@ -39,6 +38,18 @@ _COMMAND_SECONDS = 600
 _POLL_SECONDS = 0.1
 _MEDIA_TYPES = {".html": "text/html", ".mjs": "text/javascript"}
 Message = tuple[dict[str, Any], list[memoryview]]
+
+
+@dataclass(frozen=True)
+class WebApi:
+    """What the page runs models on."""
+
+    name: str
+    commands: str  # a module in this package
+    flags: tuple[str, ...]
+
+
+WEBNN = WebApi("WebNN", "browser_webnn.mjs", ("--enable-features=WebMachineLearningNeuralNetwork", "--disable-gpu"))
 
 
 def _pack(header: dict[str, Any], buffers: Sequence[bytes]) -> bytes:
@@ -104,10 +115,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class BrowserSession:
-    """Starts a browser with a profile of its own. Raises EngineUnavailable unless WebNN works in it."""
+    """Starts a browser with a profile of its own. Raises EngineUnavailable unless the API works in it."""
 
-    def __init__(self, program: Path) -> None:
-        self._program = program
+    def __init__(self, program: Path, api: WebApi = WEBNN) -> None:
+        self._program, self._api = program, api
         self._modules = 0
         with contextlib.ExitStack() as stack:
             try:
@@ -119,17 +130,20 @@ class BrowserSession:
                 self.ask("start")
             except EngineError as error:
                 hint = "name a browser that has it with --browser"
-                raise EngineUnavailable(f"{program} cannot run WebNN: {error.message.rstrip('.')}", hint) from error
+                cause = error.message.rstrip(".")
+                raise EngineUnavailable(f"{program} cannot run {api.name}: {cause}", hint) from error
             self.close = weakref.finalize(self, stack.pop_all().close)
 
     def _start(self, stack: contextlib.ExitStack) -> None:
         profile = stack.enter_context(tempfile.TemporaryDirectory(prefix="nnferry-", ignore_cleanup_errors=True))
         self._server = server = stack.enter_context(_Server())
+        server.files[f"{server.root}commands.mjs"] = Path(__file__).with_name(self._api.commands)
         threading.Thread(target=server.serve_forever, args=(_POLL_SECONDS,), daemon=True).start()
         stack.callback(server.shutdown)
         stack.callback(server.commands.put, b"")  # frees the request that waits for a command
         is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # Chromium's sandbox does not start as root
-        command = [str(self._program), "--headless", f"--user-data-dir={profile}", *FLAGS, *["--no-sandbox"] * is_root]
+        flags = [*FLAGS, *self._api.flags, *["--no-sandbox"] * is_root]
+        command = [str(self._program), "--headless", f"--user-data-dir={profile}", *flags]
         if os.name == "posix":
             # The browser ends when this pipe closes, so it does not outlive us even if we are killed.
             command = ["/bin/sh", "-c", 'exec "$@" 3<&0 4>/dev/null', "sh", *command, "--remote-debugging-pipe"]
@@ -151,7 +165,7 @@ class BrowserSession:
             self._server.files[address] = file
         return address
 
-    def ask(self, command: str, buffers: Sequence[bytes] = (), **arguments: str) -> Message:
+    def ask(self, command: str, buffers: Sequence[bytes] = (), **arguments: object) -> Message:
         self._server.commands.put(_pack({"command": command, **arguments}, buffers))
         header, results = self._receive(_COMMAND_SECONDS)
         if "error" in header:

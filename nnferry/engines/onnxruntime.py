@@ -38,7 +38,7 @@ class OrtEngine(FileEngine):
             model = self._with_outputs(options.exposed)
             folder = str(self.path.absolute().parent)
             settings.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-        self._session = onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
+        self._session = self._create(model, settings, options)
         self.outputs = [_tensor_info(argument) for argument in self._session.get_outputs()]
         inputs = self._session.get_inputs()
         if options.has_state:
@@ -47,6 +47,11 @@ class OrtEngine(FileEngine):
             inputs = [*inputs, *self._session.get_overridable_initializers()]
             inputs.sort(key=lambda argument: order.get(f"{argument.name}_next", -1))
         self.inputs = [_tensor_info(argument) for argument in inputs]
+
+    def _create(self, model: str | bytes, settings: Any, options: EngineOptions) -> Any:
+        import onnxruntime
+
+        return onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
 
     def _make_plain(self, settings: Any, levels: Any) -> None:
         settings.graph_optimization_level = levels.ORT_DISABLE_ALL

@@ -56,6 +56,15 @@ ENGINES = {
             "tflite_micro",
             "--pre tflite-micro",
         ),
+        EngineSpec(
+            "ort-webgpu",
+            "ONNX Runtime on WebGPU",
+            "ort_webgpu:OrtWebGpuEngine",
+            "onnx",
+            "onnxruntime",
+            "onnxruntime-webgpu",
+        ),
+        EngineSpec("ort-webgl", "ONNX Runtime Web on WebGL", "ort_webgl:OrtWebGlEngine", "onnx"),
     )
 }
 

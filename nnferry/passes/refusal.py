@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import enum
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from nnferry.ir import Node, ops
+from nnferry.ir import Model, Node, ops
 
 
 class Cause(enum.Enum):
@@ -57,3 +58,18 @@ def of_attribute(detail: str) -> Refusal:
 def unreadable(op: ops.Opaque) -> Refusal:
     """Nothing is known of a node that only follows an unreadable one."""
     return Refusal(Cause.UNREADABLE, op.reason, is_certain=not op.is_consequence)
+
+
+def free_inputs(model: Model, taker: str) -> list[Refusal]:
+    """For a target that takes inputs of fixed sizes only: one refusal, if the model has others."""
+    free = [(port, x) for port, x in zip(model.inputs, model.graph.inputs) if not x.type.is_static]
+    names = dict.fromkeys(size.name for _, x in free for size in x.shape if not isinstance(size, int))
+    if None in names:
+        sizes = (",".join(str(size) if isinstance(size, int) else "N" for size in x.shape) for _, x in free)
+        flags = [f"--shape {shlex.quote(f'{port.name}={shape}')}" for (port, _), shape in zip(free, sizes)]
+    else:
+        flags = [f"--dim {shlex.quote(f'{name}=N')}" for name in names]
+    listed = ", ".join(f'"{port.name}" is {x.type}' for port, x in free)
+    message = f"{taker} takes no free dimensions, but the input {listed}"
+    remedy = f"add {' '.join(flags)}, with a size for each N"
+    return [Refusal(Cause.FREE_DIMENSION, message, remedy=remedy)] if free else []

@@ -43,6 +43,7 @@ class Target:
     # The rest is for a back end.
     base: Target | None = None  # the format that it reads, which must accept every node
     prepare: Callable[[Graph, RewriteLog], None] | None = None  # changes the whole graph, before legalization
+    finish: Callable[[Graph, RewriteLog], None] | None = None  # works around faults that need the whole graph
     falls_back: bool = False  # what it refuses runs elsewhere
     postpones: Callable[[Node], bool] = lambda node: False  # nodes that only `base` judges until fusion is done
     reads_float16: bool = True

@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 import nnferry
-from nnferry.engines.browser_session import FLAGS
+from nnferry.engines.browser_session import FLAGS, WEBNN
 from nnferry.ir import ops
 from tests.helpers.browser import installed_browser
 from tests.helpers.graphs import model_of, tensor
@@ -34,7 +34,7 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=installed_browser(), args=list(FLAGS))
+        yield playwright.chromium.launch(executable_path=installed_browser(), args=[*FLAGS, *WEBNN.flags])
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 import string
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -15,7 +14,7 @@ from nnferry.exporters.webnn.script import Script, file_url, literal
 from nnferry.ir import Graph, Model, Port, Value
 from nnferry.options import ExportOptions
 from nnferry.passes.quantization.tidying import tidy_qdq
-from nnferry.passes.refusal import Cause, Refusal, of_type
+from nnferry.passes.refusal import Refusal, free_inputs, of_type
 from nnferry.passes.rules import RewriteLog, rules_in
 from nnferry.passes.target import Gap, Target
 
@@ -43,8 +42,7 @@ def target(model: Model, options: ExportOptions) -> Target:
 
 
 def _interface_refusals(model: Model) -> Iterator[Refusal]:
-    if free := [(port, x) for port, x in zip(model.inputs, model.graph.inputs) if not x.type.is_static]:
-        yield _free_dimensions(free)
+    yield from free_inputs(model, "WebNN")
     states = [Port(state.name) for state in model.states]
     names = [port.name for ports in (model.inputs, model.outputs) for port in (*ports, *states)]
     for name, value in zip(names, (*model.graph.inputs, *model.graph.outputs)):
@@ -52,18 +50,6 @@ def _interface_refusals(model: Model) -> Iterator[Refusal]:
             problem = tensor_problem(value) if value.dtype in STORABLE else of_type(value.dtype)
             if problem is not None:
                 yield Refusal(problem.cause, f'WebNN cannot take or give "{name}", which is {value.type}: {problem}')
-
-
-def _free_dimensions(free: Sequence[tuple[Port, Value]]) -> Refusal:
-    names = dict.fromkeys(size.name for _, x in free for size in x.shape if not isinstance(size, int))
-    if None in names:
-        sizes = (",".join(str(size) if isinstance(size, int) else "N" for size in x.shape) for _, x in free)
-        flags = [f"--shape {shlex.quote(f'{port.name}={shape}')}" for (port, _), shape in zip(free, sizes)]
-    else:
-        flags = [f"--dim {shlex.quote(f'{name}=N')}" for name in names]
-    listed = ", ".join(f'"{port.name}" is {x.type}' for port, x in free)
-    message = f"WebNN takes no free dimensions, but the input {listed}"
-    return Refusal(Cause.FREE_DIMENSION, message, remedy=f"add {' '.join(flags)}, with a size for each N")
 
 
 def write(model: Model, path: Path, options: ExportOptions) -> WriteResult:

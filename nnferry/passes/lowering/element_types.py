@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from nnferry.ir import Builder, DType, Node, Op, Value, ops
 from nnferry.ir.queries import copied_operands
+from nnferry.passes.bounds import Bounds
 from nnferry.passes.lowering.support import GENERIC
 from nnferry.passes.rules import rule
 
@@ -31,7 +32,7 @@ def _selected_operands(node: Node) -> Sequence[int]:
     return range(len(node.inputs)) if isinstance(op, _SELECTING) else _moved_operands(node)
 
 
-def _integer_operands(node: Node) -> Sequence[int]:
+def integer_operands(node: Node) -> Sequence[int]:
     """The operands that may be widened, if the results are then wrapped back."""
     if isinstance(node.op, ops.ScatterND | ops.ScatterElements):
         return (0, 2)
@@ -70,7 +71,7 @@ def half_movement(node: Node, b: Builder) -> list[Value] | None:
 
 @rule(Op, description="narrow integers computed in int32", order=-5)
 def narrow_arithmetic(node: Node, b: Builder) -> list[Value] | None:
-    return None if _moved_operands(node) else _retyped(node, b, _integer_operands(node), _NARROW, DType.INT32)
+    return None if _moved_operands(node) else _retyped(node, b, integer_operands(node), _NARROW, DType.INT32)
 
 
 @rule(Op, description="narrow integers computed in int32", order=GENERIC)
@@ -92,7 +93,7 @@ def narrow_selection(node: Node, b: Builder) -> list[Value] | None:
 
 @rule(Op, description="32-bit integers computed in int64", order=GENERIC, is_final=True)
 def in_int64(node: Node, b: Builder) -> list[Value] | None:
-    return _retyped(node, b, _integer_operands(node), [DType.INT32, DType.UINT32], DType.INT64)
+    return _retyped(node, b, integer_operands(node), [DType.INT32, DType.UINT32], DType.INT64)
 
 
 @rule(Op, description="unsigned integers computed as signed ones", order=GENERIC)
@@ -105,26 +106,13 @@ def as_signed(node: Node, b: Builder) -> list[Value] | None:
     )
 
 
-def _fits_int32(x: Value) -> bool:
-    """Whether x is known to hold only sizes, positions or small numbers."""
-    low, high = DType.INT32.limits
-    if x.is_constant:
-        return bool(((x.array() >= low) & (x.array() <= high)).all())
-    if cast := x.made_by(ops.Cast):
-        return cast[1][0].dtype in (*_NARROW, DType.INT32)
-    if x.type.contents is not None:
-        return all(item is not None and (not isinstance(item, int) or low <= item <= high) for item in x.type.contents)
-    if x.node is None:
-        return False
-    is_position = isinstance(x.node.op, ops.TopK) and x is x.node.outputs[1]
-    return is_position or isinstance(x.node.op, ops.ArgReduce | ops.ArgMaxPool | ops.NonZero)
-
-
 @rule(Op, description="small int64 values computed in int32", order=GENERIC)
 def in_int32(node: Node, b: Builder) -> list[Value] | None:
-    cannot_grow = isinstance(node.op, (*_DIVIDING, ops.Range)) or all(map(_fits_int32, node.outputs))
-    operands = _integer_operands(node) if cannot_grow else _selected_operands(node)
-    if not all(node.inputs[n].dtype is DType.INT64 and _fits_int32(node.inputs[n]) for n in operands):
+    operands, bounds = integer_operands(node), Bounds()
+    if not operands or node.inputs[operands[0]].dtype is not DType.INT64:
+        return None
+    grown = [] if _selected_operands(node) else node.outputs
+    if not all(bounds.is_within(x, DType.INT32.limits) for x in (*grown, *(node.inputs[n] for n in operands))):
         return None
     return _retyped(node, b, operands, [DType.INT64], DType.INT32)
 

@@ -54,6 +54,15 @@ def _cast(w: Emitter, node: Node, x: Tensor) -> Tensor:
     return w.cast(x, node.output.dtype)
 
 
+class Alias(ops.Unary):
+    """x under another name. ONNX Runtime Web deletes an Identity, but keeps this, and runs it for free."""
+
+
+@TABLE.add(Alias, "Cast")
+def _alias(w: Emitter, node: Node, x: Tensor) -> Tensor:
+    return w.emit("Cast", x, to=x.dtype)
+
+
 @TABLE.add(ops.BitCast, "BitCast")
 def _bit_cast(w: Emitter, node: Node, x: Tensor) -> Tensor:
     dtype = node.output.dtype

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from nnferry.exporters.onnx.steps import TABLE, Emitter, Refused, Tensor
 from nnferry.exporters.table import has_axes, unless
-from nnferry.ir import DType, Node, ops
+from nnferry.ir import DType, Node, Op, TensorType, ops
 from nnferry.passes.refusal import Cause, of_type
 
 _REDUCTIONS = {
@@ -113,6 +115,22 @@ def _reduce(w: Emitter, node: Node, x: Tensor) -> Tensor:
 def _arg_reduce(w: Emitter, node: Node, x: Tensor) -> Tensor:
     op = node.op_as(ops.ArgReduce)
     return w.emit("ArgMax" if op.largest else "ArgMin", x, axis=op.axis)
+
+
+@dataclass(frozen=True)
+class DroppingArgReduce(Op):
+    """An ArgReduce whose axis goes, for a back end that cannot reshape int64."""
+
+    original: ops.ArgReduce
+
+    def infer(self, x: TensorType) -> TensorType:
+        return ops.Squeeze((self.original.axis,)).infer(self.original.infer(x))
+
+
+@TABLE.add(DroppingArgReduce, "ArgMax, ArgMin")
+def _dropping_arg_reduce(w: Emitter, node: Node, x: Tensor) -> Tensor:
+    op = node.op_as(DroppingArgReduce).original
+    return w.emit("ArgMax" if op.largest else "ArgMin", x, axis=op.axis, keepdims=0)
 
 
 @TABLE.add(ops.Accumulate, "CumSum, CumProd")
