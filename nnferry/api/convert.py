@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from nnferry.api.resizing import read_at_size
-from nnferry.compiler.writing import write_model
+from nnferry.api.writing import write_or_advise
 from nnferry.errors import ArgumentError
 from nnferry.formats.destination import check_destination, staged
 from nnferry.formats.registry import format_of
@@ -93,7 +93,7 @@ def convert(
 
         verifier = Verifier(model, reading, verify_with, tolerance, _browser(browser) if is_webnn else None)
     with staged(destination, model.files) as stage:
-        written = write_model(model, stage, writing)
+        written = write_or_advise(model, stage, writing)
         size_after = sum(file.stat().st_size for file in stage.parent.iterdir())
         if demo:
             from nnferry.images.demo_page.writer import write_demo

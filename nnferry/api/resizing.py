@@ -85,4 +85,12 @@ def _with_other_sides(own: Model, options: ImportOptions) -> Model | None:
         return None
     notice = "the model has its size in constants, which were rewritten for the new one"
     # Without a path, verification knows that the file itself is no reference at this size.
-    return replace(model, graph=after, path=None, specialize=None, other_signatures=[], notices=[*own.notices, notice])
+    return replace(
+        model,
+        graph=after,
+        path=None,
+        import_options=None,
+        specialize=None,
+        other_signatures=[],
+        notices=[*own.notices, notice],
+    )

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nnferry.api.resizing import read_at_size
-from nnferry.compiler.writing import write_model
+from nnferry.api.writing import write_or_advise
 from nnferry.errors import ArgumentError, ConversionWarning
 from nnferry.formats.destination import staged
 from nnferry.ir import Model
@@ -55,7 +55,7 @@ def save(
         target, opset, fp16, io_layout, io_type, dequantize, skip_passes, dump_passes, stateful=stateful
     )
     with staged(Path(path), model.files) as stage:
-        written = write_model(model, stage, options)
+        written = write_or_advise(model, stage, options)
         for message in (*written.notices, *written.warnings):
             warnings.warn(message, ConversionWarning, stacklevel=2)
 

@@ -57,6 +57,7 @@ class BackEnd:
     levels: tuple[tuple[str, float], ...] = ()  # the names of its levels, oldest first
     level: float | None = None  # the one chosen; None is the newest
     notes: tuple[str, ...] = ()
+    spec: str = ""  # what --target took to find it
     rules: str | None = None  # the name of its own rewrites
     engine: str | None = None  # the name of the engine that runs it
     tested: str | None = None  # the release that its rows were tried on; None, if they were only read

@@ -45,11 +45,11 @@ def find_back_end(spec: PathLike) -> BackEnd:
     text = os.fspath(spec)
     name, has_level, level = text.rpartition(":")
     if not has_level or os.path.exists(text) or not (name.lower() in SHIPPED or os.path.exists(name)):
-        return _load(text)
+        return replace(_load(text), spec=text)
     back_end = _load(name)
     for label, value in back_end.levels:
         if level in (label, label.removesuffix(".0")):
-            return replace(back_end, name=f"{back_end.name}:{level}", level=value)
+            return replace(back_end, name=f"{back_end.name}:{level}", level=value, spec=text)
     choices = ", ".join(label for label, _ in back_end.levels)
     raise ArgumentError(f'the target {back_end.name} has no level "{level}"', f"it has {choices or 'no levels'}")
 

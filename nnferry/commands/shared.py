@@ -69,7 +69,7 @@ export_options = together(
         default="keep",
         help="Move the channel axes of inputs and outputs.",
     ),
-    click.option("--io-type", type=click.Choice(IO_TYPES), help="Set the type of quantized inputs and outputs."),
+    click.option("--io-type", type=click.Choice(IO_TYPES), help="Retype quantized or float16 inputs and outputs."),
 )
 comparison_options = together(
     click.option(

@@ -14,22 +14,26 @@ from nnferry.passes.target import Gap
 _MAX_CUT = 8
 
 
+class RefusedError(UnsupportedError):
+    """The target does not take the model."""
+
+
 def refuse_gaps(action: str, model: Model, gaps: Sequence[Gap]) -> None:
     """Raise one error that lists every fatal gap, if there is any. `action` is like "convert model.onnx to TFLite"."""
     fatal = [gap for gap in gaps if gap.is_fatal]
     if not fatal:
         return
     if fatal[0].node is None:
-        raise UnsupportedError(fatal[0].refusal.detail, fatal[0].refusal.remedy)
+        raise RefusedError(fatal[0].refusal.detail, fatal[0].refusal.remedy)
     groups = _grouped([gap for gap in fatal if gap.refusal.is_certain] or fatal)
     count, width = len({op for op, _ in groups}), max(len(op) for op, _ in groups)
     lines = [f"cannot {action}: {count} {'operator has' if count == 1 else 'operators have'} no equivalent"]
     for (op, detail), labels in groups.items():
         how_many = "1 node," if len(labels) == 1 else f"{len(labels)} nodes, first"
         lines.append(f'  {op:{width}}  {how_many} "{labels[0]}": {detail}')
-    cut = _cut_before(model, {gap.node for gap in fatal if gap.node})
+    cut = cut_before(model, {gap.node for gap in fatal if gap.node})
     hint = f"take the part before {'it' if count == 1 else 'them'} with --outputs {','.join(cut)}" if cut else None
-    raise UnsupportedError("\n".join(lines), hint)
+    raise RefusedError("\n".join(lines), hint)
 
 
 def refuse_unreadable(action: str, model: Model) -> None:
@@ -66,7 +70,7 @@ def _grouped(gaps: Iterable[Gap]) -> dict[tuple[str, str], list[str]]:
     return {key: list(labels.values()) for key, labels in groups.items()}
 
 
-def _cut_before(model: Model, blocking: set[Node]) -> list[str]:
+def cut_before(model: Model, blocking: set[Node]) -> list[str]:
     """The last named tensors that no blocking node leads to."""
     affected: set[Node] = set()
     for node in model.graph.nodes():

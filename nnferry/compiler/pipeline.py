@@ -36,6 +36,7 @@ PIPELINE = (
     Pass("dequantize", steps.dequantize, when=lambda c: c.options.dequantize),
     Pass("simplify", steps.simplify, when=lambda c: c.options.io_type or c.options.dequantize, is_optional=True),
     Pass("io-layout", steps.io_layout, when=lambda c: c.options.io_layout != "keep"),
+    Pass("widen-float16", steps.widen_float16, when=lambda c: c.target.base),
     Pass("fp16", steps.fp16, when=lambda c: c.options.fp16),
     Pass("prepare", steps.prepare, when=lambda c: c.target.prepare),
     Pass("narrow-int64", steps.narrow_int64, when=lambda c: c.target.base, is_optional=True),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nnferry.compiler.compilation import Compilation
 from nnferry.executor.folding import FoldingBuilder
-from nnferry.ir import DType, Layout, Model, Node, ops
+from nnferry.ir import DType, Layout, Model, Node, Value, ops
 from nnferry.ir.copying import copy_graph
 from nnferry.passes import canonical, int64, interface
 from nnferry.passes.caches import make_stateful
@@ -65,6 +65,15 @@ def narrow_int64(c: Compilation) -> None:
 def narrow_int64_again(c: Compilation) -> None:
     """What lowerings have made."""
     int64.narrow_int64(c.model.graph, c.target.refusal, c.log, is_final=True)
+
+
+def widen_float16(c: Compilation) -> None:
+    """A back end that cannot even cast to float16 gets the whole model in float32, without the model's own casts."""
+    halves = (value for node in c.model.graph.walk() for value in node.outputs if value.dtype is DType.FLOAT16)
+    half = next(halves, None)
+    if half and c.refusal(Node(ops.Cast(DType.FLOAT16), [Value(half.type.with_dtype(DType.FLOAT32))])):
+        c.model.graph = precision.in_float32(c.model.graph)
+        c.log.notices.append(f"float16 is computed in float32, as {c.target.name} lacks it")
 
 
 def legalize(c: Compilation) -> None:

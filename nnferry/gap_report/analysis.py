@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 
 from nnferry.backends.back_end import BackEnd
-from nnferry.backends.capabilities import Capabilities
-from nnferry.compiler.pipeline import compile_model
 from nnferry.gap_report import figures, parallel
-from nnferry.gap_report.outcomes import Outcome, Outcomes
+from nnferry.gap_report.causes import Ranking, rank
+from nnferry.gap_report.dry_run import DryRun
+from nnferry.gap_report.outcomes import Outcome
 from nnferry.gap_report.results import (
     BEST_TO_WORST,
     BeforeAndAfter,
@@ -22,7 +23,7 @@ from nnferry.gap_report.results import (
 from nnferry.gap_report.source_nodes import SourceNodes
 from nnferry.ir import Model, Node, Source
 from nnferry.options import ExportOptions
-from nnferry.passes.target import Gap
+from nnferry.passes.refusal import NO_SUCH_OPERATOR
 from nnferry.support.collector import collector_paused
 
 
@@ -34,50 +35,43 @@ def report_on(model: Model, name: str, back_ends: Sequence[BackEnd]) -> ModelRep
 
 
 def _report(model: Model, sources: SourceNodes, work: dict[Node, int], back_end: BackEnd) -> TargetReport:
-    capabilities = Capabilities(back_end, model, ExportOptions())
-    compilation = compile_model(model, capabilities.target, capabilities.options)
-    found = Outcomes(sources, compilation, capabilities)
-    outcomes = {source: found.of(source, sources.verdict(source, capabilities)) for source in sources.parts}
-
-    def runs_as_written(node: Node) -> bool:
-        return all(outcomes[source].reason is None for source in node.sources if source in outcomes)
-
-    def runs_rewritten(node: Node) -> bool:
-        return all(outcomes[source].status in ("native", "rewritten") for source in node.sources if source in outcomes)
-
-    operators = _operators(outcomes)
-    # Without a file to write, the back end's own operators may do what the IR has only in parts.
-    gaps = compilation.gaps if back_end.reads else []
-    status = worst_status([*(row.status for row in operators), *map(_status, gaps)])
-    of_interface = [gap.refusal for gap in gaps if gap.node is None]
-    unlisted = [gap for gap in gaps if gap.node and runs_rewritten(gap.node)]  # such as a Transpose that we added
-    lacks = [name for outcome in outcomes.values() if outcome.status == "missing" for name in outcome.lacks]
-    notes = [*(r.remedy for r in of_interface if r.remedy), *(f"{gap.op}: {gap.refusal}" for gap in unlisted)]
-    refused = {gap.node for gap in unlisted}
-
-    def runs_compiled(node: Node) -> bool:
-        return node not in refused and (runs_rewritten(node) or capabilities.of_node(node).refusal is None)
-
+    run = DryRun(model, back_end, ExportOptions(), sources)
+    ranking, operators = rank(run, ExportOptions()), _operators(run.outcomes)
+    status = worst_status([*(row.status for row in operators), *(finding.status for finding in run.findings)])
+    # Where nothing steps in for the back end, one node that it lacks stops them all.
+    stops_as_written = not back_end.falls_back and any(
+        outcome.reason and run.as_written[source].status == "missing"
+        for source, outcome in run.outcomes.items()
+        if outcome.names or outcome.refusals
+    )
+    stops = status == "missing" and not run.falls_back
     return TargetReport(
         target=back_end.name,
         title=back_end.title,
         source=back_end.source,
         date=back_end.date,
         status=status,
-        verdict=_verdict(back_end, status, operators, gaps),
+        verdict=_verdict(run, status, operators, ranking),
         operators=operators,
-        multiply_add_share=BeforeAndAfter(figures.share(work, runs_as_written), figures.share(work, runs_rewritten)),
-        partitions=BeforeAndAfter(
-            figures.partitions(model.graph, runs_as_written), figures.partitions(compilation.model.graph, runs_compiled)
+        multiply_add_share=BeforeAndAfter(
+            0.0 if stops or stops_as_written else figures.share(work, run.runs_as_written),
+            0.0 if stops else figures.share(work, run.runs_rewritten),
         ),
-        to_add=list(dict.fromkeys([*lacks, *(gap.op for gap in unlisted if _status(gap) == "missing")])),
-        notes=list(dict.fromkeys([*notes, *compilation.log.notices, *back_end.notes])),
+        partitions=BeforeAndAfter(
+            figures.partitions(model.graph, run.runs_as_written),
+            figures.partitions(run.compilation.model.graph, run.runs_compiled),
+        ),
+        to_add=list(dict.fromkeys([*ranking.lacks, *_absent(run)])),
+        notes=list(dict.fromkeys([*run.compilation.log.notices, *back_end.notes])),
+        causes=ranking.causes,
     )
 
 
-def _status(gap: Gap) -> Status:
-    """`convert` refuses or warns exactly where this is "missing"."""
-    return "missing" if gap.is_fatal or gap.refusal.is_certain else "unknown"
+def _absent(run: DryRun) -> list[str]:
+    """Operators that we could rewrite, but write no file to do it in: the back end still has to add them."""
+    rewritten = [source for source, outcome in run.outcomes.items() if outcome.status == "rewritten" and outcome.names]
+    absent = [source.qualified_op for source in rewritten if run.as_written[source].refusal is NO_SUCH_OPERATOR]
+    return [] if run.back_end.reads else absent
 
 
 def _operators(outcomes: dict[Source, Outcome]) -> list[OperatorReport]:
@@ -96,15 +90,22 @@ def _operators(outcomes: dict[Source, Outcome]) -> list[OperatorReport]:
     return sorted(operators, key=lambda operator: (-operator.count, operator.op))
 
 
-def _verdict(back_end: BackEnd, status: Status, operators: Sequence[OperatorReport], gaps: Sequence[Gap]) -> str:
-    falls_back = back_end.falls_back and not any(gap.is_fatal for gap in gaps)
-    if gaps and gaps[0].node is None:
-        return f"{'runs partly on the CPU' if falls_back else 'does not run'}: {gaps[0].refusal}"
-    count = sum(operator.status == status for operator in operators) or len({gap.op for gap in gaps})
-    these = f"{count} operator{'' if count == 1 else 's'}"
-    return {
-        "native": "runs as it is",
-        "rewritten": f"runs with {these} rewritten",
-        "unknown": f"may run: {these} unknown",
-        "missing": f"runs with {these} left to the CPU" if falls_back else f"does not run: {these} missing",
-    }[status]
+def _verdict(run: DryRun, status: Status, operators: Sequence[OperatorReport], ranking: Ranking) -> str:
+    if status == "native":
+        return "runs as it is"
+    if status == "rewritten":
+        return f"runs with {_counted(sum(row.status == status for row in operators))} rewritten"
+    findings = [finding for finding in run.findings if finding.status == status]
+    these = _counted(len({finding.op for finding in findings if finding.op}))
+    if status == "unknown":
+        return f"may run: {these} unknown"
+    outcome = "runs partly on the CPU" if run.falls_back else "does not run"
+    if ranking.is_cured:
+        return f"{outcome} without {shlex.join(ranking.options)}"
+    if whole := next((finding for finding in findings if finding.op is None), None):
+        return f"{outcome}: {whole.refusal}"
+    return f"runs with {these} left to the CPU" if run.falls_back else f"{outcome}: {these} missing"
+
+
+def _counted(count: int) -> str:
+    return f"{count} operator{'' if count == 1 else 's'}"

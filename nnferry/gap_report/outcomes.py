@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nnferry.backends.back_end import Verdict
 from nnferry.backends.capabilities import CUSTOM_OPERATOR, Capabilities, worst
@@ -14,10 +14,9 @@ from nnferry.gap_report.results import Status
 from nnferry.gap_report.source_nodes import SourceNodes
 from nnferry.ir import Node, Source, ops
 from nnferry.ir.queries import is_weight
-from nnferry.passes.refusal import Cause
+from nnferry.passes.refusal import Cause, Refusal
 from nnferry.passes.rules import Rewrite
 
-QUANTIZATION = "quantization"
 _MAX_NAMES = 4
 
 
@@ -27,7 +26,7 @@ class Outcome:
     detail: str
     reason: str | None = None  # why the back end does not take the source's node as it is
     names: tuple[str, ...] = ()  # the back end's operators that run it
-    lacks: tuple[str, ...] = ()  # what the back end would have to add
+    refusals: tuple[Refusal, ...] = ()  # why it is missing or unknown
 
 
 class Outcomes:
@@ -65,19 +64,13 @@ class Outcomes:
                 len(next(iter(gaps)).sources) > 1 or self._back_end.unlisted == "unknown"
             )
             if is_own_words or (is_about_others and len(core) == 1 and self._back_end.reads is None):
-                return Outcome(as_written.status, refusal.detail, refusal.detail, lacks=(source.qualified_op,))
-        reasons: dict[str, str] = {}
-        for gap, verdict in gaps.items():
-            if verdict.status == status:
-                # Where only a part of the source's operator is lacking, name that part.
-                is_whole = [node.op.name for node in core] == [gap.op.name] or isinstance(gap.op, ops.Opaque)
-                is_quantizer = not is_whole and isinstance(gap.op, ops.Affine)
-                part = "" if is_whole else f"{QUANTIZATION if is_quantizer else gap.op.name}: "
-                reasons[f"{part}{verdict.refusal}"] = QUANTIZATION if is_quantizer else source.qualified_op
-        detail, lacks = "; ".join(reasons), tuple(reasons.values())
+                return Outcome(as_written.status, refusal.detail, refusal.detail, refusals=(refusal,))
+        found = (_in_terms_of(core, gap, v.refusal) for gap, v in gaps.items() if v.refusal and v.status == status)
+        refusals = tuple(dict.fromkeys(found))
+        detail = "; ".join(dict.fromkeys(map(str, refusals)))
         if as_written.refusal is None:
-            return Outcome(status, f"native in the source, but not as nnferry writes it: {detail}", lacks=lacks)
-        return Outcome(status, detail, detail, lacks=lacks)
+            return Outcome(status, f"native in the source, but not as nnferry writes it: {detail}", refusals=refusals)
+        return Outcome(status, detail, detail, refusals=refusals)
 
     def _rewritten(self, source: Source, as_written: Verdict, verdicts: dict[Node, Verdict]) -> Outcome:
         # The transposes around a node that changed its layout mostly cancel.
@@ -109,6 +102,15 @@ class Outcomes:
     def _is_from(self, source: Source, node: Node) -> bool:
         op = node.op.op if isinstance(node.op, ops.Fused) else node.op
         return any(part.op.name == op.name for part in self._sources.core.get(source, ()))
+
+
+def _in_terms_of(core: Sequence[Node], gap: Node, refusal: Refusal) -> Refusal:
+    """Where only a part of the source's operator is lacking, name that part."""
+    if isinstance(gap.op, ops.Affine | ops.FakeQuantize) and refusal.cause is not Cause.FREE_DIMENSION:
+        refusal = replace(refusal, cause=Cause.QUANTIZATION)
+    if [node.op.name for node in core] == [gap.op.name] or isinstance(gap.op, ops.Opaque):
+        return refusal
+    return replace(refusal, detail=f"{'quantization' if isinstance(gap.op, ops.Affine) else gap.op.name}: {refusal}")
 
 
 def _steps(rewrites: Sequence[Rewrite], verdicts: dict[Node, Verdict]) -> str:

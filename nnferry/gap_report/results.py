@@ -39,6 +39,19 @@ class BeforeAndAfter:
 
 
 @dataclass(frozen=True)
+class Cause:
+    """One reason why nodes are missing or unknown, and what removes it."""
+
+    kind: str  # such as "operator", "type", "rank" or "free dimension"
+    status: Status
+    summary: str
+    operators: list[str]
+    nodes: list[str]
+    options: list[str]  # the words to add to a command, with those of the causes before; a dry run has checked them
+    command: str | None
+
+
+@dataclass(frozen=True)
 class TargetReport:
     target: str
     title: str
@@ -49,8 +62,9 @@ class TargetReport:
     operators: list[OperatorReport]
     multiply_add_share: BeforeAndAfter  # from 0 to 1
     partitions: BeforeAndAfter
-    to_add: list[str]  # the source's operators that are missing, or "quantization"
+    to_add: list[str]  # the source's operators that it lacks, or a cause such as "quantization" or "free dimensions"
     notes: list[str]
+    causes: list[Cause]  # the remedy that frees most comes first
 
 
 @dataclass(frozen=True)
@@ -80,7 +94,8 @@ def ranked_blockers(models: Sequence[ModelReport]) -> list[Blocker]:
     for model in models:
         for report in model.targets:
             by_operator = blocked.setdefault(report.target, {})
-            for op in report.to_add:
+            rewritten = {row.op for row in report.operators if row.status == "rewritten"}
+            for op in (op for op in report.to_add if op not in rewritten):
                 by_operator.setdefault(op, []).append(model.model)
     return [
         Blocker(target, op, names)

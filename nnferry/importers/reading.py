@@ -29,6 +29,7 @@ def read_model(path: Path, options: ImportOptions, given: Mapping[str, Array] | 
     for each in (model, *model.other_signatures):
         each.format, each.path, each.files = format, path, [path, *each.files]
     changes = (given, options.shapes, options.dims, options.inputs, options.outputs, options.weights)
+    model.import_options = options
     model.is_as_in_file = not any(changes)
     model.specialize = lambda inputs: read_model(path, options, inputs)
     return model

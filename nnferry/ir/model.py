@@ -12,6 +12,7 @@ from nnferry.ir.graph import Graph
 from nnferry.ir.source import Source
 from nnferry.ir.types import Array, Perm
 from nnferry.ir.weights import Weights
+from nnferry.options import ImportOptions
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Model:
     format: str | None = None  # "onnx", "tflite" or "openvino"
     path: Path | None = None
     is_as_in_file: bool = False  # no option or pass has changed it, so a runtime may open `path` itself
+    import_options: ImportOptions | None = None  # how `path` was read
     is_resized: bool = False  # an option has changed a size that the file fixes
     files: list[Path] = field(default_factory=list)  # every file that was read, weights too
     sources: list[Source] = field(default_factory=list)  # every node of the file, in its order

@@ -213,7 +213,7 @@ def test_a_destination_that_cannot_be_written(monkeypatch):
 def test_a_disk_that_fills_up(destination, limit):
     resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    write_model = conversion.write_model
+    write_model = conversion.write_or_advise
 
     def with_little_room(*arguments):
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limits[1]))
@@ -223,7 +223,7 @@ def test_a_disk_that_fills_up(destination, limit):
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(conversion, "write_model", with_little_room)
+        patch.setattr(conversion, "write_or_advise", with_little_room)
         assert_refused("cannot write.*free some space", "good.onnx", "--no-verify", destination=destination)
 
 
@@ -236,12 +236,12 @@ def failing_with(error):
 
 
 def test_a_full_disk(monkeypatch):
-    monkeypatch.setattr(conversion, "write_model", failing_with(OSError(errno.ENOSPC, "No space left on device")))
+    monkeypatch.setattr(conversion, "write_or_advise", failing_with(OSError(errno.ENOSPC, "No space left on device")))
     assert_refused("No space left on device.*free some space", "good.onnx")
 
 
 def test_a_bug_asks_for_a_report_and_debug_shows_where(monkeypatch):
-    monkeypatch.setattr(conversion, "write_model", failing_with(KeyError("oops")))
+    monkeypatch.setattr(conversion, "write_or_advise", failing_with(KeyError("oops")))
     before, command = contents("."), ("convert", "good.onnx", "earlier.tflite")
     result = nnferry_command(*command)
     assert result.exit_code == 1 and "please report it" in result.stderr and "Traceback" not in result.stderr
@@ -258,7 +258,7 @@ def test_an_interruption(monkeypatch, number):
             raise KeyboardInterrupt
         signal.raise_signal(number)
 
-    monkeypatch.setattr(conversion, "write_model", write_model)
+    monkeypatch.setattr(conversion, "write_or_advise", write_model)
     before = contents(".")
     result = nnferry_command("convert", "good.onnx", "earlier.tflite")
     assert (result.exit_code, result.stderr, contents(".")) == (130, "interrupted\n", before)

@@ -102,7 +102,7 @@ def test_custom_operators_get_a_full_report_with_its_figures(warp):
         "local::Warp": "missing",
         "Relu": "unknown",
     }
-    assert (report.to_add, report.partitions.after, report.multiply_add_share.after) == (["local::Warp"], 2, 1)
+    assert (report.to_add, report.partitions.after, report.multiply_add_share.after) == (["local::Warp"], 2, 0)
     assert all(len(nnferry.gaps(model, target).operators) == 3 for target in SHIPPED)
 
 

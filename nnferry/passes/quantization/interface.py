@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 from nnferry.errors import ArgumentError
 from nnferry.executor.folding import FoldingBuilder
-from nnferry.ir import Builder, DType, Model, Value, ops
+from nnferry.ir import Builder, DType, Graph, Model, Value, ops
 from nnferry.ir.graph import remove_unused, replace_uses
 from nnferry.ir.ops import Quantization
 from nnferry.passes.quantization.parameters import dequantize, parameters_of, quantize, retyped, sole_scale
@@ -38,7 +41,7 @@ def output_quantization(value: Value) -> Quantization | None:
 
 
 def set_io_type(model: Model, dtype: DType) -> None:
-    """Give the quantized inputs and outputs this type, in place. No scale changes."""
+    """Give the quantized and float16 inputs and outputs this type, in place. No scale changes."""
     graph, b = model.graph, FoldingBuilder()
     ports = [
         *((port.name, n, True, input_quantization(graph.inputs[n])) for n, port in enumerate(model.inputs)),
@@ -49,16 +52,15 @@ def set_io_type(model: Model, dtype: DType) -> None:
         old = graph.inputs[n] if is_input else graph.outputs[n]
         if old.dtype is dtype:
             is_met = True
+        elif old.dtype is DType.FLOAT16 and dtype is DType.FLOAT32:
+            is_met = True
+            _retype(graph, n, is_input, dtype, b.cast)
         elif q is None or (dtype.is_integer and q.dtype.bits != dtype.bits):
             if old.dtype.bits <= 16 or old.dtype.is_float:
                 model.notices.append(f'"{name}" stays {old.dtype}: it has no {"8-bit " if q else ""}scale')
         else:
             is_met = True
-            if is_input:
-                graph.inputs[n] = Value(old.type.with_dtype(dtype), old.name)
-                replace_uses(old, _converted(b, graph.inputs[n], old.dtype, q))
-            else:
-                graph.sink.set_input(n, _converted(b, old, dtype, q))
+            _retype(graph, n, is_input, dtype, partial(_converted, b, q=q))
             if dtype.is_integer:
                 (scale,), (zero,) = q.scales, retyped(q, dtype).zero_points
                 model.notices.append(f'"{name}" is now {dtype}, with the scale {scale:.9g} and the zero point {zero}')
@@ -66,6 +68,15 @@ def set_io_type(model: Model, dtype: DType) -> None:
     if not is_met:
         hint = "quantize the model first, with nnferry quantize" if dtype.is_integer else None
         raise ArgumentError(f"no input or output has a scale, so none can become {dtype}", hint)
+
+
+def _retype(graph: Graph, index: int, is_input: bool, dtype: DType, convert: Callable[[Value, DType], Value]) -> None:
+    if is_input:
+        old = graph.inputs[index]
+        graph.inputs[index] = Value(old.type.with_dtype(dtype), old.name)
+        replace_uses(old, convert(graph.inputs[index], old.dtype))
+    else:
+        graph.sink.set_input(index, convert(graph.outputs[index], dtype))
 
 
 def _converted(b: Builder, x: Value, dtype: DType, q: Quantization) -> Value:
