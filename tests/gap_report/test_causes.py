@@ -89,7 +89,9 @@ def test_convert_gives_the_same_remedy():
 
 def test_the_part_before_a_gap_is_offered_only_if_it_is_most_of_the_model(tmp_path):
     late = "g (float[1,2,4,4] x) => (float[1,2,4,4] y) { c = Conv(x, w)  y = local.Warp(c) }"
-    early = "g (float[1,2,4,4] x) => (float[1,2,4,4] y) <float[1,2,4,4] m> { c = Relu(x)  m = local.Warp(c)  y = Conv(m, w) }"
+    early = """g (float[1,2,4,4] x) => (float[1,2,4,4] y) <float[1,2,4,4] m> {
+        c = Relu(x)  m = local.Warp(c)  y = Conv(m, w)
+    }"""
     options = [
         report(written(tmp_path, text, w=noise(2, 2, 1, 1)), "tflite").causes[0].options for text in (late, early)
     ]
