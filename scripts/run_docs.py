@@ -1,4 +1,7 @@
-"""Runs the `sh` and `python` blocks of each page in docs/ and of the README, in order, in a scratch folder."""
+"""Runs the `sh` and `python` blocks of each page in docs/ and of the README, in order, in a scratch folder.
+
+A block with a further word after its language, such as `python needs-torch`, is not run.
+"""
 
 import os
 import re
@@ -17,7 +20,7 @@ def failure_of(page: Path) -> str | None:
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(ROOT / "models", Path(folder, "models"))
-        for language, code in BLOCK.findall(page.read_text()):
+        for language, code in BLOCK.findall(page.read_text(encoding="utf-8")):
             command = ["sh", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
             result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
             if result.returncode:
