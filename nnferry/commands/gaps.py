@@ -12,7 +12,7 @@ from nnferry.errors import Error
 from nnferry.render.text import printable_lines
 
 if TYPE_CHECKING:
-    from nnferry.gap_report.results import ModelReport
+    from nnferry.gap_report.placement import PlacedModel
 
 
 @click.command("gaps")
@@ -36,7 +36,8 @@ if TYPE_CHECKING:
 def command(models: tuple[str, ...], targets: tuple[str, ...], format: str, strict: bool, **options: Any) -> None:
     """Tell whether a model runs on a back end, and what is missing.
 
-    Each operator is native, rewritten (as `convert` would), missing or unknown.
+    The causes come first, each with the command that removes it, if one does. Then each operator is native,
+    rewritten (as `convert` would), missing or unknown.
 
     \b
     Examples:
@@ -45,37 +46,41 @@ def command(models: tuple[str, ...], targets: tuple[str, ...], format: str, stri
     """
     from nnferry.api.storage import load
     from nnferry.backends.catalog import SHIPPED, find_back_ends
-    from nnferry.gap_report.analysis import report_on
+    from nnferry.gap_report.analysis import placed_on
 
     back_ends = find_back_ends(targets or SHIPPED)
     paths = list(dict.fromkeys(models))
     are_names_distinct = len({Path(path).name for path in paths}) == len(paths)
-    reports = []
+    placed = []
     for path in paths:
         try:
             model = load(path, **options)
             tell("note", model.notices)
             tell("note", [f'{path}: judged the signature "{model.signature}" only'] if model.other_signatures else [])
-            reports.append(report_on(model, Path(path).name if are_names_distinct else path, back_ends))
+            placed.append(placed_on(model, Path(path).name if are_names_distinct else path, back_ends))
         except Error as error:  # the other models still get their reports
             click.echo(f"error: {printable_lines(error)}", err=True)
-    if reports:
-        _print(reports, format)
-    has_gaps = any(target.status in ("missing", "unknown") for report in reports for target in report.targets)
-    if len(reports) < len(paths) or (strict and has_gaps):
+    if placed:
+        _print(placed, format)
+    has_gaps = any(target.status in ("missing", "unknown") for each in placed for target in each.report.targets)
+    if len(placed) < len(paths) or (strict and has_gaps):
         raise click.exceptions.Exit(1)
 
 
-def _print(reports: list[ModelReport], format: str) -> None:
+def _print(placed: list[PlacedModel], format: str) -> None:
+    reports = [each.report for each in placed]
     if format == "table":
         from rich.console import Console
 
         from nnferry.render.gaps_terminal import print_gaps
 
         print_gaps(reports, Console())
-        return
-    from nnferry.render.gaps import as_json
-    from nnferry.render.gaps_html import as_html
-    from nnferry.render.gaps_markdown import as_markdown
+    elif format == "html":
+        from nnferry.render.gaps_page.page import as_html
 
-    click.echo({"json": as_json, "html": as_html, "markdown": as_markdown}[format](reports))
+        click.echo(as_html(placed))
+    else:
+        from nnferry.render.gaps import as_json
+        from nnferry.render.gaps_markdown import as_markdown
+
+        click.echo(as_json(reports) if format == "json" else as_markdown(reports))

@@ -10,6 +10,7 @@ from nnferry.gap_report import figures, parallel
 from nnferry.gap_report.causes import Ranking, rank
 from nnferry.gap_report.dry_run import DryRun
 from nnferry.gap_report.outcomes import Outcome
+from nnferry.gap_report.placement import PlacedModel, Placement, placements
 from nnferry.gap_report.results import (
     BEST_TO_WORST,
     BeforeAndAfter,
@@ -20,6 +21,7 @@ from nnferry.gap_report.results import (
     TargetReport,
     worst_status,
 )
+from nnferry.gap_report.source_graph import source_graph
 from nnferry.gap_report.source_nodes import SourceNodes
 from nnferry.ir import Model, Node, Source
 from nnferry.options import ExportOptions
@@ -27,15 +29,26 @@ from nnferry.passes.refusal import NO_SUCH_OPERATOR
 from nnferry.support.collector import collector_paused
 
 
-@collector_paused()
 def report_on(model: Model, name: str, back_ends: Sequence[BackEnd]) -> ModelReport:
+    return placed_on(model, name, back_ends).report
+
+
+@collector_paused()
+def placed_on(model: Model, name: str, back_ends: Sequence[BackEnd]) -> PlacedModel:
+    """The report, with what a drawing of the graph needs."""
     sources, work = SourceNodes(model), figures.multiply_adds(model.graph)
-    reports = parallel.in_order(lambda index: _report(model, sources, work, back_ends[index]), len(back_ends))
-    return ModelReport(name, model.format, len(sources.parts), reports)
+
+    def judged(index: int) -> tuple[TargetReport, list[Placement]]:
+        run = DryRun(model, back_ends[index], ExportOptions(), sources)
+        return _report(run, work), placements(run)
+
+    results = parallel.in_order(judged, len(back_ends))
+    report = ModelReport(name, model.format, len(sources.parts), [target for target, _ in results])
+    return PlacedModel(report, source_graph(model, sources.parts), [placed for _, placed in results])
 
 
-def _report(model: Model, sources: SourceNodes, work: dict[Node, int], back_end: BackEnd) -> TargetReport:
-    run = DryRun(model, back_end, ExportOptions(), sources)
+def _report(run: DryRun, work: dict[Node, int]) -> TargetReport:
+    model, back_end = run.model, run.back_end
     ranking, operators = rank(run, ExportOptions()), _operators(run.outcomes)
     status = worst_status([*(row.status for row in operators), *(finding.status for finding in run.findings)])
     # Where nothing steps in for the back end, one node that it lacks stops them all.

@@ -31,6 +31,11 @@ def share(work: dict[Node, int], runs: Callable[[Node], bool]) -> float:
 
 def partitions(graph: Graph, runs: Callable[[Node], bool]) -> int:
     """The fewest pieces, each handed over whole and in turn, that hold all that the back end runs."""
+    return max(partition_numbers(graph, runs).values(), default=0)
+
+
+def partition_numbers(graph: Graph, runs: Callable[[Node], bool]) -> dict[Node, int]:
+    """Each node's partition, from 1 in the order in which they run, or 0 outside the back end. Weights have none."""
     # The back end has the even stages and the CPU the odd ones.
     stages: dict[Node, int] = {}
     for node in graph.nodes():
@@ -39,4 +44,6 @@ def partitions(graph: Graph, runs: Callable[[Node], bool]) -> int:
         earliest = max((stages.get(value.node, 0) for value in node.inputs if value.node), default=0)
         is_run = runs(node) and all(runs(inner) for region in node.op.regions for inner in region.walk())
         stages[node] = earliest + (earliest % 2 == is_run)
-    return len({stage for stage in stages.values() if stage % 2 == 0})
+    handed_over = sorted({stage for stage in stages.values() if stage % 2 == 0})
+    numbers = {stage: number for number, stage in enumerate(handed_over, 1)}
+    return {node: numbers.get(stage, 0) for node, stage in stages.items()}

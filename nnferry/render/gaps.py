@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 
 from nnferry.gap_report.results import (
     BeforeAndAfter,
+    Blocker,
     Case,
+    Cause,
     ModelReport,
     OperatorReport,
+    Status,
     TargetReport,
     ranked_blockers,
 )
 
 SUMMARY_HEADINGS = ("Target", "Verdict", "Multiply-adds", "Partitions", "Would have to add")
-RANKING_TITLE = "Missing operators, by the models that they block"
-RANKING_HEADINGS = ("Target", "Operator", "Blocks", "Models")
+RANKING_TITLE = "What is missing, by the models that it blocks"
+RANKING_HEADINGS = ("Target", "Missing", "Blocks", "Models")
 FIGURES_LEGEND = "Where two figures stand, the first is for the model as it is written, the second with our rewrites."
+MEANINGS: dict[Status, str] = {
+    "native": "runs as it is",
+    "rewritten": "runs after exact rewrites",
+    "unknown": "our facts do not say",
+    "missing": "the back end lacks something",
+}
 _SHOWN_NODES = 3
+_SHOWN_OPERATORS = 6
 
 
 def as_json(models: Sequence[ModelReport]) -> str:
@@ -27,8 +37,17 @@ def as_json(models: Sequence[ModelReport]) -> str:
     return json.dumps(document, indent=2)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _some(names: Sequence[str], limit: int) -> str:
+    more = len(names) - limit
+    return ", ".join(names[:limit]) + (f" and {more} more" if more > 0 else "")
+
+
 def heading(model: ModelReport) -> str:
-    count = f"{model.nodes} node{'' if model.nodes == 1 else 's'}"
+    count = counted(model.nodes, "node")
     return f"{model.model} ({model.format}, {count})" if model.format else f"{model.model} ({count})"
 
 
@@ -72,8 +91,33 @@ def explanation(case: Case) -> str:
 
 
 def some_nodes(case: Case) -> str:
-    more = len(case.nodes) - _SHOWN_NODES
-    return ", ".join(case.nodes[:_SHOWN_NODES]) + (f" and {more} more" if more > 0 else "")
+    return _some(case.nodes, _SHOWN_NODES)
+
+
+def extent(cause: Cause) -> str:
+    """How much of the model a cause holds back. It is empty for one that lies in the inputs or outputs alone."""
+    # The summary of a cause with one operator and no remedy names that operator.
+    operators = cause.operators if len(cause.operators) > 1 or cause.options else []
+    parts = [counted(len(cause.nodes), "node") if cause.nodes else "", _some(operators, _SHOWN_OPERATORS)]
+    return ": ".join(filter(None, parts))
+
+
+def fixes(target: TargetReport) -> list[Cause]:
+    """The causes that options remove while keeping the whole model."""
+    return [cause for cause in target.causes if cause.options and "--outputs" not in cause.options]
+
+
+def provenance(target: TargetReport) -> list[str]:
+    return [f"Facts: {target.source} ({target.date})"] if target.source else []
+
+
+def count_running(targets: Iterable[TargetReport]) -> int:
+    return sum(target.status in ("native", "rewritten") for target in targets)
+
+
+def most_blocking(blockers: Sequence[Blocker]) -> str:
+    """The first of one target's ranking, each with the number of models."""
+    return _some([f"{blocker.op} ({len(blocker.models)})" for blocker in blockers], _SHOWN_OPERATORS)
 
 
 def ranking(models: Sequence[ModelReport]) -> list[tuple[str, str, str, str]]:

@@ -1,97 +1,77 @@
-"""Names from a model stay text in every rendering, and the page's filters work in a browser."""
+"""The report in a terminal and in Markdown: causes first, within the width, and names as text."""
 
-import html
-import json
 import re
-import shutil
 import subprocess
 
-import onnx
 import pytest
+from markdown_it import MarkdownIt
+from rich.cells import cell_len
 
-from tests.helpers.commands import nnferry_command, onnx_text
+from nnferry.backends.catalog import SHIPPED
+from tests.helpers.commands import nnferry_command
+from tests.helpers.reports import write_hostile, write_model
 
-HOSTILE = '<img src=x onerror="document.title=1">|[a](http://b) @c \x1b[2J\n$x'
-# Runs after the page's own script, and leaves what it saw in the document.
-DRIVER = """<script>
-const shown = (selector) => [...document.querySelectorAll(selector)].filter((e) => e.checkVisibility());
-const rows = () => shown(".operators tbody th").map((e) => e.textContent.slice(0, 8));
-const toggle = (selector) => document.querySelector(selector).click();
-const search = (text) => {
-  const box = document.querySelector("[name=operator]");
-  box.value = text;
-  box.dispatchEvent(new Event("input", {bubbles: true}));
-};
-const seen = {all: rows(), images: document.images.length, loaded: performance.getEntriesByType("resource").length};
-toggle("[value=native]");
-seen.notNative = rows();
-toggle("[name=target][value='1']");
-seen.firstTarget = [rows(), shown(".operators thead th").map((e) => e.textContent), shown(".summary tbody tr").length];
-toggle("button[value=all]");
-search("POW");
-seen.searched = rows();
-seen.nodesAtFirst = shown(".operators code").length;
-shown(".operators summary")[0].click();
-seen.nodes = shown(".operators code").map((e) => e.textContent);
-search("nothing");
-seen.empty = shown(".empty").length;
-document.body.replaceChildren(Object.assign(document.createElement("pre"), {textContent: JSON.stringify(seen)}));
-</script></body>"""
+TWO_TARGETS = ["--target", "tfjs", "--target", "webnn-2020"]
 
 
-@pytest.fixture
-def report(tmp_path):
-    text = "(float[3] x) => (float[3] y) { r = Relu(x)  p = Pow(r, x)  y = Neg(p) }"
-    model = onnx_text(text)
-    last = model.graph.node[-1]
-    last.name, last.op_type, last.domain = HOSTILE, HOSTILE, "z"
-    model.opset_import.add(domain="z", version=1)
-    onnx.save(model, tmp_path / "m.onnx")
-    targets = ["--target", "tfjs", "--target", "webnn-2020"]
-    return lambda format: nnferry_command("gaps", tmp_path / "m.onnx", *targets, "--format", format).stdout
+@pytest.fixture(autouse=True)
+def _at_80_columns(tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.chdir(tmp_path)
 
 
-def test_the_terminal_gets_no_control_characters(report):
-    assert "\x1b" not in report("table")
-    assert "[a](http://b)" in report("table")
+def gaps(*arguments):
+    return nnferry_command("gaps", *arguments).stdout
 
 
-def test_markdown_keeps_its_table_and_makes_no_markup(report):
-    text = report("markdown")
+def test_the_terminal_gets_no_control_characters_and_a_newline_stays_in_its_cell(tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "400")
+    model = write_hostile(tmp_path / "m\n.onnx")
+    for arguments in ([model, *TWO_TARGETS], [model], [model, write_model(tmp_path, "gamma"), *TWO_TARGETS]):
+        text = gaps(*arguments)
+        assert "[a](http://b) @c \\x1b[2J\\n$x" in text
+        assert not re.search(r"\x1b|^\$x|^\.onnx", text, re.MULTILINE)
+
+
+def test_markdown_keeps_its_table_and_makes_no_markup(tmp_path):
+    text = gaps(write_hostile(tmp_path / "m.onnx"), *TWO_TARGETS, "--format", "markdown")
     assert "| Relu | 1 | native: tf.relu | native: relu |" in text
     (row,) = [line for line in text.splitlines() if line.startswith("| z::")]
     assert len(re.findall(r"(?<!\\)\|", row)) == 5
     assert not re.search(r"<img|(?<!\\)\[a|http://|@c", text)
 
 
-def test_the_page_escapes_names_and_refers_to_nothing(report):
-    page = report("html")
-    assert "&lt;img src=x" in page
-    assert not re.search(r"<(img|link)|<script [^>]*src|url\(", page)
+def test_markdown_gives_the_command_as_code_before_the_operators(tmp_path):
+    model = write_model(tmp_path, "any_size").rename("``` <b>.onnx")
+    page = MarkdownIt("js-default").render(gaps(model, "--target", "webnn", "--format", "markdown"))
+    assert 0 < page.index("<pre><code>nnferry convert '``` &lt;b&gt;.onnx'") < page.index("<h3>Operators")
 
 
-@pytest.mark.browser
-def test_the_filters_work_in_chromium(report, tmp_path):
-    if shutil.which("chromium") is None:
-        pytest.skip("Debian's chromium is not installed")
-    page = tmp_path / "gaps.html"
-    page.write_text(report("html").replace("</body>", DRIVER))
-    quiet = [
-        "--no-sandbox",
-        "--disable-gpu",
-        "--disable-background-networking",
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-    ]
-    command = ["chromium", "--headless", *quiet, f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", page.as_uri()]
-    document = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    assert json.loads(html.unescape(re.search("<pre>(.*)</pre>", document)[1])) == {
-        "all": ["Pow", "Relu", "z::<img "],
-        "images": 0,
-        "loaded": 0,
-        "notNative": ["Pow", "z::<img "],
-        "firstTarget": [["z::<img "], ["Operator", "Nodes", "tfjs"], 1],
-        "searched": ["Pow"],
-        "nodesAtFirst": 0,
-        "nodes": ["p_node"],
-        "empty": 1,
-    }
+def test_a_command_that_is_broken_over_lines_can_be_pasted(tmp_path):
+    model = write_model(tmp_path, "any_size").rename("a model's name that is long and has spaces in it.onnx")
+    text = gaps(model, "--target", "webnn")
+    command = re.search(r"\$ (nnferry(.*\\\n)+.*)", text)
+    assert max(map(len, text.splitlines())) <= 80
+    assert command.start() < text.index("Operators on")
+    echoed = subprocess.run(["sh", "-c", f"printf '%s\\n' {command[1]}"], capture_output=True, text=True).stdout
+    assert nnferry_command(*echoed.splitlines()[1:], "--no-verify").exit_code == 0
+
+
+def test_all_targets_keep_whole_words_within_80_columns(tmp_path):
+    text = gaps(write_model(tmp_path, "gamma"))
+    lines = text.splitlines()
+    assert max(map(len, lines)) <= 80
+    assert re.search(r"^ 1  onnx +runs as it is +100% +1$", text, re.MULTILINE)
+    (signs,) = [line.split()[1:] for line in lines if line.startswith("Pow ")]
+    assert (len(signs), signs[0], signs[SHIPPED.index("xnnpack")]) == (len(SHIPPED), ".", "X")
+
+
+def test_many_models_end_in_a_matrix(tmp_path):
+    wide = write_model(tmp_path, "gamma").rename("\u6a21\u578b.onnx")
+    long = write_model(tmp_path, "any_size").rename(f"{'long_' * 10}.onnx")
+    lines = gaps(wide, long).splitlines()
+    assert max(map(cell_len, lines)) <= 80
+    start = next(index for index, line in enumerate(lines) if line.startswith("Model "))
+    heading, first, name, second = lines[start : start + 4]
+    assert cell_len(heading) == cell_len(first) == cell_len(second)
+    assert (first.split()[0], name, second.split()[SHIPPED.index("webnn")]) == (wide.name, long.name, "X")

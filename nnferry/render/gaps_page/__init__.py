@@ -1,0 +1,1 @@
+"""The gap report as one HTML page that loads nothing else."""
