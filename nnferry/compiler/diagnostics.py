@@ -33,7 +33,8 @@ def refuse_gaps(action: str, model: Model, gaps: Sequence[Gap]) -> None:
         lines.append(f'  {op:{width}}  {how_many} "{labels[0]}": {detail}')
     cut = cut_before(model, {gap.node for gap in fatal if gap.node})
     hint = f"take the part before {'it' if count == 1 else 'them'} with --outputs {','.join(cut)}" if cut else None
-    raise RefusedError("\n".join(lines), hint)
+    # A name may hold a newline, which would start a row of its own.
+    raise RefusedError("\n".join(line.replace("\n", "\\n") for line in lines), hint)
 
 
 def refuse_unreadable(action: str, model: Model) -> None:

@@ -33,6 +33,14 @@ def test_the_terminal_gets_no_control_characters_and_a_newline_stays_in_its_cell
         assert not re.search(r"\x1b|^\$x|^\.onnx", text, re.MULTILINE)
 
 
+def test_a_newline_stays_in_its_row_of_a_refusal_and_an_inspection(tmp_path):
+    model = write_hostile(tmp_path / "m.onnx")
+    for arguments in (["convert", model, "m.tflite"], ["inspect", model]):
+        text = nnferry_command(*arguments).output
+        assert "\\n$x" in text
+        assert "\n$x" not in text
+
+
 def test_markdown_keeps_its_table_and_makes_no_markup(tmp_path):
     text = gaps(write_hostile(tmp_path / "m.onnx"), *TWO_TARGETS, "--format", "markdown")
     assert "| Relu | 1 | native: tf.relu | native: relu |" in text
