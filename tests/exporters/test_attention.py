@@ -12,7 +12,6 @@ from tests.helpers.decoders import decoder, logits_of
 from tests.helpers.operator_cases import CASES, assert_matches
 from tests.helpers.oracles import open_file, run_as, saved
 
-pytestmark = pytest.mark.filterwarnings("ignore::nnferry.errors.ConversionWarning")
 WAYS = {
     "onnx": ("onnx", {}),
     "opset 23": ("onnx", {"opset": 23}),

@@ -12,8 +12,6 @@ from tests.helpers.graphs import model_of, tensor
 from tests.helpers.openvino_files import core
 from tests.helpers.oracles import open_file, saved
 
-pytestmark = pytest.mark.filterwarnings("ignore::nnferry.errors.ConversionWarning")
-
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
@@ -38,10 +36,10 @@ def test_the_stateful_model_decodes_as_the_source_does(source, stateful, batch):
     np.testing.assert_allclose(logits_of(runtime, batch), logits_of(open_file(source), batch), atol=1e-4)
 
 
-def test_openvino_runs_it_with_its_kernel_for_a_cache(stateful):
+def test_openvino_runs_it_with_its_kernels_for_a_cache_and_for_rotation(stateful):
     layers = core().compile_model(stateful, "CPU").get_runtime_model().get_ops()
     kinds = [layer.get_rt_info()["layerType"].astype(str) for layer in layers]
-    assert kinds.count("ScaledDotProductAttention") == 2
+    assert (kinds.count("ScaledDotProductAttention"), kinds.count("RoPE")) == (2, 4)
     assert "Softmax" not in kinds
 
 

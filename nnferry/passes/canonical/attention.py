@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnferry.ir import Builder, DType, Node, Value, ops
+from nnferry.ir import Builder, DType, Node, Shape, Value, ops
 from nnferry.ir.queries import is_filled_with, uniform_value
 from nnferry.passes.heads import is_alike
 from nnferry.passes.rules import rule
@@ -30,6 +30,14 @@ def _unscaled(x: Value) -> tuple[Value, float]:
             inner, factor = _unscaled(operand)
             return inner, factor / number if divides else factor * number
     return x, 1
+
+
+def _at_rank(x: Value, rank: int) -> Value:
+    """The same matrices before a Reshape. LiteRT Torch multiplies them with batch and heads as one axis."""
+    reshaped = x.made_by(ops.Reshape) if x.rank != rank and x.sole_user else None
+    return (
+        reshaped[1][0] if reshaped and reshaped[1][0].rank == rank and reshaped[1][0].shape[-2:] == x.shape[-2:] else x
+    )
 
 
 def _untransposed(b: Builder, x: Value) -> Value:
@@ -62,9 +70,9 @@ def _masks(scores: Value) -> list[tuple[Value, Value | None, float]]:
     return found
 
 
-def _fits(mask: Value, scores: Value) -> bool:
+def _fits(mask: Value, scores: Shape) -> bool:
     """Whether the mask is known not to enlarge the result. The values leave no choice for the number of keys."""
-    pairs = zip(mask.shape[-2::-1], scores.shape[-2::-1])
+    pairs = zip(mask.shape[-2::-1], scores[-2::-1])
     return mask.rank <= 4 and all(own in (1, size) or (isinstance(size, int) and size > 1) for own, size in pairs)
 
 
@@ -84,19 +92,21 @@ def _is_finite(mask: Value) -> bool:
     return chosen is not None and all(x.is_constant and _is_finite(x) for x in chosen[1][1:])
 
 
-def _as_boolean(mask: Value, scores: Value) -> Value | None:
+def _as_boolean(mask: Value, scores: Shape) -> Value | None:
     """The condition of where(condition, 0, -inf)."""
     chosen = mask.made_by(ops.Where)
     if mask.dtype is not DType.BOOL and not (chosen and [_number(x) for x in chosen[1][1:]] == [0, -math.inf]):
         return None
     found = chosen[1][0] if chosen and mask.dtype is not DType.BOOL else mask
-    return found if found.shape[-1:] in ((1,), scores.shape[3:]) else None
+    return found if found.shape[-1:] in ((1,), scores[3:]) else None
 
 
 @rule(ops.MatMul, description="written-out attention as one operator")
 def raise_attention(node: Node, b: Builder) -> Value | None:
-    weights, v = node.inputs
+    weights, v = (_at_rank(x, 4) for x in node.inputs)
     if node.op != ops.MatMul() or v.dtype is not DType.FLOAT32 or v.rank != 4 or not weights.sole_user:
+        return None
+    if node.inputs[0].rank != node.inputs[1].rank or weights.shape[:2] != v.shape[:2]:
         return None
     guarded = _without_nan_guard(weights)
     softmax = (guarded or weights).made_by(ops.Softmax)
@@ -104,23 +114,32 @@ def raise_attention(node: Node, b: Builder) -> Value | None:
         return None
     for masked, mask, hidden in _masks(softmax[1][0]):
         scores, scale = _unscaled(masked)
+        scores = _at_rank(scores, 3)
         product = scores.made_by(ops.MatMul)
-        if not product or product[0].transpose_a or not scores.sole_user or (mask and not _fits(mask, scores)):
+        if not product or product[0].transpose_a or not scores.sole_user or product[1][0].rank != product[1][1].rank:
             continue
-        (q, q_scale), (k, k_scale) = map(_unscaled, product[1])
+        (q, q_scale), (k, k_scale) = (_unscaled(_at_rank(x, 4)) for x in product[1])
         if q.rank != 4 or k.rank != 4 or not q.shape[:2] == k.shape[:2] == v.shape[:2]:
             continue
         if not isinstance(q.shape[1], int) or 0 in (*q.shape, *k.shape) or any(map(_is_quantized, (q, k, v))):
             continue
-        if scores.shape[3] == 1 != v.shape[2]:  # the mask would repeat the one key
+        shape = (*q.shape[:3], scores.shape[-1])
+        if (1,) * (4 - masked.rank) + masked.shape != shape or (mask and not _fits(mask, shape)):
+            continue
+        if shape[3] == 1 != v.shape[2]:  # the mask would repeat the one key
             continue
         op = ops.Attention(scale * q_scale * k_scale, hidden=hidden)
         if guarded and mask and hidden == -math.inf and not (mask.type.is_float and _is_finite(mask)):
-            op, mask = replace(op, zeroes_hidden_rows=True), _as_boolean(mask, scores)
+            op, mask = replace(op, zeroes_hidden_rows=True), _as_boolean(mask, shape)
             if mask is None:
                 continue
         keys = k if product[0].transpose_b else _untransposed(b, k)
-        return b.emit(op, q, keys, v, *([b.with_rank(mask, 4)] if mask else []))
+        result = b.emit(op, q, keys, v, *([b.with_rank(mask, 4)] if mask else []))
+        return (
+            result
+            if node.output.rank == 4
+            else b.reshaped(result, [*b.sizes(node.inputs[1])[:-2], *b.sizes(result)[2:]])
+        )
     return None
 
 

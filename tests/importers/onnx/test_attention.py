@@ -8,7 +8,6 @@ from tests.helpers.graphs import noise, op_counts
 from tests.helpers.onnx_files import check_import, one_node, written
 from tests.helpers.oracles import READABLE, run_as, run_file
 
-pytestmark = pytest.mark.filterwarnings("ignore::nnferry.errors.ConversionWarning")
 LOWEST = np.finfo(np.float32).min
 Q, K, V = noise(2, 3, 32), noise(2, 3, 16, seed=1), noise(2, 3, 16, seed=2)
 LONGER, PAST = [noise(2, 5, 32, seed=n) for n in (1, 2)], [noise(2, 1, 2, 16, seed=n) for n in (1, 2)]

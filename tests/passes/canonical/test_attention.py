@@ -27,7 +27,14 @@ def as_pytorch(b, q, k, v, mask):
     return weighted(b, b.add(scores, b.where(hiding, 0, b.constant(-np.inf, DType.FLOAT32))), v, guard=True)
 
 
+def as_litert_torch(b, q, k, v, mask):
+    scores = b.emit(ops.MatMul(), b.reshape(q, [8, 3, 6]), b.reshape(b.transpose(k, (0, 1, 3, 2)), [8, 6, 5]))
+    weights = b.emit(ops.Softmax(3), b.add(b.reshape(scores, [2, 4, 3, 5]), mask))
+    return b.emit(ops.MatMul(), b.reshape(weights, [8, 3, 5]), b.reshape(v, [8, 5, 6]))
+
+
 FORMS = {
+    "stacked": (as_litert_torch, MASK),
     "divided": (lambda b, q, k, v, m: weighted(b, b.add(m, b.div(product(b, q, k), 3)), v), MASK),
     "chosen": (lambda b, q, k, v, m: weighted(b, b.where(m, product(b, q, k), np.finfo("f").min), v), CONDITION),
     "guarded": (as_pytorch, CONDITION),

@@ -9,6 +9,7 @@ from nnferry.exporters.reshaping import constant_sizes
 from nnferry.exporters.table import has_axes, indices_of_same_shape, mirrors_once, unless
 from nnferry.formats.openvino import BLOCK_ORDERS, COMBINATIONS
 from nnferry.ir import DType, Node, Op, ops
+from nnferry.ir.queries import is_filled_with
 from nnferry.passes.refusal import Cause
 
 # Layers that take our operands as they are: their name, opset and attributes.
@@ -50,7 +51,10 @@ def transpose(net: Net, node: Node, x: Tensor) -> Tensor:
 
 @TABLE.add(ops.Concat, "Concat", unpacked)
 def concat(net: Net, node: Node, *parts: Tensor) -> Tensor:
-    return net.add("Concat", 1, parts, node.output.type, axis=node.op_as(ops.Concat).axis)
+    axis, negated = node.op_as(ops.Concat).axis, node.inputs[0].made_by(ops.Mul)
+    # OpenVINO fuses a rotary embedding only if its last axis is counted from the end.
+    is_rotary = axis == node.output.rank - 1 == 3 and negated and is_filled_with(negated[1][1], -1)
+    return net.add("Concat", 1, parts, node.output.type, axis=-1 if is_rotary else axis)
 
 
 @TABLE.add(ops.Split, "VariadicSplit", unpacked)
