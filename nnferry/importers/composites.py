@@ -66,6 +66,7 @@ class Span:
     start: Value | None
     stop: Value | None
     step: int
+    is_relative: bool = False  # `stop` counts from where the slice starts
 
 
 # An item between the brackets of `x[...]`. As in NumPy, a scalar drops its axis and None adds one.
@@ -87,6 +88,8 @@ def subscripted(b: Builder, x: Value, subscripts: Sequence[Subscript], *, holds_
             dropped.append(axis)
             if x.shape[axis] != 1:
                 cuts.append((axis, item, b.where(b.emit(ops.Equal(), item, -1), ops.END, b.add(item, 1)), 1))
+        elif isinstance(item, Span) and item.is_relative:
+            cuts.append((axis, *_relative_bounds(b, item, b.dim(x, axis)), item.step))
         elif isinstance(item, Span) and not _is_whole(item, x, axis):
             first, last = (0, ops.END) if item.step > 0 else (-1, -ops.END)
             start = item.start or first
@@ -95,6 +98,16 @@ def subscripted(b: Builder, x: Value, subscripts: Sequence[Subscript], *, holds_
         axis += spanned if item is ... else item is not None
     y = b.slice(x, *zip(*cuts)) if cuts else x
     return b.unsqueeze(b.squeeze(y, dropped), added)
+
+
+def _relative_bounds(b: Builder, span: Span, size: Value) -> tuple[Value, Value]:
+    assert span.stop is not None
+    last = b.sub(size, 1)
+    start = span.start or (b.constant(0, DType.INT64) if span.step > 0 else last)
+    start = b.maximum(b.where(b.emit(ops.Less(), start, 0), b.add(start, size), start), 0)
+    start = start if span.step > 0 else b.minimum(start, last)
+    stop = b.add(start, span.stop)
+    return start, b.where(b.emit(ops.Less(), stop, 0), -ops.END, stop)
 
 
 def _is_whole(span: Span, x: Value, axis: int) -> bool:

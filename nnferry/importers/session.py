@@ -129,6 +129,13 @@ class ImportSession:
         finally:
             self.b.sources = outer
 
+    def note(self, difference: str) -> None:
+        """Tell the user how the node that is being converted departs from its specification."""
+        source = self.b.sources[0]
+        notice = f'{source.qualified_op} "{source.name}": {difference}'
+        if notice not in self.notices:
+            self.notices.append(notice)
+
     def define(self, names: Sequence[str], value: Value) -> Value:
         """Name a tensor of the main graph. Returns the value to use: a new input, if the user cuts here."""
         for name in names:

@@ -29,6 +29,14 @@ def is_filled_with(value: Value, number: float) -> bool:
         return bool(found == (value.dtype.numpy.type(number).item() if value.dtype.is_float else number))
 
 
+def is_clipped_to(value: Value, low: float, high: float) -> bool:
+    """Whether a Clip keeps the value within these whole bounds."""
+    while value.node is not None and (value.node.op.moves_data or isinstance(value.node.op, ops.Rounder)):
+        value = value.node.inputs[0]
+    clip = value.made_by(ops.Clip)
+    return clip is not None and low <= clip[0].low and clip[0].high <= high
+
+
 def is_weight(value: Value) -> bool:
     """Whether `value` is a constant, plain or quantized."""
     if dequantized := value.made_by(ops.Dequantize):

@@ -82,6 +82,9 @@ class Site(Attributes):
         self.opset = layer.opset or 1
         self._inputs = inputs
 
+    def note(self, difference: str) -> None:
+        self.context.session.note(difference)
+
     def dtype(self, name: str, default: str | None = None) -> DType:
         return computed_in(element_type(self.text(name, default)))
 

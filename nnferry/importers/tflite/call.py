@@ -69,6 +69,9 @@ class Call:
             raise InvalidModelError(f"the option {name} is missing")
         return value
 
+    def note(self, difference: str) -> None:
+        self.scope.program.session.note(difference)
+
     def has(self, index: int) -> bool:
         return index < len(self.operator.inputs) and self.operator.inputs[index] is not None
 

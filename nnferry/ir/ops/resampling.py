@@ -77,6 +77,11 @@ class Resize(Op):
         return Permuted.first(replace(self, axes=tuple(perm.index(axis) for axis in self.axes)), inputs)
 
 
+def may_keep_size(scale: float) -> bool:
+    """Whether a scale other than 1 leaves some size above 1 as it is."""
+    return 1 < scale < 1.5
+
+
 def _scaled(size: Dim, scale: float) -> Dim:
     if isinstance(size, int):
         return int(np.float32(size) * np.float32(scale))  # in float32, as the runtimes do

@@ -36,13 +36,26 @@ def window_of(call: Call, kernel: Sequence[int]) -> ops.Window:
     )
 
 
+def _with_short_sides(call: Call, window: ops.Window, x: Value) -> ops.Window:
+    """ONNX Runtime divides towards zero, which finds one window in a side that is less than a stride too short."""
+    if window.padding is not ops.Padding.EXPLICIT or window.rounding is ops.Rounding.CEIL or x.rank != window.rank + 2:
+        return window
+    pads = []
+    for size, extent, stride, (before, after) in zip(x.shape[2:], window.extents, window.strides, window.pads):
+        lack = extent - before - size - after
+        pads.append((before, after + lack if isinstance(lack, int) and size != 0 and 0 < lack < stride else after))
+    if tuple(pads) != window.pads:
+        call.reader.session.note("its window is larger than the input: ONNX Runtime gives one result, as does nnferry")
+    return replace(window, pads=tuple(pads))
+
+
 def filter_window(call: Call, filters: Value) -> ops.Window:
     kernel = call.integers("kernel_shape", ()) or fixed(filters.shape[2:])
     return window_of(call, kernel)
 
 
 def convolved(call: Call, x: Value, filters: Value, bias: Value | None = None) -> Value:
-    op = ops.Conv(NCHW, filter_window(call, filters), call.integer("group", 1))
+    op = ops.Conv(NCHW, _with_short_sides(call, filter_window(call, filters), x), call.integer("group", 1))
     return call.b.emit(op, x, filters, *filter(None, [bias]))
 
 
@@ -109,7 +122,8 @@ def _transposed_pads(call: Call, window: ops.Window) -> ops.Pads:
 
 @converts("MaxPool")
 def max_pool(call: Call) -> list[Value]:
-    b, x, window = call.b, call.x, window_of(call, call.integers("kernel_shape"))
+    b, x = call.b, call.x
+    window = _with_short_sides(call, window_of(call, call.integers("kernel_shape")), x)
     result = b.emit(ops.MaxPool(NCHW, window), x)
     if not call.wants(1):
         return [result]
@@ -130,7 +144,12 @@ def average_pooled(call: Call, x: Value) -> Value:
         raise UnsupportedError(
             "a dilated window that hangs over and counts padding, on which ONNX's tests and ONNX Runtime disagree"
         )
-    return call.b.emit(ops.AveragePool(NCHW, window, counts_padding), x)
+    fitted = _with_short_sides(call, window, x)
+    if counts_padding and fitted != window:  # what hangs over the declared padding does not count
+        before, after = ([0, 0, *side] for side in zip(*window.pads))
+        x, counts_padding = call.b.pad(x, before, after), False
+        fitted = replace(window, pads=tuple((0, new[1] - old[1]) for new, old in zip(fitted.pads, window.pads)))
+    return call.b.emit(ops.AveragePool(NCHW, fitted, counts_padding), x)
 
 
 @converts("AveragePool")
@@ -148,6 +167,7 @@ def lp_pool(call: Call) -> Value:
         window = window_of(call, call.integers("kernel_shape"))
         if window.rounding is ops.Rounding.CEIL:
             window = window.floored(x.shape[2:]) or window
+        window = _with_short_sides(call, window, x)
         total = b.mul(b.emit(ops.AveragePool(NCHW, window, counts_padding=True), powers), math.prod(window.kernel))
     return b.emit(ops.Pow(), total, 1 / order)
 

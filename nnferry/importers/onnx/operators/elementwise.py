@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import math
 
+import numpy as np
+
 from nnferry.errors import InvalidModelError
 from nnferry.importers import composites
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
@@ -26,6 +28,7 @@ _DIRECT: dict[str, Op] = {name: getattr(ops, name)() for name in _SAME_NAME.spli
     "BitwiseXor": ops.BitXor(),
 }
 _VARIADIC: dict[str, Op] = {"Sum": ops.Add(), "Mean": ops.Add(), "Max": ops.Max(), "Min": ops.Min()}
+_GIVING_INFINITY = (ops.Div, ops.Exp, ops.Log, ops.Reciprocal, ops.Where)
 
 
 @converts(*_DIRECT)
@@ -129,13 +132,16 @@ def swish(call: Call) -> Value:
 @converts("Clip")
 def clip(call: Call) -> Value:
     b, x = call.b, call.x
+    # A missing bound is the greatest finite number. Elsewhere, an open side lets the Clip be a Relu or a maximum.
+    meets_infinity = x.dtype.is_float and (x.node is None or isinstance(x.node.op, _GIVING_INFINITY))
+    most = float(np.finfo(x.dtype.numpy).max) if meets_infinity else math.inf
     if call.version < 11:
-        return clipped(b, x, call.number("min", -math.inf), call.number("max", math.inf))
+        return clipped(b, x, call.number("min", -most), call.number("max", most))
     low, high = (call.optional(index) and call.scalar(index) for index in (1, 2))
     if all(bound is None or bound.is_constant for bound in (low, high)):
-        return clipped(b, x, low.array().item() if low else -math.inf, high.array().item() if high else math.inf)
-    x = b.maximum(x, low) if low else x
-    return b.minimum(x, high) if high else x
+        return clipped(b, x, low.array().item() if low else -most, high.array().item() if high else most)
+    x = b.maximum(x, low) if low else clipped(b, x, -most, math.inf)
+    return b.minimum(x, high) if high else clipped(b, x, -math.inf, most)
 
 
 def clipped(b: Builder, x: Value, low: float, high: float) -> Value:

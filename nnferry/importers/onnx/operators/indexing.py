@@ -68,7 +68,9 @@ def top_k(call: Call) -> list[Value]:
 @converts("NonZero")
 def non_zero(call: Call) -> Value:
     b = call.b
-    return b.transpose(b.emit(ops.NonZero(), call.x), (1, 0))
+    if not call.x.rank:
+        call.reader.session.note("ONNX Runtime takes a scalar for a vector of one element, and so does nnferry")
+    return b.transpose(b.emit(ops.NonZero(), b.with_rank(call.x, 1)), (1, 0))
 
 
 @converts("Compress")

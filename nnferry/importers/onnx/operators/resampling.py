@@ -8,6 +8,7 @@ import numpy as np
 
 from nnferry.errors import UnsupportedError
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
+from nnferry.importers.scaling import copied_if_unchanged
 from nnferry.importers.validation import exactly
 from nnferry.ir import DType, Layout, Value, ops
 from nnferry.ir.types import fixed, normalize_axis
@@ -35,7 +36,7 @@ def upsample(call: Call) -> Value:
         if chosen:
             op = ops.Resize(tuple(chosen), kind, ops.Coordinates.ASYMMETRIC, rounding, tuple(chosen.values()))
             x = call.b.emit(op, x)
-    return x
+    return copied_if_unchanged(call.reader.session, call.x, x, list(enumerate(scales)))
 
 
 @converts("Resize", since=11)
@@ -76,7 +77,8 @@ def resize(call: Call) -> Value:
         scales=tuple(scales[n] for n in kept) if scales else None,
         crop=tuple(crop[n] for n in kept) if crop else None,
     )
-    return b.emit(op, x, b.vector([sizes[n] for n in kept])) if sizes else b.emit(op, x)
+    y = b.emit(op, x, b.vector([sizes[n] for n in kept])) if sizes else b.emit(op, x)
+    return y if crop else copied_if_unchanged(call.reader.session, x, y, list(zip(axes, scales)))
 
 
 def _scales_and_sizes(call: Call, axes: list[int]) -> tuple[list[float], list[int | Value]]:

@@ -9,6 +9,7 @@ from nnferry.importers import composites
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.importers.onnx.scope import ForeignConstant, Item
 from nnferry.importers.onnx.tensors import element_type
+from nnferry.importers.unit_axes import without_unit_axes
 from nnferry.importers.validation import exactly
 from nnferry.ir import Builder, DType, Value, ops
 from nnferry.ir.dims import product
@@ -77,11 +78,7 @@ def flatten(call: Call) -> Value:
 @converts("Squeeze")
 def squeeze(call: Call) -> Value:
     x, axes = call.x, call.setting("axes", 1)
-    if not axes:
-        if not x.type.is_static:
-            raise UnsupportedError("no axes, so that its rank depends on free sizes; fix them with --dim or --shape")
-        axes = [axis for axis, size in enumerate(x.shape) if size == 1]
-    return call.b.squeeze(x, axes)
+    return call.b.squeeze(x, axes) if axes else without_unit_axes(call.reader.session, x)
 
 
 @converts("Unsqueeze")

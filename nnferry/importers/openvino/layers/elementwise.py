@@ -60,7 +60,21 @@ def fake_quantize(at: Site, x: Value, *bounds: Value) -> Value:
     if at.integer("levels") == 2 and low.is_constant and high.is_constant and np.array_equal(low.array(), high.array()):
         # The step before a binary convolution.
         return at.b.where(at.b.emit(ops.Greater(), x, low), above, below)
-    return at.b.emit(ops.FakeQuantize(at.integer("levels")), *operands)
+    op = ops.FakeQuantize(at.integer("levels"))
+    op.infer(*(operand.type for operand in operands))
+    if not _is_fixed_by_channel(x, low, high, below, above) or not (low.array() > high.array()).any():
+        return at.b.emit(op, *operands)
+    at.note("where input_low is above input_high, OpenVINO gives output_low and not a reversed range; so does nnferry")
+    is_reversed = at.b.emit(ops.Greater(), low, high)
+    rising = at.b.minimum(low, high), at.b.maximum(low, high)
+    return at.b.where(is_reversed, below, at.b.emit(op, x, *rising, below, above))
+
+
+def _is_fixed_by_channel(x: Value, *bounds: Value) -> bool:
+    """Whether OpenVINO has a kernel for this FakeQuantize. It folds or decomposes the others as specified."""
+    if x.is_constant or not 2 <= x.rank <= 5 or not all(bound.is_constant for bound in bounds):
+        return False
+    return all(size == 1 or axis == 1 for each in bounds for axis, size in enumerate(each.shape, x.rank - each.rank))
 
 
 def _add_unary(name: str, op: Op) -> None:

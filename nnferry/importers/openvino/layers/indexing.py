@@ -5,7 +5,8 @@ from __future__ import annotations
 from nnferry.formats.openvino import COMBINATIONS
 from nnferry.importers import composites
 from nnferry.importers.openvino.site import Site, indices, modern, number, scalar
-from nnferry.ir import Builder, DType, Value, ops
+from nnferry.ir import Builder, Dim, DType, Value, ops
+from nnferry.ir.dims import is_nonnegative
 from nnferry.ir.types import normalize_axis
 
 
@@ -16,8 +17,44 @@ def _merged(b: Builder, x: Value, count: int) -> Value:
 
 @modern("Gather")
 def gather(at: Site, x: Value, picks: Value, axis_operand: Value) -> Value:
+    """An index outside the axis gives zeros. Before opset 8, so does a negative one."""
+    b, picks = at.b, indices(at.b, picks)
     axis, batch_axes = normalize_axis(number(axis_operand), x.rank), at.integer("batch_dims", 0)
-    return composites.gather_in_batches(at.b, x, indices(at.b, picks), axis, batch_axes, wraps=at.opset >= 8)
+    # Where OpenVINO folds the layer, or makes it a slice, a negative index counts from the end in any opset.
+    is_folded = picks.is_constant and (picks.rank == 0 or x.is_constant or x.type.contents is not None)
+    wraps = at.opset >= 8 or is_folded
+    if _are_inside(picks, x.shape[axis], wraps):
+        return composites.gather_in_batches(b, x, picks, axis, batch_axes, wraps=wraps)
+    if picks.is_constant and not wraps and picks.array().min() < 0:
+        at.note("before opset 8, OpenVINO gives zeros for a negative index, and so does nnferry")
+    size = b.cast(b.dim(x, axis), picks.dtype)
+    is_late_enough = b.emit(ops.GreaterEqual(), picks, b.emit(ops.Neg(), size) if wraps else 0)
+    is_inside = b.emit(ops.And(), is_late_enough, b.emit(ops.Less(), picks, size))
+    y = composites.gather_in_batches(b, x, b.where(is_inside, picks, 0), axis, batch_axes, wraps=wraps)
+    batch_axes += picks.rank if batch_axes < 0 else 0
+    others = [*range(batch_axes, axis), *range(axis + picks.rank - batch_axes, y.rank)]
+    return b.where(b.unsqueeze(is_inside, others), y, 0)
+
+
+def _are_inside(picks: Value, size: Dim, wraps: bool) -> bool:
+    """Whether no index can lie outside an axis of this size, unless the axis is empty."""
+    if picks.type.size == 0:
+        return True
+    known = [int(picks.array().min()), int(picks.array().max())] if picks.is_constant else picks.type.contents
+    if known is not None and None not in known:
+        return all(_is_inside(pick, size, wraps) for pick in known if pick is not None)
+    while picks.node is not None and (picks.node.op.moves_data or isinstance(picks.node.op, ops.Cast)):
+        picks = picks.node.inputs[0]
+    search = picks.node
+    if search is None or not isinstance(search.op, ops.TopK | ops.ArgReduce) or picks is not search.outputs[-1]:
+        return False
+    return is_nonnegative(size - search.inputs[0].shape[search.op.axis])
+
+
+def _is_inside(pick: Dim, size: Dim, wraps: bool) -> bool:
+    if pick in (0, size - 1) or (wraps and pick == -1):
+        return True
+    return is_nonnegative(size - 1 - pick) and is_nonnegative(pick + size if wraps else pick)
 
 
 @modern("GatherElements")
@@ -72,7 +109,9 @@ def scatter_elements(at: Site, x: Value, places: Value, updates: Value, axis_ope
     if not averages:
         return result
     counts = b.maximum(scattered(filled(x, int(keeps)), filled(updates, 1), combine), 1)
-    return b.emit(ops.Div() if x.dtype.is_float else ops.FloorDiv(), result, counts)
+    if x.dtype.is_integer:
+        at.note("OpenVINO rounds an integer mean towards zero and not down, and so does nnferry")
+    return b.div(result, counts)
 
 
 @modern("OneHot")

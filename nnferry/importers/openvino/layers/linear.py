@@ -45,7 +45,9 @@ def attention(at: Site, query: Value, key: Value, value: Value, mask: Value | No
     if at.flag("causal"):
         mask = b.emit(ops.GreaterEqual(), b.unsqueeze(b.arange(b.dim(query, -2)), [1]), b.arange(b.dim(key, -2)))
     if mask is not None and mask.dtype is DType.BOOL:
-        scores = b.where(mask, scores, float(np.finfo(query.dtype.numpy).min))
+        if mask.is_constant and not np.atleast_1d(mask.array()).any(-1).all():
+            at.note("its mask hides a whole row, for which OpenVINO gives NaN, and so does nnferry")
+        scores = b.where(mask, scores, -np.inf)
     elif mask is not None:
         scores = b.add(scores, mask)
     return b.emit(ops.MatMul(), b.emit(ops.Softmax(scores.rank - 1), scores), value)

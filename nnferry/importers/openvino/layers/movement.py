@@ -7,7 +7,8 @@ import math
 from nnferry.errors import UnsupportedError
 from nnferry.formats.openvino import BLOCK_ORDERS
 from nnferry.importers import composites
-from nnferry.importers.openvino.site import Site, elements, length, modern, number, scalar
+from nnferry.importers.openvino.site import Site, elements, length, modern, number, real, scalar
+from nnferry.importers.unit_axes import without_unit_axes
 from nnferry.importers.validation import exactly, whole_numbers
 from nnferry.ir import DType, Layout, Value, ops
 from nnferry.ir.dims import is_nonnegative
@@ -36,7 +37,7 @@ def squeeze(at: Site, x: Value, axes: Value | None = None) -> Value:
     if axes is not None and length(axes):
         chosen = [normalize_axis(axis, max(x.rank, 1)) for axis in whole_numbers(axes)] if x.rank else []
         return at.b.squeeze(x, [axis for axis in chosen if not differ(x.shape[axis], 1)])
-    return at.b.squeeze(x, [axis for axis, size in enumerate(x.type.static_shape) if size == 1])
+    return without_unit_axes(at.context.session, x)
 
 
 @modern("Unsqueeze")
@@ -220,7 +221,20 @@ def move_to_or_from_batch(at: Site, x: Value, block_shape: Value, before: Value,
 @modern("Range")
 def range_(at: Site, start: Value, stop: Value, step: Value) -> Value:
     dtype = at.dtype("output_type") if at.has("output_type") else start.dtype
-    return at.b.emit(ops.Range(), *(scalar(at.b, bound, dtype) for bound in (start, stop, step)))
+    b, bounds = at.b, (start, stop, step)
+    has_fractions = any(bound.dtype.is_float and not _is_whole(bound) for bound in bounds)
+    if dtype.is_float or not has_fractions or all(bound.is_constant for bound in bounds):
+        return b.emit(ops.Range(), *(scalar(b, bound, dtype) for bound in bounds))
+    at.note("OpenVINO counts in floats and rounds each element, not the bounds, and so does nnferry")
+    reals = b.emit(ops.Range(), *(scalar(b, bound, DType.FLOAT32) for bound in bounds))
+    return b.cast(b.emit(ops.Round(), reals), dtype)
+
+
+def _is_whole(bound: Value) -> bool:
+    if bound.is_constant:
+        return real(bound).is_integer()
+    cast = bound.made_by(ops.Cast)
+    return None not in (bound.type.contents or [None]) or (cast is not None and not cast[1][0].dtype.is_float)
 
 
 @modern("Eye")

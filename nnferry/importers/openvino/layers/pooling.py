@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from nnferry.errors import UnsupportedError
 from nnferry.importers.openvino.layers.convolution import FIRST, window
 from nnferry.importers.openvino.site import Site, modern
@@ -17,34 +19,52 @@ from nnferry.ir.types import fixed, normalize_axis
 _MAX_ADAPTIVE_SIZE = 1024
 
 
-def _pool_window(at: Site, x: Value) -> ops.Window:
-    geometry, rounding = window(at, at.integers("kernel")), at.word("rounding_type", "floor")
-    if rounding == "floor" or geometry.padding is not ops.Padding.EXPLICIT:
-        return geometry
-    geometry = replace(geometry, rounding=ops.Rounding.CEIL)
-    sizes = x.shape[2:]
-    for size, count, extent, stride, pads in zip(
-        sizes, geometry.output_sizes(sizes), geometry.extents, geometry.strides, geometry.pads
-    ):
-        if rounding == "ceil" and (size + sum(pads) - extent + stride - 1) // stride + 1 != count:
-            raise UnsupportedError("a last window that holds only padding")
-    return geometry
+def _pool_window(at: Site) -> ops.Window:
+    geometry = window(at, at.integers("kernel"))
+    is_floored = at.word("rounding_type", "floor") == "floor" or geometry.padding is not ops.Padding.EXPLICIT
+    return geometry if is_floored else replace(geometry, rounding=ops.Rounding.CEIL)
+
+
+def _empty_windows(at: Site, geometry: ops.Window, x: Value) -> list[Value]:
+    """For each spatial axis, how many windows ceil rounding adds that start past the input."""
+    b, counts = at.b, []
+    for axis, extent, stride, pads in zip(range(2, x.rank), geometry.extents, geometry.strides, geometry.pads):
+        size = b.dim(x, axis)
+        if at.word("rounding_type", "floor") != "ceil" or pads[1] + stride <= extent:
+            counts.append(b.constant(0, DType.INT64))
+            continue
+        # With automatic padding, the count is the larger of this one without padding and that of `geometry`.
+        last = b.emit(ops.FloorDiv(), b.add(size, sum(pads) - extent + stride - 1), stride)
+        kept = b.emit(ops.FloorDiv(), b.add(size, pads[0] + max(pads[1] - extent, -1)), stride)
+        counts.append(b.maximum(b.sub(last, kept), 0))
+    return counts
+
+
+def _with_empty_windows(at: Site, geometry: ops.Window, x: Value, y: Value, fill: float) -> Value:
+    after = at.b.vector([0, 0, *_empty_windows(at, geometry, x)])
+    if after.type.integers == (0,) * x.rank:
+        return y
+    at.note(f"for a last window that holds no element, OpenVINO gives {fill:g}, and so does nnferry")
+    return at.b.pad(y, [0] * x.rank, after, fill=fill)
 
 
 @modern("AvgPool")
 def average_pool(at: Site, x: Value) -> Value:
     excludes = at.flag(at.spelling("exclude-pad", "exclude_pad"))
-    geometry = _pool_window(at, x)
-    if not excludes and geometry.rounding is ops.Rounding.CEIL and any(map(any, geometry.pads)):
+    declared = geometry = _pool_window(at)
+    counts_padding = not excludes and any(map(any, geometry.pads))
+    if counts_padding and geometry.rounding is ops.Rounding.CEIL:
         # Once there is padding, what hangs over it counts too.
         geometry = geometry.floored(x.shape[2:]) or geometry
-    return at.b.emit(ops.AveragePool(FIRST, geometry, not excludes), x)
+    y = at.b.emit(ops.AveragePool(FIRST, geometry, not excludes), x)
+    return _with_empty_windows(at, declared, x, y, 0 if counts_padding else math.nan)
 
 
 @modern("MaxPool")
 def max_pool(at: Site, x: Value) -> list[Value]:
-    b, geometry = at.b, _pool_window(at, x)
-    pooled = b.emit(ops.MaxPool(FIRST, geometry), x)
+    b, geometry = at.b, _pool_window(at)
+    lowest = float(np.finfo(x.dtype.numpy).min) if x.dtype.is_float else x.dtype.limits[0]
+    pooled = _with_empty_windows(at, geometry, x, b.emit(ops.MaxPool(FIRST, geometry), x), lowest)
     if len(at.layer.outputs) < 2:
         return [pooled]
     positions, sizes = b.emit(ops.ArgMaxPool(FIRST, geometry), x), b.dims(x)
@@ -56,6 +76,7 @@ def max_pool(at: Site, x: Value) -> list[Value]:
         stride = b.mul(stride, sizes[axis])
     if first > 2:
         positions = b.emit(ops.Mod(), positions, stride)
+    positions = b.pad(positions, [0] * x.rank, [0, 0, *_empty_windows(at, geometry, x)])
     return [pooled, b.cast(positions, at.dtype("index_element_type", "i64"))]
 
 

@@ -74,8 +74,19 @@ def sequence(at: Site, x: Value, *operands: Value) -> list[Value]:
         raise UnsupportedError("peepholes")
     x, *starts = (b.transpose(value, [1, 0, 2]) for value in (x, *states))
     given = [] if composites.are_whole_sequences(lengths, x) else [indices(b, lengths)]
+    if given and not isinstance(x.shape[0], int):
+        given = []
+        if not _is_from_sizes(lengths):
+            at.note("with a free time axis, OpenVINO ignores the sequence lengths, and so does nnferry")
     every, *last = recur(at, op, x, starts, parameters[:3], *given)
     return [b.transpose(every, [2, 1, 0, 3]), *(b.transpose(state, [1, 0, 2]) for state in last)]
+
+
+def _is_from_sizes(lengths: Value) -> bool:
+    """As converters spell whole sequences."""
+    while lengths.node is not None and (lengths.node.op.moves_data or isinstance(lengths.node.op, ops.Cast)):
+        lengths = lengths.node.inputs[0]
+    return lengths.made_by(ops.ShapeOf) is not None
 
 
 def read_variable(at: Site, name: str, initial: Weights) -> Value:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from nnferry.errors import UnsupportedError
 from nnferry.formats.openvino import LOGICAL_REDUCTIONS, REDUCTIONS
 from nnferry.importers.openvino.site import Site, by_channel, float32, modern, number
@@ -124,4 +126,8 @@ def response_norm(at: Site, x: Value, axes: Sequence[int], size: int, bias: floa
 
 @modern("LRN")
 def local_response_norm(at: Site, x: Value, axes: Value) -> Value:
-    return response_norm(at, x, whole_numbers(axes), at.integer("size"), float32(at.real("bias")))
+    bias = float32(at.real("bias"))
+    whole = float(np.trunc(bias))
+    if whole != bias:
+        at.note(f"OpenVINO takes the bias {bias:g} for {whole:g}, and so does nnferry")
+    return response_norm(at, x, whole_numbers(axes), at.integer("size"), whole)

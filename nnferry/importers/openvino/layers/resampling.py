@@ -9,9 +9,11 @@ import numpy as np
 
 from nnferry.errors import UnsupportedError
 from nnferry.formats.openvino import GRID_INTERPOLATIONS
-from nnferry.importers.openvino.site import Site, elements, float32, length, modern
+from nnferry.importers.openvino.site import Site, elements, float32, length, modern, number
+from nnferry.importers.scaling import copied_if_unchanged
 from nnferry.importers.validation import exactly, whole_numbers
 from nnferry.ir import Builder, DType, Layout, Value, ops
+from nnferry.ir.ops.resampling import may_keep_size
 from nnferry.ir.types import normalize_axis
 
 _INTERPOLATIONS = {
@@ -66,7 +68,15 @@ def interpolate(at: Site, x: Value, first: Value, *others: Value) -> Value:
         op = replace(op, rounding=_rounding(at, op, x, sizes))
     elif mode == "linear" and at.flag("antialias") and True in _shrinks(b, op, x, sizes):
         raise UnsupportedError("antialiasing, on which OpenVINO's runtime and its specification differ")
-    return resized(b, op, x, sizes)
+    if op.scales is None or sizes is None or not any(map(may_keep_size, op.scales)):
+        return resized(b, op, x, sizes)
+    if all(size.is_constant and number(size) != x.shape[axis] for axis, size in zip(op.axes, sizes)):
+        return resized(b, op, x, sizes)
+    # OpenVINO decides for each axis whether to copy.
+    for axis, scale, size in zip(op.axes, op.scales, sizes):
+        y = resized(b, replace(op, axes=(axis,), scales=(scale,)), x, [size])
+        x = copied_if_unchanged(at.context.session, x, y, [(axis, scale)])
+    return x
 
 
 def resized(b: Builder, op: ops.Resize, x: Value, sizes: Sequence[int | Value] | None) -> Value:

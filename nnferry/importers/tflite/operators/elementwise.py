@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from nnferry.errors import UnsupportedError
 from nnferry.importers.tflite.call import Call, converts
 from nnferry.importers.tflite.complex import joined, parts
-from nnferry.importers.validation import exactly
+from nnferry.importers.validation import check_operand_count, exactly
 from nnferry.ir import Builder, DType, Op, Value, ops
 from nnferry.ir.op import require
+from nnferry.ir.queries import is_clipped_to
 
 _DIRECT: dict[str, Op] = {
     "ABS": ops.Abs(),
     "ATAN2": ops.Atan2(),
-    "BITWISE_XOR": ops.BitXor(),
     "CEIL": ops.Ceil(),
     "COS": ops.Cos(),
     "DIV": ops.Div(),
@@ -22,8 +24,6 @@ _DIRECT: dict[str, Op] = {
     "EQUAL": ops.Equal(),
     "EXP": ops.Exp(),
     "FLOOR": ops.Floor(),
-    "FLOOR_DIV": ops.FloorDiv(),
-    "FLOOR_MOD": ops.Mod(),
     "GREATER": ops.Greater(),
     "GREATER_EQUAL": ops.GreaterEqual(),
     "HARD_SWISH": ops.HardSwish(),
@@ -34,7 +34,6 @@ _DIRECT: dict[str, Op] = {
     "LOGICAL_NOT": ops.Not(),
     "LOGICAL_OR": ops.Or(),
     "LOGISTIC": ops.Sigmoid(),
-    "NEG": ops.Neg(),
     "NOT_EQUAL": ops.NotEqual(),
     "POW": ops.Pow(),
     "PRELU": ops.PRelu(),
@@ -42,7 +41,6 @@ _DIRECT: dict[str, Op] = {
     "RELU6": ops.Clip(0.0, 6.0),
     "RELU_0_TO_1": ops.Clip(0.0, 1.0),
     "RELU_N1_TO_1": ops.Clip(-1.0, 1.0),
-    "RIGHT_SHIFT": ops.ShiftRight(),
     "ROUND": ops.Round(),
     "RSQRT": ops.Rsqrt(),
     "SIGN": ops.Sign(),
@@ -70,11 +68,28 @@ _DIRECT: dict[str, Op] = {
     "STABLEHLO_SUBTRACT": ops.Sub(),
     "STABLEHLO_TANH": ops.Tanh(),
 }
+# LiteRT has integer kernels for these, which know nothing of scales.
+_UNSCALED: dict[str, Op] = {
+    "BITWISE_XOR": ops.BitXor(),
+    "FLOOR_DIV": ops.FloorDiv(),
+    "FLOOR_MOD": ops.Mod(),
+    "NEG": ops.Neg(),
+    "RIGHT_SHIFT": ops.ShiftRight(),
+}
 
 
 @converts(*_DIRECT)
 def direct(call: Call, b: Builder) -> Value:
     return call.activated(call.applied(_DIRECT[call.kind]))
+
+
+@converts(*_UNSCALED)
+def unscaled(call: Call, b: Builder) -> Value:
+    op, operands = _UNSCALED[call.kind], [call.raw(n) for n in range(len(call.operator.inputs) or 1)]
+    check_operand_count(type(op).infer, operands)
+    if call.tensor(0).quantization is not None:
+        call.note("LiteRT computes on the stored integers, whatever their scale and zero point, and so does nnferry")
+    return b.emit(op, *operands)
 
 
 @converts("ADD", "SUB", "MUL", takes_complex=True)
@@ -128,7 +143,12 @@ def select(call: Call, b: Builder) -> Value:
 @converts("CAST", takes_complex=True)
 def cast(call: Call, b: Builder) -> Value:
     x, from_complex, to_complex = call.raw(0), call.tensor(0).is_complex, call.result.is_complex
-    y = b.cast(parts(b, x)[0] if from_complex and not to_complex else x, call.result_dtype)
+    x, dtype = parts(b, x)[0] if from_complex and not to_complex else x, call.result_dtype
+    if x.dtype.is_float and dtype.is_integer and (dtype.bits < 32 or dtype.is_unsigned):
+        # LiteRT saturates, where a Cast wraps.
+        low, high = dtype.limits[0], dtype.limits[1] if dtype.bits < 32 else math.inf
+        x = x if is_clipped_to(x, low, high) else b.emit(ops.Clip(float(low), float(high)), x)
+    y = b.cast(x, dtype)
     return joined(b, y, b.full(b.dims(y), 0, y.dtype)) if to_complex and not from_complex else y
 
 

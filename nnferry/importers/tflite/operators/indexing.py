@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from nnferry.errors import UnsupportedError
 from nnferry.importers import composites
 from nnferry.importers.tflite.call import Call, converts
-from nnferry.ir import Builder, DType, Value, ops
+from nnferry.ir import Array, Builder, DType, Value, Weights, ops
 from nnferry.ir.op import check_rank, require
 from nnferry.ir.types import normalize_axis
 
@@ -27,8 +29,24 @@ def gather(call: Call, b: Builder) -> Value:
 
 @converts("EMBEDDING_LOOKUP")
 def embedding_lookup(call: Call, b: Builder) -> Value:
-    is_dequantized = call.result_dtype.is_float
-    return b.gather(call.weights(1) if is_dequantized else call.raw(1), _indices(call, b, 0))
+    table, ids = call.raw(1), _indices(call, b, 0)
+    if not call.result_dtype.is_float:
+        return b.gather(table, ids)
+    if table.dtype.bits != 4 or table.weights is None or math.prod(table.weights.shape[1:]) % 2 == 0:
+        return b.gather(call.weights(1), ids)
+    call.note("LiteRT reads each odd 4-bit row from the start of its byte, one element early, and so does nnferry")
+    shifted = b.constant(_from_whole_bytes(table.weights))
+    return b.gather(call.scope.dequantized(shifted, call.tensor(1).quantization), ids)
+
+
+def _from_whole_bytes(table: Weights) -> Weights:
+    count, width = table.shape[0], math.prod(table.shape[1:])
+
+    def load() -> Array:
+        starts = np.arange(count) * width // 2 * 2
+        return np.lib.stride_tricks.sliding_window_view(table.array().ravel(), width)[starts]
+
+    return Weights(table.dtype, table.shape, load)
 
 
 @converts("GATHER_ND", copies=True)

@@ -10,6 +10,7 @@ from nnferry.errors import UnsupportedError
 from nnferry.importers import composites
 from nnferry.importers.tflite.call import Call, converts
 from nnferry.importers.tflite.complex import on_parts
+from nnferry.importers.unit_axes import without_unit_axes
 from nnferry.ir import Builder, DType, Layout, Value, ops
 from nnferry.ir.op import require
 from nnferry.ir.types import normalize_axis
@@ -42,9 +43,7 @@ def reshape(call: Call, b: Builder, x: Value) -> Value:
 @moves("SQUEEZE")
 def squeeze(call: Call, b: Builder, x: Value) -> Value:
     axes = call.option("squeeze_dims", ())
-    if not axes and not x.type.is_static:
-        raise UnsupportedError("a rank that depends on free dimensions")
-    return b.squeeze(x, axes or [axis for axis, size in enumerate(x.shape) if size == 1])
+    return b.squeeze(x, axes) if axes else without_unit_axes(call.scope.program.session, x)
 
 
 @moves("EXPAND_DIMS")
@@ -104,8 +103,6 @@ def slice_(call: Call, b: Builder, x: Value) -> Value:
 def strided_slice(call: Call, b: Builder, x: Value) -> Value:
     begin, end, strides = call.sizes(1), call.sizes(2), call.integers(3, "the strides")
     require(begin.shape == end.shape == (len(strides),), "the bounds and strides differ in length")
-    if call.option("offset", False):
-        end = b.add(begin, end)
 
     def subscript(n: int) -> composites.Subscript:
         def is_marked(mask: str) -> bool:
@@ -118,6 +115,8 @@ def strided_slice(call: Call, b: Builder, x: Value) -> Value:
         start = None if is_marked("begin") else b.gather(begin, n)
         if is_marked("shrink_axis"):
             return start or b.constant(0 if strides[n] > 0 else -1, DType.INT64)
+        if call.option("offset", False):  # LiteRT then takes the result's size from `end`, whatever its mask
+            return composites.Span(start, b.gather(end, n), strides[n], is_relative=True)
         return composites.Span(start, None if is_marked("end") else b.gather(end, n), strides[n])
 
     return composites.subscripted(b, x, [subscript(n) for n in range(len(strides))], holds_starts=False)

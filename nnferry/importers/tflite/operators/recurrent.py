@@ -14,6 +14,7 @@ from nnferry.ir.op import check_rank, require
 _LAYER_NORM_EPSILON = 1e-8
 # TFLite lists gates as input, forget, cell and output.
 _GATE_ORDER = (0, 3, 1, 2)
+_IDENTITY = ops.LeakyRelu(1.0)
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,11 @@ class _Cell:
         return [None] * 4 if self.norms is None else self.group(self.norms, 4)
 
     @property
+    def activation(self) -> Op | None:
+        """The integer kernel has tanh, whatever the file says."""
+        return ops.Tanh() if self.call.result_dtype.is_integer else self.call.activation
+
+    @property
     def clip(self) -> float | None:
         clip, q = self.call.option("cell_clip", 0.0), self.call.tensor(self.state + 1).quantization
         limits = [*([clip] if clip > 0 else []), *([q.scales[0] * q.dtype.limits[1]] if q else [])]
@@ -77,10 +83,6 @@ def _stacked(b: Builder, matrices: Sequence[Value]) -> Value:
     return b.emit(ops.Dequantize(1), integers, scale, zero_point)
 
 
-def _activation(call: Call) -> Op:
-    return call.activation or ops.LeakyRelu(1.0)
-
-
 def _state(call: Call, b: Builder, index: int, width: Value) -> Value:
     return b.reshape(call.real(index), [-1, width])
 
@@ -93,7 +95,9 @@ def _lstm(cell: _Cell, b: Builder, x: Value, direction: ops.Direction) -> Value:
     (of_output,) = _present(cell.recurrence[3:])
     check_rank(of_output.type, 2, "the recurrence")
     states = [_state(call, b, cell.state + n, b.dim(of_output, 1 - n)) for n in range(2)]
-    if cell.projection or any(cell.gains) or cell.weights[0] is None:
+    if cell.activation is None:
+        call.note("with no activation, LiteRT's output gate passes the cell's input and not its state; so does nnferry")
+    if cell.projection or any(cell.gains) or cell.weights[0] is None or cell.activation is None:
         y, states = _scan(b, x, states, lambda step, held: _lstm_step(cell, b, step, *held), direction)
     else:
         weights, recurrence, bias = (
@@ -101,7 +105,7 @@ def _lstm(cell: _Cell, b: Builder, x: Value, direction: ops.Direction) -> Value:
             for group in (cell.weights, cell.recurrence, cell.biases)
         )
         peepholes = [_stacked(b, _present([cell.peepholes[n] for n in _GATE_ORDER[:3]]))] if cell.peepholes[3] else []
-        activations = (ops.Sigmoid(), _activation(call), _activation(call))
+        activations = (ops.Sigmoid(), cell.activation, cell.activation)
         op = ops.Lstm(direction, activations, has_peepholes=bool(peepholes), cell_clip=cell.clip)
         y, states = _whole(b, op, [x, weights, recurrence, bias], states, peepholes)
     for n, state in enumerate(states):
@@ -135,11 +139,12 @@ def _lstm_step(cell: _Cell, b: Builder, x: Value, hidden: Value, memory: Value) 
             return b.emit(activation, b.emit(ops.LayerNorm((1,), _LAYER_NORM_EPSILON), total, gain, bias))
         return b.emit(activation, b.add(total, bias))
 
-    activation = _activation(cell.call)
+    activation = cell.activation or _IDENTITY
     forget = gate(1, ops.Sigmoid(), memory)
     admit = b.sub(1, forget) if cell.weights[0] is None else gate(0, ops.Sigmoid(), memory)
-    memory = _clipped(b, b.add(b.mul(forget, memory), b.mul(admit, gate(2, activation, memory))), cell.clip)
-    hidden = b.mul(gate(3, ops.Sigmoid(), memory), b.emit(activation, memory))
+    fresh = gate(2, activation, memory)
+    memory = _clipped(b, b.add(b.mul(forget, memory), b.mul(admit, fresh)), cell.clip)
+    hidden = b.mul(gate(3, ops.Sigmoid(), memory), b.emit(activation, memory) if cell.activation else fresh)
     if cell.projection:
         hidden = _clipped(b, b.emit(ops.Linear(), hidden, *cell.projection), cell.call.option("proj_clip", 0.0))
     return [hidden, memory]
@@ -200,7 +205,7 @@ def single_lstm(call: Call, b: Builder) -> Value | list[Value]:
 def _rnn(call: Call, b: Builder, x: Value, first: int, direction: ops.Direction) -> Value:
     weights, recurrence, bias = (_stacked(b, [call.weights(first + n)]) for n in range(3))
     state = _state(call, b, first + 3, b.dim(recurrence, 2))
-    y, (last,) = _whole(b, ops.Rnn(direction, (_activation(call),)), [x, weights, recurrence, bias], [state])
+    y, (last,) = _whole(b, ops.Rnn(direction, (call.activation or _IDENTITY,)), [x, weights, recurrence, bias], [state])
     call.scope.update(call.tensor(first + 3), last)
     return y
 
