@@ -6,7 +6,7 @@ from nnferry.compiler.compilation import Compilation
 from nnferry.executor.folding import FoldingBuilder
 from nnferry.ir import DType, Layout, Model, Node, Value, ops
 from nnferry.ir.copying import copy_graph
-from nnferry.passes import canonical, int64, interface
+from nnferry.passes import canonical, half_weights, int64, interface
 from nnferry.passes.caches import make_stateful
 from nnferry.passes.common import merge_common
 from nnferry.passes.engine import rewrite
@@ -50,7 +50,7 @@ def io_layout(c: Compilation) -> None:
 
 
 def fp16(c: Compilation) -> None:
-    interface.store_as_half(c.model)
+    half_weights.store_as_half(c.model)
 
 
 def prepare(c: Compilation) -> None:
@@ -137,7 +137,7 @@ def fuse(c: Compilation) -> None:
 
 
 def widen_weights(c: Compilation) -> None:
-    if interface.store_as_float32(c.model):
+    if half_weights.store_as_float32(c.model):
         c.log.notices.append(f"stored the weights as float32, as {c.target.name} may not read float16")
 
 

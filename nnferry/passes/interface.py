@@ -1,18 +1,13 @@
-"""Changes that the user asks for: the layout of inputs and outputs, and weights stored as float16."""
+"""The layout of inputs and outputs, for `--io-layout`."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-import numpy as np
-
-from nnferry.ir import Builder, DType, Layout, Model, Perm, Value, Weights, ops
+from nnferry.ir import Builder, Layout, Model, Perm, Value
 from nnferry.ir.graph import replace_uses
 from nnferry.ir.types import inverse, permute
 from nnferry.passes.layout.tracking import layout_of
-
-# Smaller constants are settings, such as an epsilon, that rounding would harm and that take no room.
-_MIN_HALVED = 16
 
 
 def move_interface(model: Model, layout: Layout) -> None:
@@ -37,35 +32,3 @@ def move_interface(model: Model, layout: Layout) -> None:
     model.outputs = [replace(port, moved=perm) for port, perm in zip(model.outputs, output_perms)]
     if all(layout_of(value) is None for value in (*graph.inputs, *graph.outputs)):
         model.notices.append("no input or output has a channel axis that the graph shows, so none was moved")
-
-
-def store_as_half(model: Model) -> None:
-    """Round the float32 weights to float16, but for those that it cannot hold."""
-    too_large = 0
-    for value in model.graph.constants():
-        weights = value.weights
-        if weights is None or weights.dtype is not DType.FLOAT32 or weights.half:
-            continue
-        is_parameter = any(isinstance(user.op, ops.Affine | ops.FakeQuantize) for user in value.users)
-        if is_parameter or np.prod(weights.shape) < _MIN_HALVED:
-            continue
-        array = weights.array()
-        if np.abs(array).max(initial=0, where=np.isfinite(array)) > np.finfo(np.float16).max:
-            too_large += 1
-        else:
-            value.weights = _halved(weights)
-            value.type = value.weights.type()
-    if too_large:
-        model.notices.append(f"{too_large} constant(s) stay float32: their values are too large for float16")
-
-
-def _halved(weights: Weights) -> Weights:
-    return Weights(weights.dtype, weights.shape, lambda: weights.array().astype(np.float16), half=True)
-
-
-def store_as_float32(model: Model) -> bool:
-    """Undo `store_as_half`, but for its rounding. Returns whether any weights were float16."""
-    halves = {value: value.weights for value in model.graph.constants() if value.weights and value.weights.half}
-    for value, half in halves.items():
-        value.weights = Weights(half.dtype, half.shape, half.array)
-    return bool(halves)
