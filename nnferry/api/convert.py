@@ -33,7 +33,7 @@ class Conversion:
     size_after: int
     rewrites: dict[str, int]
     notices: list[str]
-    warnings: list[str]  # what the back end that `target` names will not run
+    warnings: list[str]  # what the format's runtime, or the back end that `target` names, will not run as meant
     verification: Comparison | None  # None if it was turned off
 
 

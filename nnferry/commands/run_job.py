@@ -60,6 +60,7 @@ class Job:
             raise click.UsageError("the options for pictures need a picture as an input")
         runner = Runner(self.model, self.engine, runs_once=not self.repeat)
         outputs = runner.run(arrays)
+        tell("warning", runner.warnings(arrays))
         if self.output is not None:
             write_arrays(self.output, outputs)
         for name, array in outputs.items():

@@ -73,7 +73,7 @@ def _run(passes: Sequence[Pass], model: Model, target: Target, options: ExportOp
             before = len(c.log.applied)
             each.run(c)
             _dump(c, number, each.name, c.log.applied[before:])
-    c.gaps = [*target.interface_gaps, *c.gaps]
+    c.gaps = [*target.interface_gaps, *c.gaps, *target.precision_gaps(c.model.graph)]
     return c
 
 

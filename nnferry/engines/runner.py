@@ -47,6 +47,14 @@ class Runner:
         wanted = [*model.outputs, *(ports[len(model.inputs) :] if gives_state else [])]
         return {port.name: result for port, result in zip(wanted, results)}
 
+    def warnings(self, inputs: Mapping[str, ArrayLike]) -> list[str]:
+        """Where the engine may give other numbers than the model means."""
+        if self._engine != "openvino":
+            return []
+        from nnferry.exporters.openvino.wide_integers import narrowed_inputs, narrowing_gaps
+
+        return narrowed_inputs(inputs) or [gap.refusal.detail for gap in narrowing_gaps(self.model.graph)]
+
     def _engine_for(self, arrays: list[Array]) -> Engine:
         model = self.model
         if not self._has_opaque or model.specialize is None:

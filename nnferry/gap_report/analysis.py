@@ -25,7 +25,7 @@ from nnferry.gap_report.source_graph import source_graph
 from nnferry.gap_report.source_nodes import SourceNodes
 from nnferry.ir import Model, Node, Source
 from nnferry.options import ExportOptions
-from nnferry.passes.refusal import NO_SUCH_OPERATOR
+from nnferry.passes.refusal import NO_SUCH_OPERATOR, Cause
 from nnferry.support.collector import collector_paused
 
 
@@ -57,7 +57,7 @@ def _report(run: DryRun, work: dict[Node, int]) -> TargetReport:
         for source, outcome in run.outcomes.items()
         if outcome.names or outcome.refusals
     )
-    stops = status == "missing" and not run.falls_back
+    stops = status == "missing" and not run.falls_back and not _only_loses_precision(run)
     return TargetReport(
         target=back_end.name,
         title=back_end.title,
@@ -112,12 +112,18 @@ def _verdict(run: DryRun, status: Status, operators: Sequence[OperatorReport], r
     these = _counted(len({finding.op for finding in findings if finding.op}))
     if status == "unknown":
         return f"may run: {these} unknown"
+    if _only_loses_precision(run):
+        return f"runs, but {findings[0].refusal}"
     outcome = "runs partly on the CPU" if run.falls_back else "does not run"
     if ranking.is_cured:
         return f"{outcome} without {shlex.join(ranking.options)}"
     if whole := next((finding for finding in findings if finding.op is None), None):
         return f"{outcome}: {whole.refusal}"
     return f"runs with {these} left to the CPU" if run.falls_back else f"{outcome}: {these} missing"
+
+
+def _only_loses_precision(run: DryRun) -> bool:
+    return {finding.refusal.cause for finding in run.findings if finding.status == "missing"} == {Cause.PRECISION}
 
 
 def _counted(count: int) -> str:

@@ -21,6 +21,7 @@ _SHOWN_DETAILS = 3
 # A cut that keeps less of the multiply-adds than this leaves no model worth having.
 _WORTH_CUTTING = 0.5
 _LACKS = {
+    refusal.Cause.PRECISION: "64-bit integers",
     refusal.Cause.FREE_DIMENSION: "free dimensions",
     refusal.Cause.QUANTIZATION: "quantization",
     refusal.Cause.STATE: "state",

@@ -24,6 +24,7 @@ class Cause(enum.Enum):
     QUANTIZATION = "quantization"
     STATE = "state"
     WRONG_RESULT = "wrong result"  # the back end takes the node, and computes it wrongly or crashes
+    PRECISION = "precision"  # it runs, but in a narrower type
     UNREADABLE = "unreadable"  # the importer has no equivalent
 
 

@@ -36,6 +36,7 @@ class Target:
     fuse: Callable[[Graph, RewriteLog], None] | None = None  # forms its integer kernels, once the layout is settled
     workarounds: tuple[Rule, ...] = ()  # for its runtime's faults; they run last
     interface_gaps: tuple[Gap, ...] = ()
+    precision_gaps: Callable[[Graph], list[Gap]] = lambda graph: []  # what it runs, but not for every value
     # The operators that a node which it accepts is written as, found by a dry run of the writer.
     written_as: Callable[[Node], list[Source]] = lambda node: []
     # The same for a node together with the one before it, where the writer joins the two.

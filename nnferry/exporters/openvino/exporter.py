@@ -16,6 +16,7 @@ from nnferry.exporters.openvino.dry_run import written_as
 from nnferry.exporters.openvino.files import fits_xml, write_files
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor, shape_text, type_name
 from nnferry.exporters.openvino.translation import inline
+from nnferry.exporters.openvino.wide_integers import narrowing_gaps
 from nnferry.exporters.openvino.workarounds import is_integer_sum
 from nnferry.ir import DType, Model, Node, State, TensorType, free, ops
 from nnferry.options import ExportOptions
@@ -44,6 +45,7 @@ def target(model: Model, options: ExportOptions) -> Target:
         rules_in(workarounds),  # these are lowerings, of nodes that the table refuses
         rules_in(tuning),
         partial(tidy_qdq, refusal=_refusal),
+        precision_gaps=narrowing_gaps,
         written_as=written_as,
     )
 
