@@ -16,6 +16,7 @@ class Affected:
     runtime: str
     versions: tuple[str, ...]  # those seen to have the fault; none, if no model is known that still shows it
     processor: str | None = None  # what the processor must have for the fault to show
+    fixed_in: str | None = None  # the first version seen without it
 
 
 @dataclass(eq=False)

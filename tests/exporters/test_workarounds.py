@@ -84,7 +84,7 @@ def test_the_fault_shows_only_without_the_workaround(format, name, child, monkey
     else:
         assert agree(run(write()), expected, case.tolerance)
 
-    if not affected.versions:
+    if not affected.versions or affected.fixed_in:  # benchmarks/openvino_versions.py tries old versions
         return
 
     monkeypatch.setattr(workaround, "function", lambda *arguments: None)

@@ -8,7 +8,7 @@ import numpy as np
 import nnferry
 from nnferry.ir import DType, Layout, ops
 from tests.helpers.graphs import model_of, noise, tensor
-from tests.helpers.oracles import run_file
+from tests.helpers.oracles import open_file, run_file
 from tests.helpers.quantized import quantized_weights, snap
 
 FIRST, LAST, Window, Kind = Layout.CHANNELS_FIRST, Layout.CHANNELS_LAST, ops.Window.of, ops.Reduction
@@ -65,6 +65,11 @@ def recurrent(op, weights=lambda b, shape: b.constant(noise(*shape))):
     return case(build, noise(2, 1, 40))
 
 
+def with_lengths(b, x, lengths):
+    parameters = map(b.constant, (noise(1, 2, 3), noise(1, 2, 2), noise(1, 4), noise(1, 2, 2, seed=1)))
+    return b.emit_all(ops.Rnn(ops.Direction.FORWARD, (ops.Tanh(),)), x, *parameters, lengths)
+
+
 def reshaped_and_transposed(b, x):
     y = b.emit(ops.Tanh(), x)
     return conv(b, b.transpose(y, [0, 3, 1, 2]), [1, 1]), b.reshape(y, [2, 4, 5, 3])
@@ -92,6 +97,13 @@ def two_integer_convs(b, x):
         yield snap(b, y, 0.1, 128, "uint8")
 
 
+def with_shared_weights(b, x):
+    filters = quantized_weights(b, (4, 4, 1, 1), 0.005)
+    for _ in range(2):
+        x = b.emit(ops.Conv(FIRST, Window([1, 1])), snap(b, x, 0.05, 128, "uint8"), filters)
+    return snap(b, x, 0.1, 128, "uint8")
+
+
 def run_with_exact_integers(path, inputs):
     import onnxruntime
 
@@ -101,6 +113,12 @@ def run_with_exact_integers(path, inputs):
         return onnxruntime.InferenceSession(path, settings).run(None, {"x0": inputs[0]})
     except onnxruntime.capi.onnxruntime_pybind11_state.Fail as error:
         raise nnferry.Error(str(error)) from error
+
+
+def run_after_ones(path, inputs):
+    runtime = open_file(path)
+    runtime.run([np.ones((4, *x.shape[1:]), x.dtype) for x in inputs])
+    return runtime.run(inputs)
 
 
 def resized_between_transposes(b, x):
@@ -142,6 +160,7 @@ ONNX = {
     "has_empty_results": NO_CHANNELS,
     "rejects_signed_activations": case(lambda b, x: b.reshape(snap(b, x, 0.05, 3), [-1]), UNIT, options={"opset": 21}),
     "needs_own_initializers": case(two_integer_convs, UNIT, tolerance=0.11, run=run_with_exact_integers),
+    "shared_weights_as_unsigned": case(with_shared_weights, UNIT, tolerance=0.11, run=run_with_exact_integers),
     "rounds_its_remainder": case(ops.Rem(), np.int64([2**60 + 1]), np.int64([4])),
     "shifts_its_windows": case(
         lambda b, x: conv(b, x, [2, 2], strides=[5, 5], padding=ops.Padding.SAME_UPPER),
@@ -192,6 +211,7 @@ OPENVINO = {
     "unfused_factors": case(
         lambda b, x: conv(b, b.mul(x, b.constant(noise(3, 3))), [3, 3], pads=[(1, 1)] * 2), noise(1, 4, 3, 3)
     ),
+    "unfused_broadcast": case(lambda b, x: conv(b, b.mul(x, b.constant(noise(1, 2, 1, 1))), [2, 2]), noise(1, 1, 4, 4)),
     "unfused_pad": case(
         lambda b, x: conv(
             b, b.pad(x, [0, 0, 1, 1], [0, 0, 1, 1]), [3, 3], ops.ConvTranspose, strides=[2, 2], pads=[(2, 2)] * 2
@@ -214,6 +234,21 @@ OPENVINO = {
     "feeds_a_sequence": recurrent(
         LSTM, lambda b, shape: quantized_weights(b, shape, np.full(shape[1], 0.001), 1, axis=1)
     ),
+    "ignores_lengths": case(with_lengths, noise(4, 2, 3), np.int32([2, 4]), free_axes=(0,)),
+    "drops_a_short_side": case(
+        ops.MaxPool(FIRST, Window([3, 3], [2, 2], rounding=ops.Rounding.CEIL)), noise(1, 2, 2, 7), free_axes=(2, 3)
+    ),
+    "ignores_a_scale": case(resize(LINEAR, scales=(1.125, 2.0)), PICTURE, free_axes=(2, 3)),
+    "unfused_empty_sum": case(
+        lambda b, x: b.add(b.emit(ops.MatMul(transpose_a=True), x, b.emit(ops.Tanh(), x)), 1),
+        noise(0, 3),
+        free_axes=(0,),
+        run=run_after_ones,
+    ),
+    "parameters_by_row": case(
+        lambda b, x: b.emit(ops.Linear(), x, quantized_weights(b, (100, 256), 0.001, 3)), noise(1, 256)
+    ),
+    "truncates_its_bias": case(ops.LocalResponseNorm(1, 3, 0.3, 0.75, 1.5), PICTURE),
     "feeds_a_gather": case(lambda b, x: b.gather(quantized_weights(b, (8, 8), axis=1), x), np.int64([3, 1, 0])),
 }
 
@@ -232,6 +267,8 @@ TFLITE = {
     ),
     "bounded_stop": WRONG_WAY,
     "next_threshold": HALF_OVERLAP,
+    "log1p_of_infinity": case(ops.Log1p(), np.float32([np.inf, 1e-9, 1e30, -0.5])),
+    "before_wrapping": case(ops.Cast(DType.UINT8), np.float32([-100.7, 300.2, 7])),
     "boxes_without_area": suppression([[1, 1, 1, 1], [0, 0, 2, 1]], 0.5),
 }
 

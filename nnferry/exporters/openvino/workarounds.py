@@ -8,13 +8,15 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from nnferry.exporters.openvino.net import Net, Tensor
 from nnferry.exporters.workaround import Affected, workaround
-from nnferry.ir import Builder, DType, Layout, Node, Op, Value, ops
+from nnferry.ir import Builder, Dim, DType, Layout, Node, Op, Value, ops
 from nnferry.ir.dims import is_nonnegative
+from nnferry.ir.ops.resampling import may_keep_size
 from nnferry.ir.queries import gives_no_elements, is_filled_with
 from nnferry.ir.types import broadcast, differ
 from nnferry.passes.lowering.element_types import as_signed
@@ -22,6 +24,7 @@ from nnferry.passes.rules import rule
 
 _CPU = Affected("OpenVINO", ("2026.5",))
 _AVX512 = Affected("OpenVINO", ("2026.5",), "AVX-512")
+_OLD = Affected("OpenVINO", ("2024.6",), fixed_in="2025.1")
 _UNCONFIRMED = Affected("OpenVINO", ())
 
 
@@ -83,12 +86,17 @@ def quotient(net: Net, a: Tensor, b: Tensor, *, floors: bool = True) -> Tensor:
     return net.add("Divide", 1, [a, b], result, auto_broadcast="numpy", m_pythondiv=floors)
 
 
-def is_rounded_next(x: Value, steps: int = 3) -> bool:
-    """Whether the last bit of x can decide between two whole numbers."""
+def is_rounded_next(x: Value, steps: int | None = None) -> bool:
+    """Whether the last bit of x can decide between two whole numbers.
+
+    The search goes further from a scalar or a vector, such as the positions of a Resize: these cost little to correct.
+    """
+    steps = (6 if x.rank <= 1 else 3) if steps is None else steps
+    passes_on = (*_KEEPING_TIES, ops.Mul, ops.Div) if x.rank <= 1 else _KEEPING_TIES
     return any(
         isinstance(user.op, ops.Rounder)
         or (isinstance(user.op, ops.Cast) and user.op.dtype.is_integer)
-        or (steps and isinstance(user.op, _KEEPING_TIES) and is_rounded_next(user.output, steps - 1))
+        or (steps and isinstance(user.op, passes_on) and is_rounded_next(user.output, steps - 1))
         for user in x.users
     )
 
@@ -139,9 +147,10 @@ def exact_shift(net: Net, op: Op, x: Tensor, amount: Tensor) -> Tensor:
 
 @workaround(_CPU, "Convert to a narrow integer saturates, where it should wrap.")
 def wrapped(net: Net, x: Tensor, dtype: DType) -> Tensor | None:
-    if not (x.type.dtype.is_integer and dtype.is_integer and dtype.bits < 32):
+    source = DType.INT32 if x.type.is_float and dtype.bits == 16 else x.type.dtype
+    if not (source.is_integer and dtype.is_integer and dtype.bits < 32):
         return None
-    (least, most), (low, high) = x.type.dtype.limits, dtype.limits
+    (least, most), (low, high) = source.limits, dtype.limits
     if low <= least and most <= high:
         return None
     x = net.convert(x, DType.INT32)
@@ -287,6 +296,17 @@ def unfused_factors(net: Net, x: Tensor, window: ops.Window) -> Tensor | None:
     return _barrier(net, x) if y.layer.type in ("Multiply", "Divide") else None
 
 
+@workaround(_CPU, "Factors that broadcast the channels are folded into a convolution, which then does not load.")
+def unfused_broadcast(net: Net, x: Tensor) -> Tensor | None:
+    y = x
+    while y.layer.type in _TRANSPARENT:
+        y = y.layer.inputs[0]
+    if y.layer.type not in ("Multiply", "Divide") or not any(part.weights for part in y.layer.inputs):
+        return None
+    is_broadcast = all(part.type.shape != y.type.shape for part in y.layer.inputs if not part.weights)
+    return _barrier(net, x) if is_broadcast else None
+
+
 @workaround(_CPU, "A Pad is folded into a strided transposed convolution as if the stride were 1.")
 def unfused_pad(net: Net, node: Node, x: Tensor) -> Tensor | None:
     return _barrier(net, x) if node.inputs[0].made_by(ops.Pad) else None
@@ -301,7 +321,7 @@ def _with_first_channel(net: Net, x: Tensor, fill: float) -> Tensor:
 @workaround(_AVX512, "A strided convolution of one channel into one column is wrong.")
 def with_second_channel(net: Net, node: Node, x: Tensor, filters: Tensor) -> list[Tensor] | None:
     stride = node.op_as(ops.Conv).window.strides[-1]
-    is_misread = x.type.rank > 3 and x.type.shape[1] == 1 and stride > 1 and node.output.shape[-1] == 1
+    is_misread = x.type.rank > 3 and x.type.shape[1] == 1 and stride > 1 and not differ(node.output.shape[-1], 1)
     return [_with_first_channel(net, part, 0) for part in (x, filters)] if is_misread else None
 
 
@@ -380,3 +400,60 @@ def feeds_a_gather(dequantizer: Node) -> bool:
     is_by_row = op.axis == (weights.rank - 1 if op.block else 0)
     tables = (value for value, user in _users_through(weights, _only_rearranges) if isinstance(user.op, ops.Gather))
     return op.axis is not None and any(not (is_by_row and table is weights) for table in tables)
+
+
+@workaround(_CPU, "A recurrent sequence ignores its lengths if the time axis is free, and may fail if the batch is.")
+def ignores_lengths(op: ops.Recurrent, node: Node) -> bool:
+    given = op.operands(node.inputs)
+    return given.lengths is not None and not given.x.type.is_static
+
+
+@workaround(_CPU, "With ceil rounding, a pool finds no window in a free side that turns out smaller than the kernel.")
+def drops_a_short_side(op: ops.Pool, node: Node) -> bool:
+    window, sizes = op.window, op.layout.split(node.inputs[0].shape)[2]
+    return window.rounding is ops.Rounding.CEIL and any(
+        not isinstance(size, int) and stride > 1 and extent > sum(pads) + 1
+        for size, extent, stride, pads in zip(sizes, window.extents, window.strides, window.pads)
+    )
+
+
+@workaround(_CPU, "Interpolate copies its input along an axis whose scale leaves the size as it is.")
+def ignores_a_scale(op: ops.Resize, node: Node) -> bool:
+    sizes = [(node.inputs[0].shape[axis], node.output.shape[axis]) for axis in op.axes]
+    return any(
+        scale != 1 and (old == new or (not isinstance(old, int) and may_keep_size(scale)))
+        for (old, new), scale in zip(sizes, op.scales or ())
+    )
+
+
+@workaround(_CPU, "LRN drops the fraction of its bias.")
+def truncates_its_bias(op: ops.LocalResponseNorm, node: Node) -> bool:
+    return not float(op.bias).is_integer()
+
+
+@rule(ops.LocalResponseNorm, order=-1)
+def with_whole_bias(node: Node, b: Builder) -> Value | None:
+    op = node.op_as(ops.LocalResponseNorm)
+    if not truncates_its_bias(op, node) or op.bias < 0:
+        return None
+    return b.mul(b.emit(replace(op, alpha=op.alpha / op.bias, bias=1.0), *node.inputs), op.bias**-op.beta)
+
+
+@workaround(_CPU, "A sum over a free axis of size 0 is wrong or crashes once the next layer is fused into it.")
+def unfused_empty_sum(net: Net, node: Node, sizes: Iterable[Dim], y: Tensor) -> Tensor | None:
+    """`sizes` are those summed over. One is harmless if it can be 0 only where the result is empty too."""
+    floors: list[Dim] = [1, *(size for size in y.type.shape if not isinstance(size, int))]
+    is_safe = all(any(is_nonnegative(size - least) for least in floors) for size in sizes)
+    uses = _users_through(node.output, lambda user: isinstance(user.op, ops.Reshape | ops.Squeeze))
+    return None if is_safe or not any(isinstance(user.op, _FUSIBLE) for _, user in uses) else _barrier(net, y)
+
+
+@workaround(_OLD, "A MatMul reads a scalar scale of its compressed weights as if there were one for each row.")
+def parameters_by_row(net: Net, dequantizer: Node, *parameters: Tensor) -> list[Tensor] | None:
+    weights = dequantizer.output
+    products = [user for user in weights.users if isinstance(user.op, ops.Linear | ops.MatMul)]
+    if weights.rank != 2 or not products or not all(x.is_constant for x in dequantizer.inputs):
+        return None
+    op, (rows, columns) = products[0].op, weights.type.static_shape
+    shape = (1, columns) if isinstance(op, ops.MatMul) and not op.transpose_b else (rows, 1)
+    return [net.rearranged(part, shape, lambda array: np.broadcast_to(array, shape)) for part in parameters]

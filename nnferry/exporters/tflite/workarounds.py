@@ -10,10 +10,13 @@ from nnferry.exporters.tflite.subgraph import Subgraph, Tensor
 from nnferry.exporters.workaround import Affected, workaround
 from nnferry.ir import Builder, DType, Node, Op, Value, ops
 from nnferry.ir.dims import is_nonnegative
+from nnferry.ir.queries import is_clipped_to
+from nnferry.passes.lowering.transcendental import log1p
 from nnferry.passes.refusal import Refusal
 from nnferry.passes.rules import rule
 
 _LITERT = Affected("LiteRT", ("2.4.1",))
+_AVX2 = Affected("LiteRT", ("2.4.1",), "AVX2 without AVX-512")
 
 _FLOAT = np.finfo(np.float32)
 _SUMS = (ops.Einsum, ops.Reduce, ops.Linear, ops.Pad, ops.NonZero)  # these may make something out of nothing
@@ -107,3 +110,24 @@ def next_threshold(b: Builder, overlap: Value) -> Value:
 def boxes_without_area(b: Builder, boxes: Value) -> Value:
     first, second = b.split(boxes, 1, [2, 2])
     return b.emit(ops.Equal(), b.mul(*b.split(b.sub(second, first), 1, [1, 1])), 0)
+
+
+@workaround(_LITERT, "CAST of a float to a narrow or unsigned integer saturates, where other runtimes wrap.")
+def before_wrapping(g: Subgraph, node: Node, x: Tensor) -> Tensor | None:
+    dtype = node.output.dtype
+    if not (node.inputs[0].dtype.is_float and dtype.is_integer and (dtype.bits < 32 or dtype is DType.UINT32)):
+        return None
+    if is_clipped_to(node.inputs[0], dtype.limits[0], dtype.limits[1] if dtype.bits < 32 else np.inf):
+        return None
+    return g.cast(x, DType.INT32 if dtype.bits < 32 else DType.INT64)
+
+
+@rule(ops.Log1p, description="Log1p by Log", order=-1)
+@workaround(_AVX2, "XNNPACK's LOG of infinity is 88.4.")
+def log1p_of_infinity(node: Node, b: Builder) -> list[Value] | None:
+    """A plain Log stays one operator, and so does the bounded Log1p within a Softplus."""
+    (x,) = node.inputs
+    if x.made_by(ops.Exp):
+        return None
+    excess = b.emit(ops.Relu(), b.sub(x, float(np.finfo(x.dtype.numpy).max)))
+    return [b.add(y, excess) for y in log1p(node, b) or ()]

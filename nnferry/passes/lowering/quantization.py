@@ -13,7 +13,7 @@ from nnferry.passes.rules import rule
 _OTHER_SIGN = {DType.UINT4: DType.INT4, DType.UINT8: DType.INT8, DType.UINT16: DType.INT16}
 
 
-def _recast(b: Builder, constant: Value, dtype: DType, shift: int = 0) -> Value:
+def recast(b: Builder, constant: Value, dtype: DType, shift: int = 0) -> Value:
     weights = Weights(dtype, constant.type.static_shape, lambda: constant.array().astype(np.int32) + shift)
     return b.constant(weights, name=constant.name)
 
@@ -32,7 +32,7 @@ def unsigned_weights_as_signed(node: Node, b: Builder) -> Value | None:
     if x.dtype not in _OTHER_SIGN or not (x.is_constant and zero_point.is_constant):
         return None
     dtype = _OTHER_SIGN[x.dtype]
-    return b.emit(node.op, _recast(b, x, dtype, dtype.limits[0]), scale, _recast(b, zero_point, dtype, dtype.limits[0]))
+    return b.emit(node.op, recast(b, x, dtype, dtype.limits[0]), scale, recast(b, zero_point, dtype, dtype.limits[0]))
 
 
 @rule(ops.Dequantize)
@@ -76,7 +76,7 @@ def widen_nibbles(node: Node, b: Builder) -> Value | None:
     x, scale, zero_point = node.inputs
     if x.dtype.bits != 4:
         return None
-    x, zero_point = (_recast(b, v, DType.INT8) if v.is_constant else b.cast(v, DType.INT8) for v in (x, zero_point))
+    x, zero_point = (recast(b, v, DType.INT8) if v.is_constant else b.cast(v, DType.INT8) for v in (x, zero_point))
     return b.emit(node.op, x, scale, zero_point)
 
 

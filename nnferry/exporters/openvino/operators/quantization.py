@@ -87,7 +87,8 @@ def dequantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tenso
         # OpenVINO folds these layers into one unless they start from bytes.
         x, zero_point = net.convert(x, DType.INT32), net.convert(zero_point, DType.INT32)
     if op.axis is None:
-        return net.dequantized(x, zero_point, scale)
+        by_row = workarounds.parameters_by_row(net, node, zero_point, scale) if zero_point.weights else None
+        return net.dequantized(x, *(by_row or (zero_point, scale)))
     if not op.block:
         return net.dequantized(x, *(net.along(part, op.axis, x.type.rank) for part in (zero_point, scale)))
     shape = x.type.static_shape

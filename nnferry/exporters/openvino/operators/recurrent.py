@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnferry.exporters.openvino import workarounds
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
 from nnferry.exporters.table import constant, unless
 from nnferry.formats.openvino import LSTM_GATES, RECURRENT_ACTIVATIONS
@@ -25,6 +26,7 @@ _CONDITIONS = (
         lambda op, node: not all(x.type.is_static for x in node.inputs[1:3]),
         Cause.FREE_DIMENSION,
     ),
+    unless("sequence lengths with free sizes", workarounds.ignores_lengths, Cause.FREE_DIMENSION),
     constant(3, what="a bias"),
 )
 _plain_cell = unless(

@@ -38,7 +38,9 @@ def reduce(net: Net, node: Node, x: Tensor) -> Tensor:
     opset = 4 if op.kind is ops.Reduction.L2 else 1
     x = workarounds.reduced_as_floats(net, x) or x
     y = net.add(name, opset, [x, net.constant(op.axes)], node.output.type.with_dtype(x.type.dtype), keep_dims=True)
-    return workarounds.unfused_reduction(net, node, y) or net.convert(y, node.output.dtype)
+    sizes = [] if op.kind is ops.Reduction.MEAN else [x.type.shape[axis] for axis in op.axes]
+    y = workarounds.unfused_reduction(net, node, y) or workarounds.unfused_empty_sum(net, node, sizes, y) or y
+    return net.convert(y, node.output.dtype)
 
 
 def _top(net: Net, node: Node, x: Tensor, k: Tensor) -> list[Tensor]:
@@ -80,7 +82,13 @@ def normalize_l2(net: Net, node: Node, x: Tensor) -> Tensor:
     return net.add("NormalizeL2", 1, [x, net.constant([op.axis])], x.type, eps=op.epsilon**2, eps_mode="max")
 
 
-@TABLE.add(ops.LocalResponseNorm, "LRN", odd_size, picture_channels)
+@TABLE.add(
+    ops.LocalResponseNorm,
+    "LRN",
+    odd_size,
+    unless("a fractional bias", workarounds.truncates_its_bias),
+    picture_channels,
+)
 def local_response_norm(net: Net, node: Node, x: Tensor) -> Tensor:
     op = node.op_as(ops.LocalResponseNorm)
     operands = [x, net.constant([1])]
@@ -111,7 +119,10 @@ def layer_norm(net: Net, node: Node, x: Tensor, *affine: Tensor) -> Tensor:
 @TABLE.add(ops.MatMul, "MatMul", wide_numbers)
 def matmul(net: Net, node: Node, *operands: Tensor) -> Tensor:
     op = node.op_as(ops.MatMul)
-    return net.add("MatMul", 1, operands, node.output.type, transpose_a=op.transpose_a, transpose_b=op.transpose_b)
+    y = net.add("MatMul", 1, operands, node.output.type, transpose_a=op.transpose_a, transpose_b=op.transpose_b)
+    sizes = [node.inputs[0].shape[-1 - op.transpose_a], node.inputs[1].shape[op.transpose_b - 2]]
+    is_fixed = any(isinstance(size, int) for size in sizes)
+    return workarounds.unfused_empty_sum(net, node, [] if is_fixed else sizes[:1], y) or y
 
 
 @TABLE.add(ops.Linear, "MatMul", wide_numbers)

@@ -41,7 +41,7 @@ def _in_groups(net: Net, filters: Tensor, groups: int) -> Tensor:
 @TABLE.add(ops.Conv, "Convolution", *_windowed, static_filter, _floored, channels_first)
 def convolution(net: Net, node: Node, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
     op, name = node.op_as(ops.Conv), "Convolution"
-    x = workarounds.unfused_factors(net, x, op.window) or x
+    x = workarounds.unfused_factors(net, x, op.window) or workarounds.unfused_broadcast(net, x) or x
     if unbiased := workarounds.with_bias_first(net, node, x):
         (x, filters), bias = unbiased, None
     x, filters = workarounds.with_second_channel(net, node, x, filters) or (x, filters)
@@ -65,7 +65,7 @@ def _extends_too_far(op: ops.ConvTranspose, node: Node) -> bool:
 )
 def transposed_convolution(net: Net, node: Node, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
     op, name, rank = node.op_as(ops.ConvTranspose), "ConvolutionBackpropData", x.type.rank
-    x = workarounds.unfused_pad(net, node, x) or x
+    x = workarounds.unfused_pad(net, node, x) or workarounds.unfused_broadcast(net, x) or x
     if op.groups > 1:
         name = f"Group{name}"
         filters = net.transpose(_in_groups(net, filters, op.groups), [0, 2, 1, *range(3, rank + 1)])
@@ -106,6 +106,7 @@ _pooled = (
     *_windowed,
     unless("a last window that starts in the padding", _rounds_otherwise),
     unless("a window outside the input", _overhangs),
+    unless("ceil rounding of a free size", workarounds.drops_a_short_side),
 )
 
 
@@ -138,7 +139,7 @@ def _has_other_sizes(op: ops.Resize, node: Node) -> bool:
     for axis, scale in zip(op.axes, op.scales or ()):
         old, new = node.inputs[0].shape[axis], node.output.shape[axis]
         if isinstance(old, int):
-            if int(np.float32(old) * (np.float32(scale) + np.float32(1e-6))) != new or (old == new and scale != 1):
+            if int(np.float32(old) * (np.float32(scale) + np.float32(1e-6))) != new:
                 return True
             if op.coordinates is ops.Coordinates.ALIGN_CORNERS and old * scale != new:
                 return True
@@ -158,6 +159,7 @@ def _has_other_sizes(op: ops.Resize, node: Node) -> bool:
     ),
     unless("these coordinates", lambda op, node: op.coordinates in _LACKING_COORDINATES),
     unless("sizes that the scales do not give", _has_other_sizes),
+    unless("a scale that leaves the size as it is", workarounds.ignores_a_scale),
     spatial_rank(1, 2, 3),
     unless(
         "cubic, but not 2-D", lambda op, node: _MODES[op.interpolation] == "cubic" and node.output.rank != 4, Cause.RANK

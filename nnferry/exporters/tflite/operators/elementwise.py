@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nnferry.exporters.table import Condition, dtypes, has, keeps_shape, max_rank, unless
+from nnferry.exporters.tflite import workarounds
 from nnferry.exporters.tflite.conditions import BOOL, F16, F32, F64, FLOAT, I8, I16, I32, I64, U8, U16, U32
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.own_ops import ShiftWithinWidth
@@ -74,7 +75,7 @@ def cast(call: Call) -> None:
     if y.dtype is I32 and x.dtype is I64 and holds_sizes(call.node.inputs[0]):
         call.translation.alias(call.node.output, call.sizes(0))
     else:
-        call.emit()
+        call.emit([workarounds.before_wrapping(call.subgraph, call.node, x) or x])
 
 
 plain(ops.BitCast, "BITCAST", _whole_bytes)

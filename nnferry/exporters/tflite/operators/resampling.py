@@ -126,14 +126,7 @@ def _placements(node: Node, axis: int) -> set[_Placement]:
         # From the origin, only a power of two is safe from rounding.
         is_exact = (_whole_factor(node, axis) or 0).bit_count() == 1
         return {_Placement.CENTRES, _Placement.ORIGIN} if is_exact else {_Placement.CENTRES}
-    if op.rounding is NearestRounding.FLOOR:
-        modes = {Coordinates.ASYMMETRIC: {_Placement.ORIGIN}, Coordinates.TF_HALF_PIXEL_FOR_NN: {_Placement.CENTRES}}
-        return modes.get(op.coordinates, set())
-    if op.rounding is NearestRounding.ROUND_PREFER_CEIL:
-        if op.coordinates is Coordinates.ALIGN_CORNERS:
-            return {_Placement.CORNERS}
-        if _has_pixel_centres(node, axis):
-            return {_Placement.CENTRES}
+    # The kernel multiplies by the ratio of the sizes and a Resize divides, so at some sizes they differ on a tie.
     return set()
 
 
