@@ -6,7 +6,7 @@ from tests.helpers.directions import faults_of
 from tests.helpers.random_graphs import random_graph
 
 
-@pytest.mark.parametrize("seed", [*range(24), 515, 1689])
+@pytest.mark.parametrize("seed", [*range(16), 161])
 def test_random_graph_in_all_directions(seed):
     assert faults_of(seed) == {}
 

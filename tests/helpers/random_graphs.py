@@ -1,7 +1,8 @@
 """Seeded random ONNX graphs, written without nnferry.
 
 A size is a pair: its value in the first and in the second run. The two differ where a dimension is free.
-Every operator is continuous, so that rounding cannot turn into a large difference.
+Further runs have harder sizes, for which the generator does not plan: the source's runtime says which are valid.
+Every operator is continuous in its floats, so that rounding cannot turn into a large difference.
 """
 
 import math
@@ -15,6 +16,7 @@ MAX_ELEMENTS = 20_000
 MAX_RANK = 6
 ONE = (1, 1)
 LAST = 2**63 - 1
+INDICES = "indices"  # an input of four int64
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Generator:
     def __init__(self, seed):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.nodes, self.weights, self.tensors = [], [], []
+        self.index_limit = 9  # the indices lie in -limit..limit-1
         self.has_equal_sides = self.chance(0.4)
 
     def chance(self, probability):
@@ -120,14 +123,26 @@ class Generator:
             self.pick(1, 1, 2, side),
             *(side if self.has_equal_sides else self.pick(1, 2, 3, 4, 5, 8) for _ in range(rank - 1)),
         ]
-        is_free = self.chance(0.4)
+        is_free = self.chance(0.6)
         shape = [(n, n + self.pick(1, 2, 4)) if is_free and self.chance(0.5) else both(n) for n in sizes]
         if self.tensors and self.chance(0.6):
             shape = self.tensors[0].shape
         self.tensors.append(Tensor(name, tuple(shape)))
         return self.tensors[-1]
 
+    def harder_sizes(self, free_sizes):
+        """For each further run, what stands for each free size: 1, small ones, larger ones, and one 0."""
+        if not free_sizes:
+            return []
+        return [
+            dict.fromkeys(free_sizes, 1),
+            {size: self.pick(1, 2, 2, 3) for size in free_sizes},
+            {size: self.random.randint(2, size[1] + 6) for size in free_sizes},
+            {size: size[0] for size in free_sizes} | {self.pick(*free_sizes): 0},
+        ]
+
     def grow(self, steps):
+        from tests.helpers import random_edge_operators  # noqa: F401
         from tests.helpers.random_operators import OPERATORS
 
         while steps:
@@ -141,7 +156,7 @@ class Generator:
 
 
 def random_graph(seed):
-    """A model, and one or two lists of inputs for it: two where it has free dimensions."""
+    """A model, and lists of inputs for it. Only the first is sure to be valid."""
     g = Generator(seed)
     inputs = [g.input(f"x{n}") for n in range(g.pick(1, 1, 2))]
     g.grow(g.random.randint(3, 14))
@@ -156,11 +171,18 @@ def random_graph(seed):
         return helper.make_tensor_value_info(x.name, TensorProto.FLOAT, shape if is_input else [None] * x.rank)
 
     ports = [declared(x, True) for x in inputs], [declared(x, False) for x in outputs]
+    if INDICES in used:
+        ports[0].append(helper.make_tensor_value_info(INDICES, TensorProto.INT64, [4]))
     graph = helper.make_graph(g.nodes, f"random_{seed}", *ports, g.weights)
     # Only from opset 22 does shape inference drop a last window that starts in the padding, as the kernels do.
     rounds_up = any(item.name == "ceil_mode" and item.i for node in graph.node for item in node.attribute)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 22 if rounds_up else 20)], ir_version=10)
-    runs = (0, 1) if any(a != b for x in inputs for a, b in x.shape) else (0,)
-    return model, [
-        [g.numbers.standard_normal([size[run] for size in x.shape], np.float32) for x in inputs] for run in runs
-    ]
+    free_sizes = sorted({size for x in inputs for size in x.shape if size[0] != size[1]})
+    planned = [{size: size[run] for size in free_sizes} for run in ((0, 1) if free_sizes else (0,))]
+
+    def arrays(sizes, limit=g.index_limit):
+        floats = [g.numbers.standard_normal([sizes.get(size, size[0]) for size in x.shape], np.float32) for x in inputs]
+        return [*floats, g.numbers.integers(-limit, limit, 4)] if INDICES in used else floats
+
+    runs = [arrays(sizes) for sizes in (*planned, *g.harder_sizes(free_sizes))]
+    return model, [*runs, arrays(planned[0], limit=16)] if INDICES in used else runs

@@ -213,7 +213,8 @@ def window(g, x, may_dilate):
 
 def slid(g, x, attributes, geometry):
     """The shape after a sliding window. This may replace its padding, or round up."""
-    need(all(x.least(axis) + padding >= reach for axis, (reach, _, padding) in geometry.items()))
+    overhangs = {axis: (stride - 1) * attributes.get("ceil_mode", 0) for axis, (_, stride, _) in geometry.items()}
+    need(all(x.least(axis) + padding + overhangs[axis] >= reach for axis, (reach, _, padding) in geometry.items()))
     if g.chance(0.2) and max(attributes["dilations"]) == 1 and all(r >= s for r, s, _ in geometry.values()):
         del attributes["pads"]
         attributes["auto_pad"] = g.pick("SAME_UPPER", "SAME_LOWER")
@@ -222,7 +223,7 @@ def slid(g, x, attributes, geometry):
 
     def count(size, axis):
         reach, stride, padding = geometry[axis]
-        windows = (size + padding - reach + (stride - 1) * attributes.get("ceil_mode", 0)) // stride + 1
+        windows = (size + padding - reach + overhangs[axis]) // stride + 1
         return windows - ((windows - 1) * stride >= size + attributes["pads"][axis - 2])
 
     return x.resized({axis: lambda n, axis=axis: count(n, axis) for axis in geometry})
@@ -258,7 +259,7 @@ def pool(g, x):
     if op == "GlobalAveragePool":
         return g.node(op, [*x.shape[:2], *[ONE] * (x.rank - 2)], x)
     attributes, geometry = window(g, x, may_dilate=False)
-    attributes["ceil_mode"] = g.pick(0, 0, 1)
+    attributes["ceil_mode"] = g.pick(0, 1)
     if op == "AveragePool":
         attributes["count_include_pad"] = g.pick(0, 1)
     return g.node(op, slid(g, x, attributes, geometry), x, **attributes)
