@@ -28,7 +28,7 @@ class OwnRules:
 # By name: the format that they are for, and the module in `rules` whose RULES they are.
 SHIPPED_RULES = {
     "ort-webgl": ("onnx", "ort_webgl.rules"),
-    "ort-webgpu": ("onnx", "ort_webgpu"),
+    "ort-webgpu": ("onnx", "ort_webgpu.rules"),
     "xnnpack": ("tflite", "xnnpack"),
 }
 
