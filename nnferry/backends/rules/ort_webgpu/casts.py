@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from nnferry.exporters.onnx.operators.indexing import DroppingArgReduce
@@ -12,6 +14,7 @@ from nnferry.passes.refusal import Cause, Refusal, of_type
 from nnferry.passes.rules import RewriteLog, rule
 
 _BYTES = (DType.INT8, DType.UINT8)
+_SEARCHES = (ops.ArgReduce, DroppingArgReduce, ops.TopK)
 _MAX_TABLE = 2**20
 _MAX_COMPARISONS = 2**25
 _ON_SIZES = Refusal(Cause.FREE_DIMENSION, "arithmetic on free sizes")
@@ -46,7 +49,7 @@ def floats_before_moving(node: Node, b: Builder) -> Value | None:
 
 
 @rule(ops.Reshape, ops.Squeeze)
-def positions_without_their_axis(node: Node, b: Builder) -> Value | None:
+def _positions_without_their_axis(node: Node, b: Builder) -> Value | None:
     found = node.inputs[0].made_by(ops.ArgReduce)
     if found is None or not node.output.is_output or len(node.output.uses) > 1:
         return None
@@ -73,8 +76,23 @@ def cast_through_int32(node: Node, b: Builder) -> Value | None:
     return b.cast(b.cast(x, DType.INT32), dtype) if Bounds().is_within(x, (-(2**30), 2**30)) else None
 
 
+def give_int64_by_arg_max(graph: Graph, log: RewriteLog) -> None:
+    """Only the searches for an extreme give int64. It is done first, as lowerings blur the outputs' bounds."""
+    rewrite(graph, [_positions_without_their_axis], log)
+    bounds = analysed(graph.nodes())
+    for index, y in enumerate(list(graph.outputs)):
+        if y.dtype is not DType.INT64 or y.node is None or isinstance(y.node.op, _SEARCHES) or not y.type.is_static:
+            continue
+        low, high = map(int, bounds.of(y))
+        if low >= 0 and (high + 1) * math.prod(y.type.static_shape) <= _MAX_COMPARISONS:
+            b = Builder(y.node.sources)
+            candidates = b.constant(np.arange(high + 1), DType.INT32)
+            hits = b.emit(ops.Equal(), b.unsqueeze(b.cast(y, DType.INT32), [-1]), candidates)
+            graph.sink.set_input(index, b.emit(DroppingArgReduce(ops.ArgReduce(y.rank)), b.cast(hits, DType.FLOAT32)))
+
+
 def replace_int64_casts(graph: Graph, log: RewriteLog) -> None:
-    """The casts between int32 and int64 that are left: only Gather reads int64, and only ArgMax gives it."""
+    """The casts from int64 that are left, as only the gathers read that type."""
     bounds = analysed(list(graph.walk()))
 
     @rule(ops.Cast, description="a Cast from int64 as a Gather from a table")
@@ -88,15 +106,4 @@ def replace_int64_casts(graph: Graph, log: RewriteLog) -> None:
         table = b.constant(np.r_[0 : max(high, 0) + 1, low:0], DType.INT32)
         return b.gather(table, x, wraps=low < 0)
 
-    @rule(ops.Cast, description="a Cast to int64 as an ArgMax of comparisons")
-    def by_comparisons(node: Node, b: Builder) -> Value | None:
-        (x,), y = node.inputs, node.output
-        if (x.dtype, y.dtype) != (DType.INT32, DType.INT64) or not x.type.is_static:
-            return None
-        low, high = map(int, bounds.of(x))
-        if low < 0 or (high + 1) * np.prod(x.type.static_shape, dtype=float) > _MAX_COMPARISONS:
-            return None
-        hits = b.emit(ops.Equal(), b.unsqueeze(x, [-1]), b.constant(np.arange(high + 1), DType.INT32))
-        return b.emit(DroppingArgReduce(ops.ArgReduce(x.rank)), b.cast(hits, DType.FLOAT32))
-
-    rewrite(graph, [by_table, by_comparisons], log)
+    rewrite(graph, [by_table], log)

@@ -5,14 +5,13 @@ from __future__ import annotations
 from nnferry.backends.own_rules import OwnRules
 from nnferry.backends.rules.ort_webgpu import casts, faults
 from nnferry.ir import Graph
-from nnferry.passes.engine import rewrite
 from nnferry.passes.quantization import emulation
 from nnferry.passes.rules import RewriteLog
 
 
 def _prepare(graph: Graph, log: RewriteLog) -> None:
     emulation.emulate_rounding(graph, log)
-    rewrite(graph, [casts.positions_without_their_axis], log)
+    casts.give_int64_by_arg_max(graph, log)
 
 
 def _finish(graph: Graph, log: RewriteLog) -> None:
