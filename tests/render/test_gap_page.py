@@ -118,6 +118,10 @@ def click_on(page, name):
     page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
 
 
+def wait_for_a_frame(page):
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+
 def is_as_wide_as_the_window(page):
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
@@ -193,13 +197,13 @@ def test_two_thousand_nodes_by_keyboard_and_mouse(tmp_path, opened):
     page.keyboard.press("Escape")
     page.keyboard.press("ArrowDown")
     assert name.inner_text() == "m250_node"
-    assert page.locator(".node").count() < 50
 
     def after_a_frame():
-        page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+        wait_for_a_frame(page)
         return drawn(page, "m250_node").bounding_box()
 
     before = after_a_frame()
+    assert page.locator(".node").count() < 50
     page.mouse.move(450, 300)
     page.mouse.down()
     page.mouse.move(480, 400)
@@ -215,6 +219,23 @@ def test_two_thousand_nodes_by_keyboard_and_mouse(tmp_path, opened):
     assert 0.8 * canvas["height"] < whole["height"] < canvas["height"]
     page.reload()
     assert name.inner_text() == "m250_node"
+
+
+@pytest.mark.browser
+def test_two_fingers_zoom(ten_models, opened):
+    page = opened(ten_models, "#model=0&target=0", width=400)
+    node = drawn(page, "corrected_node")
+    page.locator("#canvas").scroll_into_view_if_needed()
+    before = node.bounding_box()
+    x, y = before["x"] + before["width"] / 2, before["y"] + before["height"] / 2
+    session = page.context.new_cdp_session(page)
+    for kind, apart in (("touchStart", 40), ("touchMove", 60), ("touchMove", 80)):
+        fingers = [{"id": 0, "x": x - apart, "y": y}, {"id": 1, "x": x + apart, "y": y}]
+        session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+    session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    wait_for_a_frame(page)
+    assert node.bounding_box()["width"] == pytest.approx(2 * before["width"], rel=0.05)
+    assert page.locator("#node").is_hidden()
 
 
 @pytest.mark.browser

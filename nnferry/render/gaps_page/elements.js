@@ -16,6 +16,8 @@ const svg = (tag, attributes, ...children) =>
 
 const chip = (status) => html("span", {class: `chip ${status}`}, status);
 const link = (text, click) => html("button", {class: "link", click}, text);
+// A line never breaks at the hyphens of a flag.
+const wholeWords = (text) => text.split(/(?<= )/).map((word) => html("span", {class: "word"}, word));
 const terms = (pairs) => pairs.flatMap(([term, value]) => [html("dt", {}, term), html("dd", {}, value)]);
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const isGap = (status) => status === "missing" || status === "unknown";

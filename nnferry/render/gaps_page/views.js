@@ -77,14 +77,13 @@ function showCell(model, target, at) {
   const pointer = (text, isWanted, hasNodes) => (hasNodes ? link(text, () => explorer.showAll(isWanted)) : text);
   const causes = target.causes.map(([kind, summary, status, extent, command], index) => {
     const isDrawn = target.rows.some(([, , ...causes]) => causes.includes(index));
-    const words = command?.split(/(?<= )/).map((word) => html("span", {}, word));
     return html(
       "li",
       {},
       html("h2", {}, `${index + 1}. ${kind[0].toUpperCase()}${kind.slice(1)}`, chip(status)),
       html("p", {}, summary),
       html("p", {}, pointer(extent, (node) => node.causes.includes(index), isDrawn)),
-      words && html("code", {}, words),
+      command && html("code", {}, wholeWords(command)),
     );
   });
   const cases = ["missing", "unknown", "rewritten", "native"].flatMap((wanted) =>
@@ -95,7 +94,7 @@ function showCell(model, target, at) {
     }),
   );
   byId("subject").textContent = `${model.heading} on ${target.title}`;
-  byId("verdict").textContent = target.verdict;
+  byId("verdict").replaceChildren(...wholeWords(target.verdict));
   byId("verdict").className = target.status;
   byId("causes").replaceChildren(...causes);
   byId("figures").replaceChildren(...terms(target.figures));
