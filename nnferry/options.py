@@ -46,6 +46,7 @@ class ExportOptions:
     skip_passes: Sequence[str] = ()  # optional passes and rules to leave out
     dump_passes: PathLike | None = None  # a folder for the IR after each pass
     stateful: bool = False  # keep a decoder's cache inside the model
+    dynamic_kernels: bool | None = None  # round the inputs of quantized products to int8; None: where the source does
 
     def __post_init__(self) -> None:
         if isinstance(self.skip_passes, str):

@@ -58,6 +58,7 @@ def convert(
     io_layout: IoLayout = "keep",
     io_type: IoType | None = None,
     dequantize: bool = False,
+    dynamic_kernels: bool | None = None,
     skip_passes: Sequence[str] = (),
     dump_passes: PathLike | None = None,
     preset: str | None = None,
@@ -74,7 +75,9 @@ def convert(
     module, of `run_picture`.
     """
     reading = ImportOptions(shapes or {}, dims or {}, inputs, outputs, signature, weights)
-    writing = ExportOptions(target, opset, fp16, io_layout, io_type, dequantize, skip_passes, dump_passes)
+    writing = ExportOptions(
+        target, opset, fp16, io_layout, io_type, dequantize, skip_passes, dump_passes, dynamic_kernels=dynamic_kernels
+    )
     pictures = PictureOptions(preset, value_range, mean, std, bgr, output_range)
     source, destination = Path(src), Path(dst)
     is_webnn = format_of(destination) == "webnn"

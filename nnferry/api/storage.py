@@ -42,6 +42,7 @@ def save(
     io_layout: IoLayout = "keep",
     io_type: IoType | None = None,
     dequantize: bool = False,
+    dynamic_kernels: bool | None = None,
     skip_passes: Sequence[str] = (),
     dump_passes: PathLike | None = None,
     stateful: bool = False,
@@ -52,7 +53,7 @@ def save(
     """
     check_model(model)
     options = ExportOptions(
-        target, opset, fp16, io_layout, io_type, dequantize, skip_passes, dump_passes, stateful=stateful
+        target, opset, fp16, io_layout, io_type, dequantize, skip_passes, dump_passes, stateful, dynamic_kernels
     )
     with staged(Path(path), model.files) as stage:
         written = write_or_advise(model, stage, options)

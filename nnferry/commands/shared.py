@@ -70,6 +70,11 @@ export_options = together(
         help="Move the channel axes of inputs and outputs.",
     ),
     click.option("--io-type", type=click.Choice(IO_TYPES), help="Retype quantized or float16 inputs and outputs."),
+    click.option(
+        "--dynamic-kernels/--no-dynamic-kernels",
+        default=None,
+        help="Round the inputs of products with quantized weights to int8, for speed.  [default: as the source does]",
+    ),
 )
 comparison_options = together(
     click.option(

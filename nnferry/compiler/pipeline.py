@@ -39,6 +39,7 @@ PIPELINE = (
     Pass("widen-float16", steps.widen_float16, when=lambda c: c.target.base),
     Pass("fp16", steps.fp16, when=lambda c: c.options.fp16),
     Pass("prepare", steps.prepare, when=lambda c: c.target.prepare),
+    Pass("select-kernels", steps.select_kernels, when=steps.has_kernels_to_select, is_optional=True),
     Pass("narrow-int64", steps.narrow_int64, when=lambda c: c.target.base, is_optional=True),
     Pass("legalize", steps.legalize),
     Pass("share-masks", steps.share_masks, when=lambda c: c.has_attention, is_optional=True),
@@ -51,6 +52,7 @@ PIPELINE = (
     Pass("widen-weights", steps.widen_weights, when=lambda c: not c.target.reads_float16),
     Pass("tune", steps.tune, is_optional=True),
     Pass("work-around", steps.work_around, when=lambda c: c.target.workarounds or c.target.finish),
+    Pass("share-weights", steps.share_weights, when=lambda c: c.target.folds_constants, is_optional=True),
     Pass("check", steps.check, when=lambda c: c.target.base),
 )
 

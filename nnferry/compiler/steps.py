@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from nnferry.compiler.compilation import Compilation
 from nnferry.executor.folding import FoldingBuilder
+from nnferry.executor.registry import has_kernel
 from nnferry.ir import DType, Layout, Model, Node, Value, ops
 from nnferry.ir.copying import copy_graph
 from nnferry.passes import canonical, half_weights, int64, interface
@@ -17,6 +18,7 @@ from nnferry.passes.quantization import removal
 from nnferry.passes.quantization.interface import set_io_type
 from nnferry.passes.refusal import Cause, Refusal
 from nnferry.passes.rules import rules_in
+from nnferry.passes.sharing import share_rearranged
 from nnferry.passes.sizes import share_sizes
 from nnferry.passes.target import Gap
 
@@ -56,6 +58,22 @@ def fp16(c: Compilation) -> None:
 def prepare(c: Compilation) -> None:
     assert c.target.prepare is not None
     c.target.prepare(c.model.graph, c.log)
+
+
+def has_kernels_to_select(c: Compilation) -> bool:
+    return bool(c.target.select_kernels) and any(isinstance(node.op, ops.Dequantize) for node in c.model.graph.walk())
+
+
+def select_kernels(c: Compilation) -> None:
+    """Only the kernels must be accepted as they are: what stands around them is legalized next."""
+    target = c.target
+    assert target.select_kernels is not None
+
+    def refusal(node: Node) -> Refusal | None:
+        is_kernel = isinstance(node.op, ops.Fused) or not has_kernel(node.op)
+        return (target.base if target.base and target.falls_back else target).refusal(node) if is_kernel else None
+
+    target.select_kernels(c.model.graph, c.log, refusal)
 
 
 def narrow_int64(c: Compilation) -> None:
@@ -149,6 +167,10 @@ def work_around(c: Compilation) -> None:
     rewrite(c.model.graph, c.target.workarounds, c.log, c.refusal)
     if c.target.finish is not None:
         c.target.finish(c.model.graph, c.log)
+
+
+def share_weights(c: Compilation) -> None:
+    share_rearranged(c.model.graph, c.refusal)
 
 
 def check(c: Compilation) -> None:

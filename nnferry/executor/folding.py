@@ -32,12 +32,12 @@ class FoldingBuilder(Builder):
         return self._folded(node) or super().simplified(node)
 
     def transpose(self, x: Value, perm: Iterable[int]) -> Value:
-        """A change of layout transposes every filter, so small ones take a short cut."""
+        """A change of layout transposes every filter, so constants take a short cut."""
         order, weights = tuple(map(int, perm)), x.weights
         axes = list(range(x.rank))
-        if weights is None or list(order) == axes or sorted(order) != axes or math.prod(weights.shape) > _MAX_EAGER:
+        if weights is None or list(order) == axes or sorted(order) != axes or weights.depth >= _MAX_POSTPONED_DEPTH:
             return super().transpose(x, order)
-        return self.constant(Weights.of(weights.array().transpose(order), weights.dtype, half=weights.half))
+        return self.constant(weights.transposed(order))
 
     def _folded(self, node: Node) -> list[Value] | None:
         op, operands = node.op, [value.weights for value in node.inputs if value.weights is not None]
@@ -45,6 +45,10 @@ class FoldingBuilder(Builder):
             return None
         if op == ops.Cast(DType.FLOAT32) and operands[0].dtype is DType.FLOAT16:
             return [self.constant(operands[0].widened(), name=node.inputs[0].name)]
+        if isinstance(op, ops.Transpose) and operands[0].depth < _MAX_POSTPONED_DEPTH:
+            return [self.constant(operands[0].transposed(op.perm))]
+        if isinstance(op, ops.Reshape) and _only_changes_shape(node):
+            return [self.constant(operands[0].reshaped(node.output.type.static_shape))]
         if not has_kernel(op) or not _is_affordable(node, operands):
             return None
         copied = operands if isinstance(op, ops.Concat) else operands[:1] if op.moves_data else []
@@ -76,8 +80,10 @@ class FoldingBuilder(Builder):
         if dequantized is None or not all(value.is_constant for value in (*dequantized[1], *settings)):
             return None
         dequantize, (integers, scale, zero_point) = dequantized
+        if dequantize.block:
+            return self._moved_with_blocks(node, dequantize, dequantized[1])
         if dequantize.axis is not None:
-            axis = None if dequantize.block else _axis_after(node, dequantize.axis)
+            axis = _axis_after(node, dequantize.axis)
             if axis is None:
                 return None
             dequantize = replace(dequantize, axis=axis)
@@ -85,6 +91,29 @@ class FoldingBuilder(Builder):
         if not all(value.is_constant for value in moved):
             return None
         return [self.emit(dequantize, value, scale, zero_point) for value in moved]
+
+    def _moved_with_blocks(self, node: Node, dequantize: ops.Dequantize, operands: list[Value]) -> list[Value] | None:
+        """The parameters move with the integers, as long as every block stays a run along one axis."""
+        op, (integers, *parameters), axis, block = node.op, operands, dequantize.axis, dequantize.block
+        assert axis is not None and block is not None
+        if isinstance(op, ops.Transpose):
+            moved = [self.transpose(value, op.perm) for value in operands]
+            return [self.emit(replace(dequantize, axis=op.perm.index(axis)), *moved)]
+        if not isinstance(op, ops.Reshape) or not _only_changes_shape(node):
+            return None
+        before, after = integers.type.static_shape, node.output.type.static_shape
+        stride = math.prod(before[axis + 1 :])
+        fits = (n for n, size in enumerate(after) if size % block == 0 and math.prod(after[n + 1 :]) == stride)
+        if before[axis] % block or (axis := next(fits, None)) is None:
+            return None
+        by_block = [size // block if n == axis else size for n, size in enumerate(after)]
+        moved = [self.reshape(integers, after), *(self.reshape(value, by_block) for value in parameters)]
+        return [self.emit(replace(dequantize, axis=axis), *moved)]
+
+
+def _only_changes_shape(reshape: Node) -> bool:
+    x, y = reshape.inputs[0].type, reshape.output.type
+    return y.is_static and x.size == y.size != 0
 
 
 def _is_affordable(node: Node, operands: list[Weights]) -> bool:

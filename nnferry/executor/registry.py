@@ -47,6 +47,6 @@ def evaluate(node: Node, operands: Sequence[Array]) -> list[Array]:
     with np.errstate(all="ignore"):
         results = kernel_of(node.op)(node.op, *operands)
         arrays = results if isinstance(results, tuple | list) else [results]
-        if isinstance(node.op, ops.Quantize) and node.output.dtype.bits == 4:
-            arrays = [np.clip(arrays[0], *node.output.dtype.limits)]  # a kernel sees 4-bit types as 8-bit ones
+        if isinstance(node.op, ops.Quantize) and node.output.dtype.bits < 8:
+            arrays = [np.clip(arrays[0], *node.output.dtype.limits)]  # a kernel sees narrower types as 8-bit ones
         return [np.asarray(array, value.dtype.numpy) for array, value in zip(arrays, node.outputs, strict=True)]

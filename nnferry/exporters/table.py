@@ -146,3 +146,4 @@ keeps_shape = unless("a slope that broadcasts the input", lambda _, n: n.output.
 static_filter = unless("a filter of free size", lambda _, node: not node.inputs[1].type.is_static, Cause.FREE_DIMENSION)
 undilated = unless("dilation", lambda op, _: max(op.window.dilations) > 1)
 odd_size = unless("a window of even size", lambda op, _: op.size % 2 == 0)
+without_codebook = unless("a codebook", lambda op, _: op.codebook, Cause.QUANTIZATION)

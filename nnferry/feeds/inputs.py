@@ -52,7 +52,7 @@ def _converted(name: str, data: ArrayLike, dtype: DType) -> Array:
         raise ArgumentError(f'the input "{name}" must be {dtype}, but is {array.dtype.name}')
     with np.errstate(all="ignore"):
         converted = array.astype(dtype.numpy, copy=False)
-    if dtype.is_float or (array.dtype == dtype.numpy and dtype.bits != 4):
+    if dtype.is_float or (array.dtype == dtype.numpy and dtype.bits >= 8):
         return converted
     low, high = dtype.limits if dtype.is_integer else (0, 1)
     if array.size and not (np.array_equal(converted, array) and low <= int(array.min()) <= int(array.max()) <= high):

@@ -13,6 +13,8 @@ MICROSOFT = "com.microsoft"  # the domain of ONNX Runtime's own operators
 
 ELEMENT_TYPES: dict[int, DType] = {
     TensorProto.BOOL: DType.BOOL,
+    25: DType.UINT2,  # onnx has names for these two from version 1.20
+    26: DType.INT2,
     TensorProto.INT4: DType.INT4,
     TensorProto.UINT4: DType.UINT4,
     TensorProto.INT8: DType.INT8,

@@ -11,6 +11,7 @@ from nnferry.ir import DType, Op, ops
 # Each type's name in a layer's attributes, and as the precision of a port.
 TYPE_NAMES = {
     DType.BOOL: ("boolean", "BOOL"),
+    DType.UINT2: ("u2", "U2"),
     DType.INT4: ("i4", "I4"),
     DType.UINT4: ("u4", "U4"),
     DType.INT8: ("i8", "I8"),

@@ -6,6 +6,7 @@ import functools
 import importlib.util
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from nnferry.ir import DType
@@ -27,6 +28,7 @@ TYPE_CODES = {
     DType.UINT32: 15,
     DType.UINT16: 16,
     DType.INT4: 17,
+    DType.INT2: 19,
 }
 
 # The metadata entry that holds `Model.properties`, as a JSON object.
@@ -67,9 +69,25 @@ class CustomOperator:
     version: int = 1
 
 
+BLOCKWISE = "BlockwiseQuantization"
+BLOCKWISE_CODE = 2  # in the union QuantizationDetails
+
+
+def _blockwise_schema() -> Any:
+    """A table that is newer than the `tflite` package, in the form of its generated modules."""
+
+    def adder(slot: int) -> Any:
+        return lambda builder, value: builder.PrependInt32Slot(slot, value, 0)
+
+    fields = {f"{BLOCKWISE}Add{name}": adder(slot) for slot, name in enumerate(("Scales", "ZeroPoints", "BlockSize"))}
+    return SimpleNamespace(**fields, **{BLOCKWISE: object})
+
+
 @functools.cache
 def schema(name: str) -> Any:
     """One generated module of the `tflite` package, without the 180 others that its `__init__` imports."""
+    if name == BLOCKWISE:
+        return _blockwise_schema()
     package = importlib.util.find_spec("tflite")
     assert package is not None and package.origin is not None
     spec = importlib.util.spec_from_file_location(f"tflite.{name}", Path(package.origin).with_name(f"{name}.py"))

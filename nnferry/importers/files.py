@@ -7,10 +7,7 @@ import re
 import stat
 from pathlib import Path
 
-import numpy as np
-
 from nnferry.errors import ArgumentError, InvalidModelError
-from nnferry.ir import Array, DType
 
 # Smaller files are read whole, so that a loaded model outlives a change to its file.
 _MAX_COPIED = 1 << 20
@@ -66,9 +63,3 @@ def refuse_placeholder(path: Path) -> None:
     """Raise if a file of weights is what a failed download leaves."""
     if found := look_up(PLACEHOLDERS, read_head(path)):
         raise InvalidModelError(f"{path.name} is {found[0]}", found[1])
-
-
-def unpack_nibbles(packed: Array, dtype: DType) -> Array:
-    """The low half of a byte comes first. Shifting a signed byte down extends its sign."""
-    pairs = np.stack([packed << 4, packed], axis=-1)
-    return np.asarray(pairs.view(dtype.numpy).ravel() >> 4)

@@ -24,9 +24,11 @@ MAX_CONTENTS = 64
 
 
 class DType(enum.Enum):
-    """An element type. In memory, each 4-bit element takes a whole int8 or uint8."""
+    """An element type. In memory, each element of 2 or 4 bits takes a whole int8 or uint8."""
 
     BOOL = "bool"
+    INT2 = "int2"
+    UINT2 = "uint2"
     INT4 = "int4"
     UINT4 = "uint4"
     INT8 = "int8"
@@ -43,9 +45,10 @@ class DType(enum.Enum):
     UNKNOWN = "unknown"
 
     def __init__(self, label: str) -> None:
-        stored = {"int4": "int8", "uint4": "uint8", "unknown": "object"}.get(label, label)
+        is_packed = label[:-1] in ("int", "uint")
+        stored = f"{label[:-1]}8" if is_packed else "object" if label == "unknown" else label
         self.numpy: np.dtype[Any] = np.dtype(stored)
-        self.bits: int = 4 if stored.startswith(("int", "uint")) and stored != label else self.numpy.itemsize * 8
+        self.bits: int = int(label[-1]) if is_packed else self.numpy.itemsize * 8
         self.is_float: bool = self.numpy.kind == "f"
         self.is_integer: bool = self.numpy.kind in "iu"
         self.is_unsigned: bool = self.numpy.kind == "u"

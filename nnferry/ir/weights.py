@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
 from nnferry.errors import InvalidModelError
-from nnferry.ir.types import MAX_CONTENTS, Array, DType, TensorType
+from nnferry.ir.types import MAX_CONTENTS, Array, DType, Perm, TensorType, permute
 
 # No file's length bounds the other sizes of an empty tensor, yet NumPy must be able to multiply them.
 _MAX_SPAN = 2**48
@@ -22,9 +22,11 @@ class Weights:
 
     `half` marks float32 values that are stored as float16, which holds every one of them exactly.
     Rewrites see plain float32; exporters write float16 and a widening operator.
+
+    Weights with equal `key` hold the same elements in the same order, in whatever shape, and are stored once.
     """
 
-    __slots__ = ("_load", "depth", "dtype", "half", "shape")
+    __slots__ = ("_load", "depth", "dtype", "half", "key", "shape", "transposes")
 
     def __init__(
         self,
@@ -34,6 +36,7 @@ class Weights:
         *,
         half: bool = False,
         depth: int = 0,
+        key: Hashable = None,
     ) -> None:
         if 0 in shape and math.prod(size for size in shape if size) > _MAX_SPAN:
             raise InvalidModelError(f"an empty constant has the impossible shape {list(shape)}")
@@ -41,6 +44,8 @@ class Weights:
         self.shape = shape
         self.half = half
         self.depth = depth  # how many postponed computations `load` goes through
+        self.key = object() if key is None else key
+        self.transposes: tuple[Weights, Perm] | None = None  # the weights that these are a transposition of
         self._load = load
 
     @staticmethod
@@ -49,7 +54,44 @@ class Weights:
 
     def widened(self) -> Weights:
         """These float16 values as float32, still stored as float16."""
-        return Weights(DType.FLOAT32, self.shape, self._load, half=True, depth=self.depth)
+        if self.transposes:
+            return self.transposes[0].widened().transposed(self.transposes[1])
+        return Weights(DType.FLOAT32, self.shape, self._load, half=True, depth=self.depth, key=(self.key, "widened"))
+
+    def reshaped(self, shape: tuple[int, ...]) -> Weights:
+        if shape == self.shape:
+            return self
+        return Weights(self.dtype, shape, self._load, half=self.half, depth=self.depth, key=self.key)
+
+    def transposed(self, perm: Perm) -> Weights:
+        """Transposing back gives the first weights again."""
+        if self.transposes:
+            return self.transposes[0].transposed(permute(self.transposes[1], perm))
+        if perm == tuple(sorted(perm)):
+            return self
+        result = self._derived(perm, self.dtype, permute(self.shape, perm), lambda array: array.transpose(perm))
+        result.transposes = self, perm
+        return result
+
+    def broadcast(self, shape: tuple[int, ...]) -> Weights:
+        if shape == self.shape:
+            return self
+        return self._derived(("broadcast", shape), self.dtype, shape, lambda array: np.broadcast_to(array, shape))
+
+    def shifted(self, dtype: DType, shift: int) -> Weights:
+        """Integers plus `shift`, in a type that holds the sums."""
+        if dtype is self.dtype and not shift:
+            return self
+        if self.transposes:
+            return self.transposes[0].shifted(dtype, shift).transposed(self.transposes[1])
+        step = np.array(shift).astype(dtype.numpy)  # both terms may wrap, and their sum is right
+        return self._derived((dtype, shift), dtype, self.shape, lambda array: array.astype(dtype.numpy) + step)
+
+    def _derived(self, how: Hashable, dtype: DType, shape: tuple[int, ...], make: Callable[[Array], Array]) -> Weights:
+        def load() -> Array:
+            return make(np.reshape(self._load(), self.shape))
+
+        return Weights(dtype, shape, load, half=self.half, depth=self.depth + 1, key=(self.key, self.shape, how))
 
     def array(self) -> Array:
         """The elements. Never write to them."""

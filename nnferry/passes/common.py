@@ -49,4 +49,4 @@ def _identity(value: Value) -> Hashable:
         return value
     if math.prod(value.weights.shape) <= _MAX_COMPARED:
         return value.type, value.array().tobytes()
-    return value.weights
+    return value.weights.key, value.shape

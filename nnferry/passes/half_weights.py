@@ -98,12 +98,15 @@ def _amplifies(node: Node, operand: Value) -> bool:
 
 
 def _halved(weights: Weights) -> Weights:
-    return Weights(weights.dtype, weights.shape, lambda: weights.array().astype(np.float16), half=True)
+    if weights.transposes:  # tied weights stay tied
+        return _halved(weights.transposes[0]).transposed(weights.transposes[1])
+    key = weights.key, "halved"
+    return Weights(weights.dtype, weights.shape, lambda: weights.array().astype(np.float16), half=True, key=key)
 
 
 def store_as_float32(model: Model) -> bool:
     """Undo `store_as_half`, but for its rounding. Returns whether any weights were float16."""
     halves = {value: value.weights for value in model.graph.constants() if value.weights and value.weights.half}
     for value, half in halves.items():
-        value.weights = Weights(half.dtype, half.shape, half.array)
+        value.weights = Weights(half.dtype, half.shape, half.array, key=(half.key, "float32"))
     return bool(halves)

@@ -41,6 +41,9 @@ class Target:
     written_as: Callable[[Node], list[Source]] = lambda node: []
     # The same for a node together with the one before it, where the writer joins the two.
     joined_as: Callable[[Node], list[Source]] = lambda node: []
+    # Gives products and look-ups on quantized weights its own kernels, where the check accepts these.
+    select_kernels: Callable[[Graph, RewriteLog, Check], None] | None = None
+    folds_constants: bool = False  # its runtime rearranges a constant once, as it loads the model
     # The rest is for a back end.
     base: Target | None = None  # the format that it reads, which must accept every node
     prepare: Callable[[Graph, RewriteLog], None] | None = None  # changes the whole graph, before legalization

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnferry.errors import UnsupportedError
-from nnferry.ir import Array, Builder, DType, Model, Node, Value, ops
+from nnferry.ir import Array, Builder, DType, Model, Node, Value, Weights, ops
 from nnferry.ir.copying import copy_model
 from nnferry.ir.graph import remove_unused
 from nnferry.ir.ops import Quantization
 from nnferry.passes.quantization.parameters import dequantize, quantize
 from nnferry.quantizer.plan import Plan, data_operands, keeps_scale, results_of, weight_operands
-from nnferry.quantizer.ranges import FIXED, MIN_SCALE, covering
+from nnferry.quantizer.ranges import FIXED, covering
+from nnferry.quantizer.weights import WeightRounder, channel_scales
 
 # Leaves room in int32 for the sums that are added to a bias.
 _MAX_BIAS = 2**30
@@ -28,6 +28,7 @@ class Calibrated:
     plan: Plan
     parameters: Mapping[Value, Quantization]
     means: Mapping[Node, Array]
+    rounder: WeightRounder
 
 
 def quantized(calibrated: Calibrated, nodes: Sequence[Node]) -> Model:
@@ -45,7 +46,7 @@ class _Inserter:
         self._calibrated = calibrated
         self._b = Builder()
         self._rounded: dict[tuple[Value, Quantization], Value] = {}
-        self._shared_weights: dict[tuple[Value, int], Value] = {}
+        self._shared_weights: dict[Weights, Value] = {}
 
     def quantize(self, node: Node, twin: Node) -> None:
         """Edit `twin`, the copy of `node`. Nodes must come in an order of execution."""
@@ -85,20 +86,17 @@ class _Inserter:
         return self._rounded[x, parameters]
 
     def _quantize_weights(self, node: Node, twin: Node, index: int, axis: int) -> None:
-        source, real = twin.inputs[index], twin.inputs[index].array()
-        others = tuple(n for n in range(real.ndim) if n != axis)
-        scales = np.maximum(real.max(others), -real.min(others)) / 127
-        if not np.isfinite(scales).all():
-            raise UnsupportedError(f'the weights of "{node.label}" hold NaN or infinity', "spare it with --keep-float")
-        scales = np.where(scales > 0, np.maximum(scales, MIN_SCALE), scales.max() or 1).astype(np.float32)
-        before = self._calibrated.parameters.get(node.inputs[0])
+        source, before = twin.inputs[index], self._calibrated.parameters.get(node.inputs[0])
         if before is None or len(node.inputs) != 3:
             # With no integer bias to make room for, layers that share weights can share the integers.
-            if (source, axis) not in self._shared_weights:
-                steps = np.rint(real / np.expand_dims(scales, others))
-                self._shared_weights[source, axis] = self._per_channel(steps, DType.INT8, scales, axis, source.name)
-            twin.set_input(index, self._shared_weights[source, axis])
+            op, (integers, *parameters) = self._calibrated.rounder.rounded(node, index, axis)
+            if integers not in self._shared_weights:
+                operands = self._b.constant(integers, name=source.name), *map(self._b.constant, parameters)
+                self._shared_weights[integers] = self._b.emit(op, *operands)
+            twin.set_input(index, self._shared_weights[integers])
             return
+        real = source.array()
+        scales, others = channel_scales(node, real, axis), tuple(n for n in range(real.ndim) if n != axis)
         scales = np.maximum(scales, np.abs(node.inputs[2].array()) / np.float32(before.scales[0] * _MAX_BIAS))
         steps = np.rint(real / np.expand_dims(scales, others))
         twin.set_input(index, self._per_channel(steps, DType.INT8, scales, axis, source.name))

@@ -53,8 +53,9 @@ class Samples:
         self, stage: str, models: Sequence[Model], observe: Observer | None = None, most: int | None = None
     ) -> Iterator[list[list[Array]]]:
         """For each sample, the outputs of each model. State is carried from one sample to the next."""
-        engines = [open_plain(model, observe, keeps_weights=True) for model in models]
-        for label, arrays in self._inputs(stage, min(len(self), most or len(self))):
+        count = min(len(self), most or len(self))
+        engines = [open_plain(model, observe, keeps_weights=count > 1) for model in models]
+        for label, arrays in self._inputs(stage, count):
             with context(label):
                 results = [engine.run(arrays) for engine in engines]
             yield results

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -55,6 +56,20 @@ def observe(plan: Plan, samples: Samples, *, with_histograms: bool) -> Statistic
         for _ in samples.run(stage, [samples.model], observer):
             pass
     return found
+
+
+def input_energies(layers: Sequence[Node], samples: Samples) -> dict[Node, Array]:
+    """For each Linear that a sample reaches, the sum of the squares of each of its inputs."""
+    watched = {layer.inputs[0] for layer in layers}
+    sums: dict[Value, Array] = {}
+
+    def note(value: Value, array: Array) -> None:
+        if value in watched:
+            sums[value] = sums.get(value, 0) + np.square(array, dtype=np.float64).sum(tuple(range(array.ndim - 1)))
+
+    for _ in samples.run("weighing the inputs", [samples.model], note):
+        pass
+    return {layer: sums[layer.inputs[0]] for layer in layers if layer.inputs[0] in sums}
 
 
 def _has_no_range(value: Value) -> ArgumentError:

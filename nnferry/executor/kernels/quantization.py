@@ -35,8 +35,9 @@ def quantize(op: ops.Quantize, x: Array, scale: Array, zero_point: Array) -> Arr
 
 
 @kernel(ops.Dequantize)
-def dequantize(op: ops.Affine, x: Array, scale: Array, zero_point: Array) -> Array:
-    steps = x.astype(np.float64 if x.itemsize > 2 else np.result_type(scale, np.float32))
+def dequantize(op: ops.Dequantize, x: Array, scale: Array, zero_point: Array) -> Array:
+    x = op.codebook.array()[x] if op.codebook else x
+    steps = x.astype(np.float64 if zero_point.itemsize > 2 else np.result_type(scale, np.float32))
     steps -= _spread(op, zero_point, x)
     steps *= _spread(op, scale, x)
     return steps.astype(scale.dtype, copy=False)

@@ -98,17 +98,17 @@ def cast(op: ops.Cast, x: Array) -> Array:
     if x.dtype.kind == "f" and op.dtype.is_integer and op.dtype not in (DType.INT32, DType.INT64, DType.UINT64):
         x = x.astype(np.int64)  # out of range, the result then wraps on every processor
     result = x.astype(op.dtype.numpy, copy=False)
-    return _low_four_bits(result) if op.dtype.bits == 4 else result
+    return _low_bits(result, op.dtype.bits) if op.dtype.bits < 8 else result
 
 
 @kernel(ops.BitCast)
 def bit_cast(op: ops.BitCast, x: Array) -> Array:
     result = x.view(op.dtype.numpy)
-    return _low_four_bits(result) if op.dtype.bits == 4 else result
+    return _low_bits(result, op.dtype.bits) if op.dtype.bits < 8 else result
 
 
-def _low_four_bits(x: Array) -> Array:
-    return np.asarray((x << 4) >> 4)
+def _low_bits(x: Array, bits: int) -> Array:
+    return np.asarray((x << 8 - bits) >> 8 - bits)
 
 
 @kernel(ops.Clip)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
-
 from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor
 from nnferry.exporters.table import Condition, dtypes
 from nnferry.ir import Builder, DType, Graph, Node, Op, TensorType, Value, ops
 from nnferry.ir.graph import remove_unused, replace_uses
 from nnferry.ir.queries import is_filled_with
+from nnferry.passes.quantization.dynamic import spans_its_input
 from nnferry.passes.rules import rule
 
 # So many products of two bytes fit int32.
@@ -60,41 +59,10 @@ def product_of_integers(node: Node, b: Builder) -> Value | None:
 def join_dynamic_quantization(graph: Graph, refusal: Condition) -> None:
     """One node has three results, which no rule could replace together."""
     for node in list(graph.walk()):
-        if not node.is_removed and node.op == ops.Quantize() and _spans_its_input(*node.inputs):
+        if not node.is_removed and node.op == ops.Quantize() and spans_its_input(*node.inputs):
             x, scale, zero_point = node.inputs
             joined = Node(DynamicQuantize(), [x], node.sources)
             if refusal(joined) is None:
                 for old, new in zip((node.output, scale, zero_point), joined.outputs):
                     replace_uses(old, new)
             remove_unused([joined, node, *(value.node for value in (scale, zero_point) if value.node)])
-
-
-def _operands(value: Value, op: Op) -> list[Value]:
-    return value.node.inputs if value.node is not None and value.node.op == op else []
-
-
-def _spans_its_input(x: Value, scale: Value, zero_point: Value) -> bool:
-    """Whether the parameters are computed from x by DynamicQuantizeLinear's formulas."""
-    choice = _operands(scale, ops.Where())
-    bounds = _operands(choice[0], ops.Equal()) if choice and is_filled_with(choice[1], 1) else []
-    step = _operands(choice[2], ops.Div()) if bounds else []
-    if not step or not is_filled_with(step[1], 255) or _operands(step[0], ops.Sub()) != bounds[::-1]:
-        return False
-    everything = tuple(range(x.rank))
-    low, high = (ops.Clip(-math.inf, 0), ops.Reduction.MIN), (ops.Relu(), ops.Reduction.MAX)
-    for bound, (with_zero, kind) in zip(bounds, (low, high)):
-        if _behind(bound, with_zero, ops.Reshape(), ops.Reduce(everything, kind)) is not x:
-            return False
-    unrounded = _behind(zero_point, ops.Cast(DType.UINT8), ops.Round(), ops.Clip(0, 255))
-    ratio = _operands(unrounded, ops.Div()) if unrounded else []
-    return bool(ratio) and ratio[1] is scale and _behind(ratio[0], ops.Neg()) is bounds[0]
-
-
-def _behind(value: Value, *chain: Op) -> Value | None:
-    """The first operand of a chain of operators, given from the last to the first, that ends in `value`."""
-    for op in chain:
-        operands = _operands(value, op)
-        if not operands:
-            return None
-        value = operands[0]
-    return value

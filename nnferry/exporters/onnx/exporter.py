@@ -26,6 +26,7 @@ from nnferry.exporters.onnx.operators.control import is_standard
 from nnferry.exporters.onnx.protos import GraphEncoder, Initializer
 from nnferry.exporters.onnx.steps import TABLE, Body, Emitter, Refused, Step, Tensor, steps_of
 from nnferry.exporters.onnx.unsigned import avoid_signed_activations
+from nnferry.exporters.onnx.weight_kernels import select_kernels
 from nnferry.formats.onnx import MICROSOFT, ForeignNode
 from nnferry.ir import Graph, Model, Node, State, Weights, ops
 from nnferry.options import ExportOptions
@@ -81,6 +82,10 @@ def target(model: Model, options: ExportOptions) -> Target:
         fuse,
         rules_in(workarounds),
         written_as=partial(written_as, opset=fixed or NEWEST_OPSET),
+        select_kernels=partial(
+            select_kernels, has_contrib=allows_contrib(model, options), asked=options.dynamic_kernels
+        ),
+        folds_constants=True,
     )
 
 

@@ -15,6 +15,7 @@ from onnx import GraphProto, ModelProto, TensorProto
 
 from nnferry.exporters.onnx.protos import Initializer
 from nnferry.formats.onnx import ELEMENT_CODES
+from nnferry.ir.packing import pack
 
 # Protobuf reads no message of 2 GiB.
 MAX_EMBEDDED = 2**31 - 2**24
@@ -80,7 +81,6 @@ def _field_start(number: int, length: int) -> bytes:
 
 def _write_elements(file: BinaryIO, initializer: Initializer) -> None:
     elements = initializer.weights.stored().reshape(-1)
-    if initializer.dtype.bits == 4:
-        nibbles = np.pad(elements.view(np.uint8) & 15, (0, elements.size % 2))
-        elements = nibbles[::2] | nibbles[1::2] << 4
+    if initializer.dtype.bits < 8:
+        elements = pack(elements, initializer.dtype.bits)
     file.write(elements.astype(elements.dtype.newbyteorder("<"), copy=False).view(np.uint8).data)

@@ -16,6 +16,7 @@ _INDICES = {DType.INT32, DType.INT64}
 _BYTES = {DType.INT8, DType.UINT8}
 _SHORTS = {DType.INT16, DType.UINT16}
 _NIBBLES = {DType.INT4, DType.UINT4}
+_TWO_BITS = {DType.INT2, DType.UINT2}
 _WIDE = _INDICES | {DType.UINT32, DType.UINT64}
 _INTEGERS = _WIDE | _BYTES | _SHORTS
 _NUMBERS = _FLOATS | _INTEGERS
@@ -30,7 +31,8 @@ _FAMILIES: dict[str, dict[int, set[DType]]] = {
     "Ceil Cos Exp Floor Gemm Log LogSoftmax Reciprocal ReduceL2 ReduceLogSumExp ReduceMean Sigmoid Sin Softmax "
     "Sqrt Tanh": {7: _FLOATS},
     "Acosh Asinh Atanh Cosh Erf Sinh": {9: _FLOAT},
-    "Cast Concat Gather Identity Reshape Shape Slice Split Squeeze Tile Transpose Unsqueeze": {7: _ALL},
+    "Cast Concat Gather Identity Reshape Shape Slice Split Squeeze Tile Unsqueeze": {7: _ALL},
+    "Transpose": {7: _ALL, 21: _NIBBLES},
     "GatherElements GatherND ScatterElements ScatterND": {11: _ALL},
     "Add Div Mul Sub": {7: _FLOATS | _WIDE, 14: _BYTES | _SHORTS},
     "And Not Or Xor": {7: _BOOL},
@@ -49,7 +51,7 @@ _FAMILIES: dict[str, dict[int, set[DType]]] = {
     "CumProd": {26: _FLOATS | _WIDE},
     "CumSum": {11: _FLOATS | _INDICES},
     "DepthToSpace": {7: _FLOATS, 11: _BYTES},
-    "DequantizeLinear": {10: _BYTES | {DType.INT32}, 21: _SHORTS | _NIBBLES},
+    "DequantizeLinear": {10: _BYTES | {DType.INT32}, 21: _SHORTS | _NIBBLES, 25: _TWO_BITS},
     "Det": {11: _FLOAT},
     "DFT": {17: _FLOATS},
     "DynamicQuantizeLinear": {11: _FLOAT},
@@ -71,7 +73,7 @@ _FAMILIES: dict[str, dict[int, set[DType]]] = {
     "NonZero": {9: _FLOAT | _BOOL | _INDICES | {DType.UINT8}},
     "Pad": {7: _FLOATS, 11: _WIDE | _BYTES, 13: _BOOL},
     "Pow": {7: _FLOATS, 12: _INDICES},
-    "QuantizeLinear": {10: _BYTES, 21: _SHORTS | _NIBBLES},
+    "QuantizeLinear": {10: _BYTES, 21: _SHORTS | _NIBBLES, 25: _TWO_BITS},
     "Range": {11: _FLOATS | _INDICES | {DType.INT16}},
     "Relu": {7: _FLOATS, 14: {DType.INT8, DType.INT32}},
     "Resize": {10: _FLOAT | _BYTES | {DType.INT32}},

@@ -76,7 +76,7 @@ class GraphEncoder:
         return self._names.get(tensor) or self.reserve(tensor, tensor.name or fallback)
 
     def _constant(self, tensor: Tensor, weights: Weights) -> str:
-        key: object = weights if tensor.is_shared else tensor
+        key: object = (weights.key, weights.shape) if tensor.is_shared else tensor
         if tensor.is_shared and math.prod(weights.shape) <= _MAX_SHARED:
             key = weights.dtype, weights.shape, weights.half, hashlib.sha256(weights.stored().tobytes()).digest()
         if key not in self._shared:

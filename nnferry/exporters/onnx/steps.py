@@ -18,7 +18,7 @@ from nnferry.formats.onnx import ForeignNode
 from nnferry.ir import DType, Graph, Node, TensorType, Value, Weights
 from nnferry.passes.refusal import NO_SUCH_OPERATOR, Cause, Refusal, of_type
 
-_NIBBLES = (DType.INT4, DType.UINT4)
+_PACKED_SINCE = {4: 21, 2: 25}  # the opset that brought integers of so many bits
 
 
 @dataclass(eq=False, slots=True)
@@ -97,7 +97,7 @@ class Emitter:
     ) -> list[Tensor]:
         typed = inputs[kernels.TYPED_OPERAND.get(op, 0)]
         assert typed is not None
-        since = 21 if op == "Cast" and typed.dtype in _NIBBLES else kernels.first_opset(op, typed.dtype)
+        since = (op == "Cast" and _PACKED_SINCE.get(typed.dtype.bits)) or kernels.first_opset(op, typed.dtype)
         if since is None:
             raise Refused(of_type(typed.dtype))
         if since > self.opset:
@@ -123,8 +123,8 @@ class Emitter:
     def cast(self, x: Tensor, dtype: DType) -> Tensor:
         if x.dtype is dtype:
             return x
-        if dtype in _NIBBLES:
-            self.need(21, f"type {dtype}")
+        if dtype.bits in _PACKED_SINCE:
+            self.need(_PACKED_SINCE[dtype.bits], f"type {dtype}")
         return self.emit("Cast", x, result=dtype, to=dtype)
 
     def with_axes(self, op: str, x: Tensor, axes: Sequence[int], since: int = 13, **attributes: Any) -> Tensor:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from nnferry.exporters.workaround import Affected, workaround
 from nnferry.ir import Builder, DType, Node, Perm, Value, ops
 from nnferry.ir.queries import gives_no_elements
-from nnferry.passes.lowering.quantization import recast
+from nnferry.passes.quantization.matrices import with_other_sign
 from nnferry.passes.rules import rule
 
 _CPU = Affected("ONNX Runtime", ("1.32",))
@@ -42,10 +42,10 @@ def needs_own_initializers(node: Node) -> bool:
 @workaround(_WITHOUT_VNNI, "With session.x64quantprecision, int8 weights that have several users do not load.")
 def shared_weights_as_unsigned(node: Node, b: Builder) -> Value | None:
     """It copies the DequantizeLinear for each user first. That mode leaves uint8 alone."""
-    x, scale, zero_point = node.inputs
+    x, _, zero_point = node.inputs
     if not (x.dtype is DType.INT8 and x.is_constant and zero_point.is_constant and len(node.output.uses) > 1):
         return None
-    return b.emit(node.op, recast(b, x, DType.UINT8, 128), scale, recast(b, zero_point, DType.UINT8, 128))
+    return with_other_sign(b, node)
 
 
 @workaround(_UNCONFIRMED, "Mod with fmod=1 takes int64 through float64.")

@@ -15,7 +15,7 @@ channels_first = layout(Layout.CHANNELS_FIRST)
 
 def unpacked(node: Node) -> Refusal | None:
     """Only Const and Convert take 4-bit elements."""
-    return next((of_type(x.dtype) for x in (*node.inputs, *node.outputs) if x.dtype.bits == 4), None)
+    return next((of_type(x.dtype) for x in (*node.inputs, *node.outputs) if x.dtype.bits < 8), None)
 
 
 numbers = unless("type bool", lambda op, node: node.inputs[0].dtype is DType.BOOL, Cause.TYPE)

@@ -16,6 +16,7 @@ from nnferry.exporters.openvino.dry_run import written_as
 from nnferry.exporters.openvino.files import fits_xml, write_files
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor, shape_text, type_name
 from nnferry.exporters.openvino.translation import inline
+from nnferry.exporters.openvino.weight_kernels import select_kernels
 from nnferry.exporters.openvino.wide_integers import narrowing_gaps
 from nnferry.exporters.openvino.workarounds import is_integer_sum
 from nnferry.ir import DType, Model, Node, State, TensorType, free, ops
@@ -47,6 +48,8 @@ def target(model: Model, options: ExportOptions) -> Target:
         partial(tidy_qdq, refusal=_refusal),
         precision_gaps=narrowing_gaps,
         written_as=written_as,
+        select_kernels=partial(select_kernels, asked=options.dynamic_kernels),
+        folds_constants=True,
     )
 
 

@@ -13,6 +13,7 @@ from nnferry.exporters.names import Names
 from nnferry.exporters.openvino.net import Body, Layer, Net, Tensor, shape_text, type_name
 from nnferry.formats.openvino import PROPERTY_SEPARATOR, TYPE_NAMES, join_names
 from nnferry.ir import Shape, Weights
+from nnferry.ir.packing import pack
 
 _ESCAPES = str.maketrans(
     {c: f"&#{ord(c)};" for c in "\t\n\r"} | {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"}
@@ -95,7 +96,8 @@ class _Writer:
         if shape not in self._dims:
             self._dims[shape] = "".join(f"<dim>{size if isinstance(size, int) else -1}</dim>" for size in shape)
         named = f' names="{_quoted(join_names(names))}"' if names else ""
-        return f'<port id="{id}" precision="{TYPE_NAMES[x.type.dtype][1]}"{named}>{self._dims[shape]}</port>'
+        precision = "NF4" if x.holds_nf4 else TYPE_NAMES[x.type.dtype][1]
+        return f'<port id="{id}" precision="{precision}"{named}>{self._dims[shape]}</port>'
 
     def _body(self, body: Body, first_output: int, indent: str) -> Iterator[str]:
         ids = _needed(body.net)
@@ -116,11 +118,11 @@ class _Writer:
 
     def _stored(self, x: Tensor) -> dict[str, object]:
         assert x.weights is not None
-        if x.weights not in self._places:
-            self._places[x.weights] = self._place(x.weights)
-        offset, size = self._places[x.weights]
+        if x.weights.key not in self._places:
+            self._places[x.weights.key] = self._place(x.weights)
+        offset, size = self._places[x.weights.key]
         return {
-            "element_type": type_name(x.type.dtype),
+            "element_type": "nf4" if x.holds_nf4 else type_name(x.type.dtype),
             "shape": shape_text(x.type.shape),
             "offset": offset,
             "size": size,
@@ -128,9 +130,8 @@ class _Writer:
 
     def _place(self, weights: Weights) -> tuple[int, int]:
         raw = weights.stored().reshape(-1).view(np.uint8)
-        if weights.dtype.bits == 4:
-            pairs = np.pad(raw & 15, (0, raw.size % 2)).reshape(-1, 2)
-            raw = pairs[:, 0] | pairs[:, 1] << 4
+        if weights.dtype.bits < 8:
+            raw = pack(raw, weights.dtype.bits)
         key = raw.tobytes() if raw.size <= _MAX_COMPARED else weights
         if key not in self._places:
             # OpenVINO maps the file, and reads the elements in place.

@@ -25,7 +25,7 @@ MAX_SHARED = 8
 class Tensor:
     """An output port."""
 
-    __slots__ = ("index", "layer", "names", "parts", "type", "weights")
+    __slots__ = ("holds_nf4", "index", "layer", "names", "parts", "type", "weights")
 
     def __init__(self, layer: Layer, index: int, type: TensorType) -> None:
         self.layer = layer
@@ -33,6 +33,7 @@ class Tensor:
         self.type = type
         self.names: list[str] = []  # the names that it must have
         self.weights: Weights | None = None
+        self.holds_nf4 = False  # its uint4 elements are codes of that type
         # Of dequantized constants: the integers, the zero point and the scale, all of one rank.
         self.parts: tuple[Tensor, Tensor, Tensor] | None = None
 
@@ -161,13 +162,13 @@ class Net:
         if x.type.shape == tuple(shape):
             return x
         if x.weights is not None:
-            return self.rearranged(x, shape, lambda array: array)
+            return self.weights(x.weights.reshaped(tuple(shape)))
         return self.add("Reshape", 1, [x, self.constant(shape)], x.type.with_shape(shape), special_zero=False)
 
     def transpose(self, x: Tensor, perm: Sequence[int]) -> Tensor:
         result = x.type.with_shape(x.type.shape[axis] for axis in perm)
         if x.weights is not None:
-            return self.rearranged(x, result.static_shape, lambda array: array.transpose(perm))
+            return self.weights(x.weights.transposed(tuple(perm)))
         if x.parts is not None:
             return self.dequantized(*(self.transpose(part, perm) if part.type.rank else part for part in x.parts))
         return self.add("Transpose", 1, [x, self.constant(perm)], result)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from nnferry.exporters.interface import WriteResult
@@ -12,12 +13,13 @@ from nnferry.exporters.tflite.file import write_file
 from nnferry.exporters.tflite.lowerings.recurrent import keeping_source_lstms
 from nnferry.exporters.tflite.signatures import translate
 from nnferry.exporters.tflite.translation import TABLE
+from nnferry.exporters.tflite.weight_kernels import select_kernels
 from nnferry.formats.tflite import TYPE_CODES
-from nnferry.ir import Graph, Model, Node, Value
+from nnferry.ir import Model, Node, Value
 from nnferry.options import ExportOptions
 from nnferry.passes.quantization.fusion import fuse_integer_kernels
 from nnferry.passes.refusal import Cause, Refusal
-from nnferry.passes.rules import RewriteLog, rules_in
+from nnferry.passes.rules import rules_in
 from nnferry.passes.target import Gap, Target
 from nnferry.support.discovery import modules_in
 
@@ -34,10 +36,11 @@ def target(model: Model, options: ExportOptions) -> Target:
         _refusal,
         (*rules_in(lowerings), *rules_in(workarounds), keeping_source_lstms(model)),
         rules_in(tuning),
-        _fuse,
+        partial(fuse_integer_kernels, refusal=_refusal, keeps_hybrid=options.dynamic_kernels is not False),
         interface_gaps=tuple(Gap(None, refusal) for refusal in _interface_refusals(model)),
         written_as=written_as,
         joined_as=joined_as,
+        select_kernels=partial(select_kernels, asked=options.dynamic_kernels),
     )
 
 
@@ -66,7 +69,3 @@ def _refusal(node: Node) -> Refusal | None:
 
 def _is_oversized(value: Value) -> bool:
     return bool([size for size in value.shape if isinstance(size, int) and size > _MAX_SIZE])
-
-
-def _fuse(graph: Graph, log: RewriteLog) -> None:
-    fuse_integer_kernels(graph, log, _refusal)

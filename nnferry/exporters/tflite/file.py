@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +15,9 @@ from nnferry.exporters.tflite.signatures import Program, Signature
 from nnferry.exporters.tflite.subgraph import ExtraType, Operator, Subgraph, Tensor
 from nnferry.exporters.tflite.versions import version_of
 from nnferry.formats import tflite
-from nnferry.ir import Array, Dim, DType, Free, Model, Port, Weights, ops
+from nnferry.ir import Array, Dim, Free, Model, Port, Weights, ops
 from nnferry.ir.dims import substitute
+from nnferry.ir.packing import pack
 
 # Past this many bytes of data, buffers lie after the flatbuffer, which cannot reach 2 GiB.
 MAX_INLINE_BYTES = 2**31 - 2**27
@@ -87,7 +88,7 @@ class _Layout:
         self._sizes = sizes
         self.blobs: list[Blob] = []  # buffer 0 is the empty one, so these count from 1
         self.codes: dict[tuple[str, str | None, int], int] = {}
-        self._buffers: dict[Weights | bytes, int] = {}
+        self._buffers: dict[Hashable, int] = {}
         self._indices: dict[Subgraph, dict[Tensor, int]] = {}
 
     def subgraph(self, subgraph: Subgraph) -> Table:
@@ -99,7 +100,7 @@ class _Layout:
         return Table(
             "SubGraph",
             name=subgraph.name,
-            tensors=[self._tensor(tensor, names[tensor]) for tensor in tensors],
+            tensors=[self._tensor(tensor, names[tensor], indices) for tensor in tensors],
             inputs=[indices[tensor] for tensor in subgraph.inputs],
             outputs=[indices[tensor] for tensor in subgraph.outputs],
             operators=[self._operator(operator, indices) for operator in operators],
@@ -138,7 +139,7 @@ class _Layout:
             custom_options=custom_options,
         )
 
-    def _tensor(self, tensor: Tensor, name: str) -> Table:
+    def _tensor(self, tensor: Tensor, name: str, indices: dict[Tensor, int]) -> Table:
         dtype, signature = tensor.dtype, [size if isinstance(size, int) else -1 for size in tensor.shape]
         return Table(
             "Tensor",
@@ -149,7 +150,7 @@ class _Layout:
             has_rank=True,
             is_variable=tensor.is_variable or None,
             buffer=tensor.data and self._weights_buffer(tensor.data),
-            quantization=tensor.quantization and _quantization(tensor.quantization),
+            quantization=_quantization(tensor, indices),
         )
 
     def _default_size(self, size: Dim) -> int:
@@ -160,12 +161,12 @@ class _Layout:
         size = (math.prod(weights.shape) * weights.dtype.bits + 7) // 8
         if size <= _SMALL_BYTES:
             return self.bytes_buffer(_packed(weights).tobytes())
-        return self._buffer(weights, Blob(size, lambda: _packed(weights)))
+        return self._buffer(weights.key, Blob(size, lambda: _packed(weights)))
 
     def bytes_buffer(self, data: bytes) -> int:
         return self._buffer(data, Blob(len(data), lambda: data)) if data else 0
 
-    def _buffer(self, key: Weights | bytes, blob: Blob) -> int:
+    def _buffer(self, key: Hashable, blob: Blob) -> int:
         if key not in self._buffers:
             self.blobs.append(blob)
             self._buffers[key] = len(self.blobs)
@@ -174,13 +175,15 @@ class _Layout:
 
 def _packed(weights: Weights) -> Array:
     array = weights.stored()
-    if weights.dtype is not DType.INT4:
-        return array
-    nibbles = np.pad(array.ravel().view(np.uint8) & 15, (0, array.size % 2))
-    return np.asarray(nibbles[::2] | nibbles[1::2] << 4)
+    return pack(array.ravel(), weights.dtype.bits) if weights.dtype.bits < 8 else array
 
 
-def _quantization(parameters: ops.Quantization) -> Table:
+def _quantization(tensor: Tensor, indices: dict[Tensor, int]) -> Table | None:
+    if (blocks := tensor.blocks) is not None:
+        details = Table(tflite.BLOCKWISE, scales=indices[blocks.scales], zero_points=-1, block_size=blocks.size)
+        return Table("QuantizationParameters", details_type=tflite.BLOCKWISE_CODE, details=details)
+    if (parameters := tensor.quantization) is None:
+        return None
     return Table(
         "QuantizationParameters",
         scale=np.array(parameters.scales, np.float32),

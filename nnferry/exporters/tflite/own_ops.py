@@ -62,3 +62,26 @@ class SuppressOneClass(Op):
         self, boxes: TensorType, scores: TensorType, limit: TensorType, overlap: TensorType, floor: TensorType
     ) -> tuple[TensorType, TensorType]:
         return TensorType(DType.INT32, (_count(limit),)), TensorType(DType.INT32, ())
+
+
+@dataclass(frozen=True)
+class BlockLinear(Op):
+    """A Linear that rounds its input to int8. Operands: x, int4 weights, their float16 scales, and any bias."""
+
+    block: int
+
+    def infer(self, x: TensorType, weights: TensorType, scales: TensorType, *bias: TensorType) -> TensorType:
+        return ops.Linear().infer(x, weights.with_dtype(x.dtype), *bias)
+
+
+@dataclass(frozen=True)
+class Lookup(Op):
+    """The real rows of a table. Operands: a vector of int32 row numbers, signed integers, and their scales.
+
+    There is one scale in all or a row, or with `block`, one in float16 for each block.
+    """
+
+    block: int | None
+
+    def infer(self, picks: TensorType, table: TensorType, scales: TensorType) -> TensorType:
+        return TensorType(DType.FLOAT32, (*picks.shape, table.shape[1]))

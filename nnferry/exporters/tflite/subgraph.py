@@ -26,6 +26,14 @@ class ExtraType(enum.Enum):
     RESOURCE = 13
 
 
+@dataclass(frozen=True)
+class Blocks:
+    """Quantization by blocks along the last axis."""
+
+    scales: Tensor
+    size: int
+
+
 @dataclass(eq=False, slots=True)
 class Tensor:
     dtype: DType | ExtraType
@@ -35,6 +43,7 @@ class Tensor:
     data: Weights | None = None
     producer: Operator | None = None
     is_variable: bool = False
+    blocks: Blocks | None = None
 
     @property
     def rank(self) -> int:
@@ -60,7 +69,8 @@ class Operator:
 
     @property
     def tensors(self) -> list[Tensor]:
-        return [tensor for tensor in (*self.inputs, *self.outputs, *self.intermediates) if tensor]
+        own = [tensor for tensor in (*self.inputs, *self.outputs, *self.intermediates) if tensor]
+        return own + [tensor.blocks.scales for tensor in own if tensor.blocks]
 
     def option(self, name: str, default: int = 0) -> int:
         return int(self.options.fields.get(name, default)) if self.options else default
@@ -107,8 +117,7 @@ class Subgraph:
         """A constant, behind a DEQUANTIZE if it is stored as float16."""
         if not weights.half:
             return Tensor(weights.dtype, weights.shape, name, quantization, weights)
-        stored = Tensor(DType.FLOAT16, weights.shape, data=Weights(DType.FLOAT16, weights.shape, weights.stored))
-        return self.emit("DEQUANTIZE", [stored], Tensor(DType.FLOAT32, weights.shape, name))
+        return self.emit("DEQUANTIZE", [stored_as_half(weights)], Tensor(DType.FLOAT32, weights.shape, name))
 
     def constant(
         self, data: ArrayLike, dtype: DType = DType.INT32, quantization: ops.Quantization | None = None
@@ -157,13 +166,18 @@ class Subgraph:
             result.quantization = replace(x.quantization, axis=perm.index(x.quantization.axis))
         if (data := x.data) is not None:
             result.name = x.name
-            result.data = Weights(data.dtype, permute(data.shape, perm), lambda: data.array().transpose(perm))
+            result.data = data.transposed(perm)
             return result
         if x.producer is not None and x.producer.code == "DEQUANTIZE":
             stored = x.producer.inputs[0]
             if stored is not None and stored.data is not None:
                 return self.emit("DEQUANTIZE", [self.transposed(stored, perm)], result)
         return self.emit("TRANSPOSE", [x, self.constant(perm)], result)
+
+
+def stored_as_half(weights: Weights) -> Tensor:
+    data = Weights(DType.FLOAT16, weights.shape, weights.stored, key=weights.key)
+    return Tensor(DType.FLOAT16, weights.shape, data=data)
 
 
 def constant_sizes(shape: Shape) -> list[int] | None:

@@ -9,7 +9,7 @@ from nnferry.exporters.tflite.conditions import BOOL, F16, F32, F64, I8, I16, I3
 from nnferry.exporters.tflite.subgraph import Operator, Tensor
 from nnferry.ir import DType
 
-I4 = DType.INT4
+I2, I4 = DType.INT2, DType.INT4
 Test: TypeAlias = Callable[[Operator], object]
 
 
@@ -123,12 +123,14 @@ _VERSIONS: dict[str, tuple[tuple[int, Test], ...]] = {
     ),
     "DEPTH_TO_SPACE": _INT8,
     "DEQUANTIZE": (
+        (7, _of(I2)),
         (6, _of(I4)),
         (3, _of(I16, F16)),
         (5, lambda operator: _per_axis(_operand(operator, 0))),
         *_INT8,
     ),
     "DIV": ((2, _wide_broadcast),),
+    "EMBEDDING_LOOKUP": ((5, _of(I2, operand=1)), (4, _of(I4, operand=1)), (4, _per_channel_weights)),
     "EQUAL": ((5, _of(I16)), *_INT8),
     "EXP": _LOOKUP,
     "FLOOR_DIV": ((3, _of(I8, I16)), (2, _of(F32))),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from nnferry.exporters.table import Condition, dtypes, has, keeps_shape, unless
+from nnferry.exporters.table import Condition, dtypes, has, keeps_shape, unless, without_codebook
 from nnferry.exporters.webnn import workarounds
 from nnferry.exporters.webnn.calls import (
     FLOATS,
@@ -130,7 +130,7 @@ _QUANTIZED = (DType.INT32, DType.INT8, DType.UINT8)
 
 
 @operator(ops.Quantize, "quantizeLinear", FLOATS, dtypes(*_QUANTIZED, operand=2), _whole_blocks)
-@operator(ops.Dequantize, "dequantizeLinear", _QUANTIZED, dtypes(*FLOATS, operand=1), _whole_blocks)
+@operator(ops.Dequantize, "dequantizeLinear", _QUANTIZED, dtypes(*FLOATS, operand=1), _whole_blocks, without_codebook)
 def _affine(node: Node) -> Call:
     op, (x, scale, zero_point) = node.op_as(ops.Affine), node.inputs
     shape = scale.type.static_shape

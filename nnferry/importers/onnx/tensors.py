@@ -11,10 +11,11 @@ from onnx import SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.formats.onnx import ELEMENT_TYPES
-from nnferry.importers.files import map_file, refuse_placeholder, unpack_nibbles
+from nnferry.importers.files import map_file, refuse_placeholder
 from nnferry.importers.onnx.scope import DamagedError
 from nnferry.importers.onnx.wire import SPAN, Content
 from nnferry.ir import Array, Dim, DType, TensorType, Weights
+from nnferry.ir.packing import unpack
 
 MAX_SPARSE_ELEMENTS = 2**28
 # Types that the IR lacks, and whose every value is a float32.
@@ -63,8 +64,8 @@ class TensorStore:
         raw = self._raw_bytes(tensor, (count * dtype.bits + 7) // 8)
         if raw is None:
             return Weights.of(_from_typed_fields(tensor), dtype)
-        if dtype.bits == 4:
-            return Weights(dtype, shape, lambda: unpack_nibbles(raw, dtype)[:count])
+        if dtype.bits < 8:
+            return Weights(dtype, shape, lambda: unpack(raw, dtype)[:count])
         stored = raw if dtype is DType.BOOL else raw.view(dtype.numpy.newbyteorder("<"))
         return Weights(dtype, shape, lambda: stored)
 

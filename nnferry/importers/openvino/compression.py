@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from nnferry.importers.openvino.site import Scaled, Site
-from nnferry.ir import Array, DType, Value, ops
+from nnferry.ir import Array, DType, Value, Weights, ops
 
 # In steps. Old tools computed a whole zero point from rounded bounds, and stored what came out.
 _ZERO_POINT_NOISE = 2.0**-10
@@ -20,10 +21,15 @@ def note_widening(at: Site, x: Value, widened: Value) -> None:
         at.context.scaled[widened] = Scaled(x, np.zeros((1,) * x.rank, np.float32))
 
 
+def note_codes(at: Site, codes: Value, decoded: Value) -> None:
+    if codes.rank:
+        at.context.scaled[decoded] = Scaled(codes, np.zeros((1,) * codes.rank, np.float32), None, ops.Codebook.NF4)
+
+
 def _parameter(at: Site, x: Value, operand: Value) -> tuple[Scaled, Array] | None:
     """If x is integers that are not yet scaled, and the operand is a constant that does not enlarge them."""
     found, widened = at.context.scaled.get(x), at.context.scaled.get(operand)
-    if widened is not None and widened.scale is None and not widened.zero_point.any():
+    if widened is not None and widened.scale is None and not (widened.zero_point.any() or widened.codebook):
         operand = widened.integers
     if found is None or found.scale is not None or not operand.is_constant or operand.rank > x.rank:
         return None
@@ -34,7 +40,7 @@ def _parameter(at: Site, x: Value, operand: Value) -> tuple[Scaled, Array] | Non
 
 
 def note_shift(at: Site, x: Value, zero_point: Value, shifted: Value) -> None:
-    if (found := _parameter(at, x, zero_point)) and not found[0].zero_point.any():
+    if (found := _parameter(at, x, zero_point)) and not (found[0].zero_point.any() or found[0].codebook):
         at.context.scaled[shifted] = Scaled(found[0].integers, found[1])
 
 
@@ -42,7 +48,7 @@ def scaled_by(at: Site, x: Value, scale: Value) -> Value | None:
     found = _parameter(at, x, scale)
     if found is None or not found[1].all():
         return None
-    return _dequantized(at, Scaled(found[0].integers, found[0].zero_point, found[1]))
+    return _dequantized(at, replace(found[0], scale=found[1]))
 
 
 def _collapsed(array: Array) -> Array:
@@ -63,28 +69,42 @@ def _dequantized(at: Site, scaled: Scaled) -> Value | None:
     is_whole = bool((np.abs(zero_point - nearest) <= _ZERO_POINT_NOISE).all())
     parameters = [scale, nearest if is_whole else np.zeros_like(zero_point)]
     varying = [axis for axis, size in enumerate(scale.shape) if size != 1]
-    if len(varying) <= 1:
-        op = ops.Dequantize(*varying)
+    if len(varying) <= 1 and not scaled.codebook:
+        op = ops.Dequantize(varying[0] if varying else None)
         parameters = [array.reshape([-1] * len(varying)) for array in parameters]
     elif integers.is_constant:
         shape = list(integers.type.static_shape)
-        axis = max(range(len(shape)), key=lambda n: shape[n] // scale.shape[n])
-        op = ops.Dequantize(axis, shape[axis] // scale.shape[axis])
+        axis = max(reversed(range(len(shape))), key=lambda n: shape[n] // scale.shape[n])
+        op = ops.Dequantize(axis, shape[axis] // scale.shape[axis], scaled.codebook)
         shape[axis] = scale.shape[axis]
         parameters = [np.broadcast_to(array, shape) for array in parameters]
     else:
         return None
-    real = b.emit(op, integers, b.constant(parameters[0], DType.FLOAT32), b.constant(parameters[1], integers.dtype))
+    scales = b.constant(_as_stored(parameters[0]) if op.block else parameters[0], DType.FLOAT32)
+    real = b.emit(op, integers, scales, b.constant(parameters[1], integers.dtype))
     if not is_whole:
         real = b.sub(real, b.constant(zero_point * scale, DType.FLOAT32))
     at.context.scaled[real] = scaled
     return real
 
 
+def _as_stored(scales: Array) -> Weights:
+    """Scales by block are a good part of a file, so they stay in float16 where that holds them."""
+    with np.errstate(over="ignore"):
+        halves = scales.astype(np.float16)
+    return Weights.of(halves).widened() if np.array_equal(halves, scales) else Weights.of(scales)
+
+
 def as_float_constant(at: Site, x: Value) -> Value:
     """Constant integers that were only widened, which folding leaves alone when they are many."""
     found = at.context.scaled.get(x)
-    if found is None or found.scale is not None or found.zero_point.any() or not found.integers.is_constant:
+    if (
+        found is None
+        or found.scale is not None
+        or found.zero_point.any()
+        or not found.integers.is_constant
+        or x.is_constant
+    ):
         return x
     return at.b.constant(found.integers.array(), DType.FLOAT32)
 
@@ -99,7 +119,9 @@ def rearranged(at: Site, filters: Value, axes: int, move: Callable[[Value], Valu
 
     found = at.context.scaled.get(filters)
     if found is not None and found.scale is not None and found.integers.is_constant:
-        result = _dequantized(at, Scaled(move(found.integers), moved(found.zero_point), moved(found.scale)))
+        result = _dequantized(
+            at, Scaled(move(found.integers), moved(found.zero_point), moved(found.scale), found.codebook)
+        )
         return result or move(filters)
     if (made := filters.made_by(ops.FakeQuantize)) and all(value.is_constant for value in made[1]):
         op, (x, *bounds) = made

@@ -14,7 +14,7 @@ from nnferry.importers.openvino.document import Layer, Network
 from nnferry.importers.openvino.weights import WeightFile, computed_in, element_type
 from nnferry.importers.session import ImportSession
 from nnferry.importers.validation import exactly, whole_numbers
-from nnferry.ir import Array, Builder, DType, Value
+from nnferry.ir import Array, Builder, DType, Value, ops
 from nnferry.ir.types import normalize_axis
 
 # Called with the site, then one value for each input port.
@@ -52,6 +52,7 @@ class Scaled:
     integers: Value
     zero_point: Array
     scale: Array | None = None
+    codebook: ops.Codebook | None = None
 
 
 @dataclass

@@ -12,21 +12,12 @@ import numpy as np
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.formats.openvino import TYPE_NAMES
-from nnferry.importers.files import map_file, refuse_placeholder, unpack_nibbles
-from nnferry.ir import Array, DType, TensorType, Weights
+from nnferry.importers.files import map_file, refuse_placeholder
+from nnferry.ir import Array, DType, TensorType, Weights, ops
+from nnferry.ir.packing import unpack
 from nnferry.options import PathLike
 
 _DTYPES = {name.lower(): dtype for dtype, names in TYPE_NAMES.items() for name in names}
-# The sixteen values of the "normal float" type: quantiles of a normal distribution, as QLoRA defines them.
-_NF4 = np.array(
-    [
-        *(-1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453),
-        *(-0.28444138169288635, -0.18477343022823334, -0.09105003625154495, 0.0),
-        *(0.07958029955625534, 0.16093020141124725, 0.24611230194568634, 0.33791524171829224),
-        *(0.44070982933044434, 0.5626170039176941, 0.7229568362236023, 1.0),
-    ],
-    np.float32,
-)
 
 
 def element_type(name: str) -> DType:
@@ -53,9 +44,10 @@ def _bits(order: Literal["big", "little"]) -> Callable[[Array], Array]:
 _PACKED: dict[str, tuple[int, DType, Callable[[Array], Array]]] = {
     "u1": (1, DType.UINT8, _bits("big")),
     "bin": (1, DType.UINT8, _bits("little")),
-    "u4": (4, DType.UINT4, lambda raw: unpack_nibbles(raw, DType.UINT4)),
-    "i4": (4, DType.INT4, lambda raw: unpack_nibbles(raw, DType.INT4)),
-    "nf4": (4, DType.FLOAT32, lambda raw: _NF4[unpack_nibbles(raw, DType.UINT4)]),
+    "u2": (2, DType.UINT2, lambda raw: unpack(raw, DType.UINT2)),
+    "u4": (4, DType.UINT4, lambda raw: unpack(raw, DType.UINT4)),
+    "i4": (4, DType.INT4, lambda raw: unpack(raw, DType.INT4)),
+    "nf4": (4, DType.FLOAT32, lambda raw: ops.Codebook.NF4.array()[unpack(raw, DType.UINT4)]),
     "bf16": (16, DType.FLOAT32, lambda raw: (raw.view(np.uint16).astype(np.uint32) << 16).view(np.float32)),
     "boolean": (8, DType.BOOL, lambda raw: raw != 0),
 }
@@ -68,6 +60,7 @@ class WeightFile:
         beside = [model.with_suffix(".bin"), model.with_suffix(".BIN"), model.resolve().with_suffix(".bin")]
         self.path = Path(given) if given else next(filter(Path.is_file, beside), beside[0])
         self._data: bytes | mmap.mmap | None = None
+        self._key = object()
 
     @property
     def was_read(self) -> bool:
@@ -95,7 +88,8 @@ class WeightFile:
             problem = f"the weights file {self.path} is too short: it has {len(data)} bytes, and needs {offset + size}"
             raise InvalidModelError(problem, "it is cut short or belongs to another model")
         raw = np.frombuffer(data, np.uint8, needed, offset if needed else 0)
+        key = self._key, type_name.lower(), offset, count  # tied weights are layers with one offset
         if packed:
-            return Weights(type.dtype, tuple(shape), lambda: packed[2](raw)[:count])
-        weights = Weights.of(raw.view(type.dtype.numpy).reshape(shape), type.dtype)
+            return Weights(type.dtype, tuple(shape), lambda: packed[2](raw)[:count], key=key)
+        weights = Weights(type.dtype, tuple(shape), lambda: raw.view(type.dtype.numpy), key=key)
         return weights.widened() if type.dtype is DType.FLOAT16 else weights

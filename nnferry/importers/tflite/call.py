@@ -27,6 +27,7 @@ _ACTIVATIONS: dict[str, Op | None] = {
     "RELU_N1_TO_1": ops.Clip(-1.0, 1.0),
     "TANH": ops.Tanh(),
 }
+_READ_BLOCKS = ("FULLY_CONNECTED", "EMBEDDING_LOOKUP")
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,8 @@ class Call:
 
     def raw(self, index: int) -> Value:
         """An operand as it is stored."""
+        if self.tensor(index).blocks:
+            raise UnsupportedError("block quantization, other than of the weights of a float product or look-up")
         return self.scope.value(self.tensor(index))
 
     def input(self, index: int) -> Value:
@@ -115,6 +118,8 @@ class Call:
     def weights(self, index: int) -> Value:
         """An operand that a layer multiplies by. Beside float results, old files hold int8 under the type uint8."""
         q = self.tensor(index).quantization
+        if self.tensor(index).blocks and self.kind in _READ_BLOCKS and self.result_dtype.is_float:
+            return self.scope.dequantized_by_blocks(self.tensor(index))
         if q is None or q.dtype is not DType.UINT8 or not self.result_dtype.is_float:
             return self.real(index)
         signed = self.scope.b.emit(ops.BitCast(DType.INT8), self.raw(index))

@@ -20,7 +20,7 @@ def names_of(enum: str) -> dict[int, str]:
 
 
 OPERATOR_NAMES = names_of("BuiltinOperator")
-TYPE_NAMES = names_of("TensorType")
+TYPE_NAMES = names_of("TensorType") | {19: "INT2", 20: "UINT4"}  # two are newer than the package
 _ENUMS = {
     "FusedActivationFunction": "ActivationFunctionType",
     "Padding": "Padding",

@@ -8,13 +8,23 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from nnferry.errors import InvalidModelError
-from nnferry.importers.files import unpack_nibbles
+from nnferry.formats.tflite import BLOCKWISE, BLOCKWISE_CODE
 from nnferry.importers.tflite.flatbuffer import Table
 from nnferry.importers.tflite.schema import TYPE_NAMES, item
 from nnferry.importers.tflite.sparsity import densifier
 from nnferry.ir import UNKNOWN, Array, DType, SourceTensor, TensorType, Weights, free, ops
+from nnferry.ir.packing import unpack
 
 _DTYPES = {dtype.name: dtype for dtype in DType} | {"COMPLEX64": DType.FLOAT32, "COMPLEX128": DType.FLOAT64}
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Quantization by blocks along the last axis. Its parameters are other tensors, by their numbers."""
+
+    scales: int
+    zero_points: int  # negative if there are none
+    size: int
 
 
 @dataclass(eq=False)
@@ -27,6 +37,7 @@ class Tensor:
     signature: tuple[int, ...]  # the shape, with -1 for a free size
     is_variable: bool
     quantization: ops.Quantization | None = None
+    blocks: Blocks | None = None
     weights: Weights | None = None
     unsupported: str | None = None  # why the IR cannot hold it
 
@@ -72,8 +83,11 @@ def read_tensor(table: Table, index: int, buffers: Sequence[Array]) -> Tensor:
 
 
 def _read_quantization(tensor: Tensor, table: Table) -> None:
+    if table.number("DetailsType") == BLOCKWISE_CODE and (details := table.table("Details", BLOCKWISE)):
+        tensor.blocks = Blocks(*map(details.number, ("Scales", "ZeroPoints", "BlockSize")))
+        return
     if table.number("DetailsType"):
-        tensor.unsupported = "custom or block quantization"
+        tensor.unsupported = "custom quantization, or scales along several axes"
     scales = table.numbers("Scale")
     if not scales or not tensor.dtype.is_integer or (len(scales) == 1 and scales[0] == 0):
         return
@@ -102,10 +116,11 @@ def _weights(tensor: Tensor, data: Array, sparsity: Table | None) -> Weights:
         raise InvalidModelError(f'the constant "{tensor.name}" {problem}')
 
     def load() -> Array:
-        if dtype.bits == 4:
-            elements = unpack_nibbles(data[:needed], dtype)[:count]
+        if dtype.bits < 8:
+            elements = unpack(data[:needed], dtype)[:count]
         else:
             elements = data[:needed] != 0 if dtype is DType.BOOL else data[:needed].view(dtype.numpy)
         return densify(elements) if densify else elements
 
-    return Weights(dtype, shape, load)
+    # Tied weights are tensors with one buffer.
+    return Weights(dtype, shape, load, key=None if densify else (data.ctypes.data, dtype, count))

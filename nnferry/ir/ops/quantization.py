@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -50,11 +51,35 @@ class Quantize(Affine):
         return x.with_dtype(zero_point.dtype)
 
 
+class Codebook(enum.Enum):
+    """The numbers that sixteen codes stand for."""
+
+    # Quantiles of a normal distribution, as QLoRA defines them.
+    NF4 = (
+        *(-1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453),
+        *(-0.28444138169288635, -0.18477343022823334, -0.09105003625154495, 0.0),
+        *(0.07958029955625534, 0.16093020141124725, 0.24611230194568634, 0.33791524171829224),
+        *(0.44070982933044434, 0.5626170039176941, 0.7229568362236023, 1.0),
+    )
+    # bitsandbytes' floats of 4 bits, over their largest.
+    FP4 = tuple(sign * number / 12 for sign in (1, -1) for number in (0.0, 0.0625, 8, 12, 4, 6, 2, 3))
+
+    def array(self) -> Array:
+        return np.array(self.value, np.float32)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
 class Dequantize(Affine):
-    """(x - zero point) scale, in the scale's type."""
+    """(x - zero point) scale, in the scale's type. With a codebook, x holds codes, and the zero point is 0."""
+
+    codebook: Codebook | None = None
 
     def infer(self, x: TensorType, scale: TensorType, zero_point: TensorType) -> TensorType:
         same_dtype(x, zero_point)
+        require(not self.codebook or bool(self.block), "a codebook needs blocks")
         self.check(x, scale, zero_point)
         return x.with_dtype(scale.dtype)
 

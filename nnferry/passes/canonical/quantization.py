@@ -9,10 +9,11 @@ import numpy as np
 from nnferry.executor.kernels.quantization import fake_quantize
 from nnferry.ir import Array, Builder, DType, Node, Value, ops
 from nnferry.ir.ops import Quantization
-from nnferry.ir.queries import uniform_value
+from nnferry.ir.queries import is_filled_with, uniform_value
 from nnferry.passes.quantization import requantization
 from nnferry.passes.quantization.absorption import absorbed_step
 from nnferry.passes.quantization.lifting import lifted
+from nnferry.passes.quantization.matrices import with_other_sign
 from nnferry.passes.quantization.parameters import dequantize, quantize
 from nnferry.passes.rules import rule
 
@@ -108,12 +109,20 @@ def _weights_as_integers(b: Builder, node: Node, q: Quantization, is_empty: Arra
 def equal_scales_as_one(node: Node, b: Builder) -> Value | None:
     """Weights keep a scale a channel, since some kernels ask for it."""
     op, (x, scale, zero_point) = node.op_as(ops.Affine), node.inputs
-    if op.axis is None or (x.is_constant and scale.type.size != 1):
+    if op.axis is None or (x.is_constant and (scale.type.size != 1 or op.block)):
         return None
     one_scale, one_zero = uniform_value(scale), uniform_value(zero_point)
     if one_scale is None or one_zero is None:
         return None
     return b.emit(type(op)(), x, b.constant(one_scale, scale.dtype), b.constant(one_zero, zero_point.dtype))
+
+
+@rule(ops.Dequantize)
+def symmetric_blocks_as_signed(node: Node, b: Builder) -> Value | None:
+    """Unsigned weights whose zero points are all in the middle of their type need none."""
+    x, _, zero_point = node.inputs
+    is_centred = x.dtype.is_unsigned and node.op_as(ops.Dequantize).block
+    return with_other_sign(b, node) if is_centred and is_filled_with(zero_point, 2 ** (x.dtype.bits - 1)) else None
 
 
 @rule(ops.Quantize)

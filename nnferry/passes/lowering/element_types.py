@@ -10,7 +10,7 @@ from nnferry.passes.bounds import Bounds
 from nnferry.passes.lowering.support import GENERIC
 from nnferry.passes.rules import rule
 
-_NARROW = (DType.BOOL, DType.INT4, DType.UINT4, DType.INT8, DType.UINT8, DType.INT16, DType.UINT16)
+_NARROW = (DType.BOOL, *(dtype for dtype in DType if dtype.is_integer and dtype.bits <= 16))
 # Their operands after the first are sizes or indices.
 _PICKING = (ops.TopK, ops.ArgReduce, ops.ShapeOf, ops.NonZero, ops.Unique, ops.MaxPool, ops.ArgMaxPool)
 _SELECTING = (ops.Comparison, ops.Max, ops.Min, ops.Clip, ops.Relu, ops.Sign, ops.Concat)

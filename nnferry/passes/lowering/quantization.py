@@ -2,20 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from nnferry.executor.registry import evaluate
-from nnferry.ir import Builder, DType, Node, Value, Weights, ops
+from nnferry.ir import Builder, DType, Node, Value, ops
 from nnferry.ir.queries import is_filled_with
-from nnferry.passes.quantization.arithmetic import as_float, reals_of, rescaled, steps_of
+from nnferry.passes.quantization.arithmetic import as_float, decoded, reals_of, rescaled, steps_of
+from nnferry.passes.quantization.matrices import with_other_sign
 from nnferry.passes.rules import rule
-
-_OTHER_SIGN = {DType.UINT4: DType.INT4, DType.UINT8: DType.INT8, DType.UINT16: DType.INT16}
-
-
-def recast(b: Builder, constant: Value, dtype: DType, shift: int = 0) -> Value:
-    weights = Weights(dtype, constant.type.static_shape, lambda: constant.array().astype(np.int32) + shift)
-    return b.constant(weights, name=constant.name)
 
 
 @rule(ops.Dequantize)
@@ -28,11 +20,8 @@ def wide_constant_as_float(node: Node, b: Builder) -> Value | None:
 
 @rule(ops.Dequantize)
 def unsigned_weights_as_signed(node: Node, b: Builder) -> Value | None:
-    x, scale, zero_point = node.inputs
-    if x.dtype not in _OTHER_SIGN or not (x.is_constant and zero_point.is_constant):
-        return None
-    dtype = _OTHER_SIGN[x.dtype]
-    return b.emit(node.op, recast(b, x, dtype, dtype.limits[0]), scale, recast(b, zero_point, dtype, dtype.limits[0]))
+    x = node.inputs[0]
+    return with_other_sign(b, node) if x.dtype.is_unsigned and x.dtype.bits <= 16 else None
 
 
 @rule(ops.Dequantize)
@@ -59,7 +48,7 @@ def blocks_as_an_axis(node: Node, b: Builder) -> Value | None:
     if op.axis is None or op.block is None or not x.type.is_static or x.type.static_shape[op.axis] % op.block:
         return None
     shape = x.type.static_shape
-    blocks = as_float(b, b.reshape(x, [*shape[: op.axis], -1, op.block, *shape[op.axis + 1 :]]))
+    blocks = decoded(b, node, b.reshape(x, [*shape[: op.axis], -1, op.block, *shape[op.axis + 1 :]]))
     if not is_filled_with(zero_point, 0):
         blocks = b.sub(blocks, as_float(b, b.unsqueeze(zero_point, [op.axis + 1])))
     real = b.mul(blocks, b.unsqueeze(b.cast(scale, DType.FLOAT32), [op.axis + 1]))
@@ -68,16 +57,26 @@ def blocks_as_an_axis(node: Node, b: Builder) -> Value | None:
 
 @rule(ops.Dequantize, description="quantization as float arithmetic")
 def dequantize_as_arithmetic(node: Node, b: Builder) -> Value:
-    return reals_of(b, node, as_float(b, node.inputs[0]))
+    return reals_of(b, node, decoded(b, node, node.inputs[0]))
 
 
-@rule(ops.Dequantize, description="4-bit weights widened to 8 bits", order=1)
+@rule(ops.Dequantize, description="weights widened to the next integer type", order=1)
 def widen_nibbles(node: Node, b: Builder) -> Value | None:
     x, scale, zero_point = node.inputs
-    if x.dtype.bits != 4:
+    if x.dtype.bits >= 8:
         return None
-    x, zero_point = (recast(b, v, DType.INT8) if v.is_constant else b.cast(v, DType.INT8) for v in (x, zero_point))
+    dtype = DType.INT4 if x.dtype.bits == 2 and x.is_constant else DType.INT8
+    x, zero_point = (
+        b.constant(v.weights.shifted(dtype, 0), name=v.name) if v.weights else b.cast(v, dtype) for v in (x, zero_point)
+    )
     return b.emit(node.op, x, scale, zero_point)
+
+
+@rule(ops.Cast, order=1)
+def packed_weights_through_float(node: Node, b: Builder) -> Value | None:
+    """Some targets read integers of 2 or 4 bits only to dequantize them."""
+    (x,) = node.inputs
+    return b.cast(as_float(b, x), node.output.dtype) if x.is_constant and x.dtype.bits < 8 else None
 
 
 @rule(ops.Quantize, description="quantization as float arithmetic")

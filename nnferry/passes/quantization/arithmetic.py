@@ -24,6 +24,14 @@ def as_float(b: Builder, integers: Value) -> Value:
     return b.emit(ops.Dequantize(), integers, b.constant(1, DType.FLOAT32), b.constant(0, integers.dtype))
 
 
+def decoded(b: Builder, dequantize: Node, integers: Value) -> Value:
+    """The operand of a Dequantize, in any shape, as the float32 numbers that its scale multiplies."""
+    codebook = dequantize.op_as(ops.Dequantize).codebook
+    if codebook is None:
+        return as_float(b, integers)
+    return b.gather(b.constant(codebook.array()), b.cast(integers, DType.INT32))
+
+
 def _parameters(b: Builder, node: Node) -> tuple[Value, Value | None]:
     """The scale and the zero point in float32. A zero point of 0 is None."""
     _, scale, zero_point = node.inputs

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnferry.errors import UnsupportedError
 from nnferry.executor.folding import FoldingBuilder
-from nnferry.ir import Builder, DType, Graph, Node, Op, Source, Value, ops
+from nnferry.ir import Builder, DType, Graph, Node, Op, Value, ops
 from nnferry.ir.graph import remove_unused, replace_uses
 from nnferry.ir.ops import Quantization
 from nnferry.ir.queries import is_weight, uniform_value
@@ -17,6 +17,7 @@ from nnferry.passes.common import merge_common
 from nnferry.passes.engine import merged_sources, rewrite
 from nnferry.passes.quantization import absorption, requantization
 from nnferry.passes.quantization.conditions import ACTIVATIONS, Candidate, Kernel, kernel_for
+from nnferry.passes.quantization.dynamic import was_hybrid
 from nnferry.passes.quantization.layers import Layer, centred, integer_bias, shifted, stored_weights
 from nnferry.passes.quantization.parameters import (
     BYTES,
@@ -33,17 +34,15 @@ from nnferry.passes.quantization.propagation import measure_integers, propagate
 from nnferry.passes.refusal import Check
 from nnferry.passes.rules import RewriteLog, rule, rules_in
 
-# TFLite's operators that can take float activations with integer weights, and quantize the former as they run.
-_HYBRID = frozenset({"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL"})
 _MAX_NAMED = 3
 
 
-def fuse_integer_kernels(graph: Graph, log: RewriteLog, refusal: Check) -> None:
+def fuse_integer_kernels(graph: Graph, log: RewriteLog, refusal: Check, *, keeps_hybrid: bool = True) -> None:
     """Form `ops.Fused` nodes that `refusal` accepts, and tell the log which nodes stay in float and why."""
     if not any(isinstance(node.op, ops.Dequantize) for node in graph.walk()):
         return
     rewrite(graph, rules_in(absorption), log, refusal)
-    fusion = _Fusion(_usual_type(graph), refusal)
+    fusion = _Fusion(_usual_type(graph), refusal, keeps_hybrid)
     for each in graphs_in(graph):
         propagate(each, refusal, _absorbs)
         merge_common(each, ops.Quantize)
@@ -78,7 +77,8 @@ def _usual_type(graph: Graph) -> DType | None:
 
 
 class _Fusion:
-    def __init__(self, usual_type: DType | None, refusal: Check) -> None:
+    def __init__(self, usual_type: DType | None, refusal: Check, keeps_hybrid: bool) -> None:
+        self._keeps_hybrid = keeps_hybrid
         self.in_float: dict[tuple[str, str], list[str]] = {}
         self._usual_type = usual_type
         self._refusal = refusal
@@ -90,7 +90,7 @@ class _Fusion:
         is_layer = isinstance(node.op, Layer) and not node.inputs[1].is_constant and is_weight(node.inputs[1])
         computed = [value for value in reals if not is_weight(value)] or reals[:1]
         if not computed or not all(value.made_by(ops.Dequantize) for value in computed):
-            if self._fuse_hybrid(node) or not is_layer:
+            if (self._keeps_hybrid and self._fuse_hybrid(node)) or not is_layer:
                 return
             if (joined := node.inputs[0].made_by(ops.Concat)) and all(map(stored, joined[1])):
                 self._leave(node, "its input joins tensors that differ in scale or zero point")
@@ -164,7 +164,7 @@ class _Fusion:
 
     def _fuse_hybrid(self, node: Node) -> bool:
         """Only where the source did so: rounding the activations changes the results."""
-        if not isinstance(node.op, ops.Conv | ops.Linear | ops.MatMul) or not any(map(_was_hybrid, node.sources)):
+        if not isinstance(node.op, ops.Conv | ops.Linear | ops.MatMul) or not any(map(was_hybrid, node.sources)):
             return False
         (x, _, *bias), weights = node.inputs, stored(node.inputs[1])
         if weights is None or weights.q.dtype not in (DType.INT8, DType.INT4) or any(weights.q.zero_points):
@@ -178,11 +178,6 @@ class _Fusion:
             replace_uses(node.output, fused.output)
         remove_unused([node, fused])
         return is_accepted
-
-
-def _was_hybrid(source: Source) -> bool:
-    x, weights = (*source.inputs, None, None)[:2]
-    return source.op in _HYBRID and bool(x and x.type.is_float and weights and weights.scales)
 
 
 def _is_quantized(node: Node) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnferry.exporters.onnx import workarounds
 from nnferry.exporters.onnx.steps import TABLE, Emitter, Refused, Tensor
-from nnferry.exporters.table import keeps_shape
+from nnferry.exporters.table import keeps_shape, without_codebook
 from nnferry.ir import DType, Node, Op, ops
 from nnferry.ir.queries import is_filled_with
 from nnferry.passes.refusal import Cause, Refusal, of_type
@@ -153,7 +153,7 @@ def _where(w: Emitter, node: Node, condition: Tensor, a: Tensor, b: Tensor) -> T
 
 
 @TABLE.add(ops.Quantize, "QuantizeLinear")
-@TABLE.add(ops.Dequantize, "DequantizeLinear")
+@TABLE.add(ops.Dequantize, "DequantizeLinear", without_codebook)
 def _affine(w: Emitter, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
     op, name = node.op_as(ops.Affine), f"{node.op.name}Linear"
     if scale.dtype is DType.FLOAT64:
@@ -166,7 +166,6 @@ def _affine(w: Emitter, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor
         x.is_shared, zero_point = False, replace(zero_point, is_shared=False)
     if op.axis is not None:
         w.need(21 if op.block else 13, "quantization by block" if op.block else "quantization by channel")
-    operands = (
-        (x, scale) if zero_point.dtype is DType.INT32 and isinstance(op, ops.Dequantize) else (x, scale, zero_point)
-    )
+    is_implied = zero_point.dtype is DType.INT32 or (op.block and is_filled_with(node.inputs[2], 0))
+    operands = (x, scale) if is_implied and isinstance(op, ops.Dequantize) else (x, scale, zero_point)
     return w.emit(name, *operands, axis=op.axis, block_size=op.block)

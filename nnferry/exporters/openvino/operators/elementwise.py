@@ -72,11 +72,19 @@ def select(net: Net, node: Node, *operands: Tensor) -> Tensor:
     return net.select(*operands)
 
 
-@TABLE.add(ops.Cast, "Convert", unless("a 4-bit result", lambda op, node: op.dtype.bits == 4, Cause.TYPE))
+_IS_KNOWN = unless("type int2", lambda op, node: node.inputs[0].dtype is DType.INT2, Cause.TYPE)
+
+
+@TABLE.add(
+    ops.Cast,
+    "Convert",
+    _IS_KNOWN,
+    unless("a result of fewer than 8 bits", lambda op, node: op.dtype.bits < 8, Cause.TYPE),
+)
 def cast(net: Net, node: Node, x: Tensor) -> Tensor:
     source, dtype = x.type.dtype, node.output.dtype
     if dtype is DType.BOOL and source is not DType.BOOL:
-        return net.binary(ops.NotEqual(), net.convert(x, DType.INT8) if source.bits == 4 else x, 0)
+        return net.binary(ops.NotEqual(), net.convert(x, DType.INT8) if source.bits < 8 else x, 0)
     x = workarounds.wrapped(net, x, dtype) or x
     return workarounds.overflow_to_infinity(net, node, x) or net.convert(x, dtype)
 

@@ -60,8 +60,13 @@ def quantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor)
     return net.convert(steps, node.output.dtype)
 
 
-def _is_computed_in_4_bits(op: ops.Dequantize, node: Node) -> bool:
-    return node.inputs[0].dtype.bits == 4 and not node.inputs[0].is_constant
+def _is_computed_and_packed(op: ops.Dequantize, node: Node) -> bool:
+    return node.inputs[0].dtype.bits < 8 and not node.inputs[0].is_constant
+
+
+def _has_foreign_codes(op: ops.Dequantize, node: Node) -> bool:
+    is_native = op.codebook is ops.Codebook.NF4 and node.inputs[0].dtype is DType.UINT4
+    return op.codebook is not None and not is_native
 
 
 def _has_ragged_blocks(op: ops.Dequantize, node: Node) -> bool:
@@ -72,8 +77,9 @@ def _has_ragged_blocks(op: ops.Dequantize, node: Node) -> bool:
 @TABLE.add(
     ops.Dequantize,
     "Convert, Subtract, Multiply",
-    dtypes(*_BYTES, DType.INT16, DType.UINT16, DType.INT4, DType.UINT4),
-    unless("computed 4-bit integers", _is_computed_in_4_bits, Cause.COMPUTED_OPERAND),
+    dtypes(*_BYTES, DType.INT16, DType.UINT16, DType.INT4, DType.UINT4, DType.UINT2),
+    unless("these codes", _has_foreign_codes, Cause.QUANTIZATION),
+    unless("computed integers of fewer than 8 bits", _is_computed_and_packed, Cause.COMPUTED_OPERAND),
     unless("blocks that do not fill their axis", _has_ragged_blocks, Cause.QUANTIZATION),
 )
 def dequantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
@@ -83,6 +89,8 @@ def dequantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tenso
     if snapped and snapped.type == "FakeQuantize" and is_fixed:
         operands = [*snapped.inputs[:3], *(net.constant(bound, DType.FLOAT32) for bound in _range(node))]
         return net.add("FakeQuantize", 1, operands, node.output.type, **snapped.attributes)
+    if op.codebook:
+        return _decoded(net, op, x, scale)
     if x.weights is not None and (workarounds.feeds_a_sequence(node) or workarounds.feeds_a_gather(node)):
         # OpenVINO folds these layers into one unless they start from bytes.
         x, zero_point = net.convert(x, DType.INT32), net.convert(zero_point, DType.INT32)
@@ -96,3 +104,14 @@ def dequantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tenso
         return net.dequantized(x, zero_point, scale)
     blocks = net.reshape(x, [*shape[: op.axis], shape[op.axis] // op.block, op.block, *shape[op.axis + 1 :]])
     return net.reshape(net.dequantized(blocks, *(net.unsqueeze(p, [op.axis + 1]) for p in (zero_point, scale))), shape)
+
+
+def _decoded(net: Net, op: ops.Dequantize, codes: Tensor, scale: Tensor) -> Tensor:
+    """OpenVINO has NF4 as an element type."""
+    assert op.axis is not None and op.block is not None and codes.weights is not None
+    shape = codes.type.static_shape
+    by_block = (*shape[: op.axis], shape[op.axis] // op.block, op.block, *shape[op.axis + 1 :])
+    stored = net.add("Const", 1, [], codes.type.with_shape(by_block))
+    stored.weights, stored.holds_nf4 = codes.weights.reshaped(by_block), True
+    real = net.binary(ops.Mul(), net.convert(stored, scale.type.dtype), net.unsqueeze(scale, [op.axis + 1]))
+    return net.reshape(real, shape)

@@ -20,8 +20,8 @@ def _has_kernel(node: Node) -> Refusal | None:
         return Refusal(Cause.QUANTIZATION, "a scale that is not positive")
     if zero_point.dtype is I16 and (zero_point.array().any() or scale.type.size != 1):
         return Refusal(Cause.QUANTIZATION, "int16 with a zero point, or per axis")
-    if zero_point.dtype is DType.INT4 and not x.is_constant:
-        return Refusal(Cause.COMPUTED_OPERAND, "int4 computed at run time")
+    if zero_point.dtype.bits < 8 and not x.is_constant:
+        return Refusal(Cause.COMPUTED_OPERAND, f"{zero_point.dtype} computed at run time")
     return None
 
 
@@ -29,7 +29,7 @@ _CONDITIONS = (dtypes(F32, operand=1), constant(1, 2, what="parameters"), _has_k
 
 
 @TABLE.add(ops.Quantize, "QUANTIZE", dtypes(I8, U8, I16, operand=2), *_CONDITIONS)
-@TABLE.add(ops.Dequantize, "DEQUANTIZE", dtypes(DType.INT4, I8, U8, I16), *_CONDITIONS)
+@TABLE.add(ops.Dequantize, "DEQUANTIZE", dtypes(DType.INT2, DType.INT4, I8, U8, I16), *_CONDITIONS)
 def change_type(call: Call) -> None:
     call.emit(call.inputs[:1])
 

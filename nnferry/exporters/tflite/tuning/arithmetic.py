@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnferry.exporters.tflite.conditions import F16, F32, I32
+from nnferry.exporters.tflite.conditions import F16, F32, I32, U8
 from nnferry.ir import Builder, Node, Value, ops
 from nnferry.ir.queries import is_half
 from nnferry.passes.lowering.arithmetic import pow_as_products
+from nnferry.passes.quantization.matrices import with_other_sign
 from nnferry.passes.rules import rule
 
 
@@ -52,3 +53,10 @@ def one_hot_product_as_lookup(node: Node, b: Builder) -> Value | None:
     table = np.pad(rows, [(1, 1), (0, 0)]) + sum(value.array() for value in bias)
     picks = b.add(b.minimum(b.maximum(b.squeeze(positions, [-1]), -1), len(rows)), 1)
     return b.gather(b.constant(table, F32), picks) if np.isfinite(rows).all() else None
+
+
+@rule(ops.Dequantize)
+def signed_weights_inside_xnnpack(node: Node, b: Builder) -> Value | None:
+    """It expands int8 weights with scales by channel once, and leaves a layer on uint8 ones to a slower kernel."""
+    is_by_channel = node.op_as(ops.Dequantize).axis is not None
+    return with_other_sign(b, node) if is_by_channel and node.inputs[0].dtype is U8 else None

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.errors import UnsupportedError
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.importers.onnx.operators.convolution import average_pooled, convolved
 from nnferry.importers.onnx.operators.linear import general_product, matrix_product
@@ -12,11 +10,10 @@ from nnferry.importers.onnx.operators.recurrent import recurrent_layer
 from nnferry.importers.onnx.operators.shapes import flattened
 from nnferry.importers.onnx.scope import ForeignConstant
 from nnferry.importers.onnx.tensors import element_type
-from nnferry.ir import Array, Builder, DType, Layout, Value, Weights, ops
+from nnferry.ir import Builder, DType, Layout, Value, ops
 from nnferry.ir.types import normalize_axis
 
 _EXACT_IN_FLOAT32 = 2**24
-_GATHER_AXES = ("gather_axis", "quantize_axis")
 
 
 def affine(
@@ -26,6 +23,8 @@ def affine(
     if scale.type.size == 1 and zero_point.type.size == 1:
         return b.emit(kind(), x, b.reshape(scale, []), b.reshape(zero_point, []))
     axis = normalize_axis(axis, x.rank)
+    if block and zero_point.weights and zero_point.type.size == 1 and scale.type.is_static:
+        zero_point = b.constant(zero_point.weights.reshaped(()).broadcast(scale.type.static_shape))
     scale, zero_point = b.expand(scale, b.shape(zero_point)), b.expand(zero_point, b.shape(scale))
     if scale.rank > 1 and not block:
         raise UnsupportedError("quantization parameters that vary along several axes")
@@ -178,47 +177,6 @@ def dynamic_lstm(call: Call) -> list[Value]:
     if notice not in call.reader.session.notices:
         call.reader.session.notices.append(notice)
     return recurrent_layer(call, "LSTM", matrices(1, 8), matrices(2, 10))
-
-
-@converts("MatMulNBits", domain=MICROSOFT)
-def blocked_matmul(call: Call) -> Value:
-    b, scales = call.b, call.input(2)
-    depth, count = call.integer("K"), call.integer("N")
-    bits, block = call.integer("bits", 4), call.integer("block_size")
-    call.ignore("accuracy_level")
-    if bits not in (2, 4, 8) or call.optional(4) or (call.optional(3) and call.input(3).type.is_float):
-        raise UnsupportedError("this width, group indices or float zero points")
-    blocks, dtype = -(-depth // block), DType.UINT8 if bits == 8 else DType.UINT4
-
-    def unpacked(index: int, columns: int) -> Value:
-        packed = call.constant(index, "weights").reshape(count, -1, 1)
-        if packed.shape[1] * 8 < columns * bits:
-            raise InvalidModelError("the packed weights are too short")
-        shifts = np.arange(0, 8, bits, dtype=np.uint8)
-
-        def load() -> Array:
-            return np.reshape(packed >> shifts & np.uint8(2**bits - 1), (count, -1))[:, :columns]
-
-        return b.constant(Weights(dtype, (count, columns), load))
-
-    zero_points = unpacked(3, blocks) if call.optional(3) else b.constant(2 ** (bits - 1), dtype)
-    weights = affine(b, ops.Dequantize, unpacked(1, depth), b.reshape(scales, [count, blocks]), zero_points, 1, block)
-    result = b.emit(ops.Linear(), b.with_rank(call.x, 2), weights, *filter(None, [call.optional(5)]))
-    return b.squeeze(result, [0]) if call.x.rank == 1 else result
-
-
-@converts("GatherBlockQuantized", domain=MICROSOFT)
-def blocked_gather(call: Call) -> Value:
-    """Only the rows that are picked are dequantized."""
-    b, (table, indices, scales) = call.b, call.inputs(3)
-    axis, blocked = (normalize_axis(call.integer(name, n), table.rank) for n, name in enumerate(_GATHER_AXES))
-    bits = call.integer("bits", 4)
-    if axis == blocked or (table.dtype is DType.UINT8 and bits != 8):
-        raise UnsupportedError("blocks along the gathered axis, or elements packed into bytes")
-    zero_points = call.optional(3) or b.constant(128 if table.dtype is DType.UINT8 else 0, table.dtype)
-    picked = [b.gather(x, indices, axis, wraps=True) if x.rank else x for x in (table, scales, zero_points)]
-    moved = blocked + (indices.rank - 1 if blocked > axis else 0)
-    return affine(b, ops.Dequantize, picked[0], picked[1], picked[2], moved, call.integer("block_size", 128))
 
 
 @converts("QLinearAdd", "QLinearMul", domain=MICROSOFT)

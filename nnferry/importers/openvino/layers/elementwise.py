@@ -23,7 +23,11 @@ def constant(at: Site) -> Value:
     (port,) = exactly(1, at.layer.outputs, "outputs")
     shape = at.integers("shape", ()) if "shape" in at.attributes else port.dims
     type_name = at.text("element_type", port.precision)
-    return at.b.constant(at.context.weights.tensor(type_name, shape, at.integer("offset"), at.integer("size")))
+    place = shape, at.integer("offset"), at.integer("size")
+    result = at.b.constant(at.context.weights.tensor(type_name, *place))
+    if type_name.lower() == "nf4":
+        compression.note_codes(at, at.b.constant(at.context.weights.tensor("u4", *place)), result)
+    return result
 
 
 @modern("Identity")

@@ -29,11 +29,15 @@ def gather(call: Call, b: Builder) -> Value:
 
 @converts("EMBEDDING_LOOKUP")
 def embedding_lookup(call: Call, b: Builder) -> Value:
+    if call.tensor(1).blocks:
+        return b.gather(call.weights(1), _indices(call, b, 0))
     table, ids = call.raw(1), _indices(call, b, 0)
     if not call.result_dtype.is_float:
         return b.gather(table, ids)
-    if table.dtype.bits != 4 or table.weights is None or math.prod(table.weights.shape[1:]) % 2 == 0:
+    if table.weights is None or math.prod(table.weights.shape[1:]) * table.dtype.bits % 8 == 0:
         return b.gather(call.weights(1), ids)
+    if table.dtype.bits != 4:
+        raise UnsupportedError("2-bit rows that do not fill whole bytes, which LiteRT misreads")
     call.note("LiteRT reads each odd 4-bit row from the start of its byte, one element early, and so does nnferry")
     shifted = b.constant(_from_whole_bytes(table.weights))
     return b.gather(call.scope.dequantized(shifted, call.tensor(1).quantization), ids)
