@@ -72,7 +72,7 @@ def rank(first: DryRun, writing: ExportOptions) -> Ranking:
     for group in sorted(_groups(run.findings), key=lambda group: (group[0].status != "missing", -len(group))):
         remedy = last.remedy if last and group[0] in last.freed else None
         causes.append(cause_of(group, remedy, _summary(group)))
-    lacks += [_LACKS.get(f.refusal.cause) or f.op or f"this {f.refusal.cause.value} of input" for f in _missing(run)]
+    lacks += [_LACKS.get(f.refusal.cause) or f.op or "these inputs and outputs" for f in _missing(run)]
     return Ranking(causes, list(dict.fromkeys(lacks)), advice, options, not _missing(run))
 
 
