@@ -70,6 +70,11 @@ def with_lengths(b, x, lengths):
     return b.emit_all(ops.Rnn(ops.Direction.FORWARD, (ops.Tanh(),)), x, *parameters, lengths)
 
 
+def cropped_to_one_channel(b, x):
+    y = b.emit(ops.ConvTranspose(FIRST, Window([3, 1])), x, b.constant(noise(1, 3, 3, 1)))
+    return b.slice(y, [2], [1], [-1])
+
+
 def reshaped_and_transposed(b, x):
     y = b.emit(ops.Tanh(), x)
     return conv(b, b.transpose(y, [0, 3, 1, 2]), [1, 1]), b.reshape(y, [2, 4, 5, 3])
@@ -212,6 +217,7 @@ OPENVINO = {
         lambda b, x: conv(b, b.mul(x, b.constant(noise(3, 3))), [3, 3], pads=[(1, 1)] * 2), noise(1, 4, 3, 3)
     ),
     "unfused_broadcast": case(lambda b, x: conv(b, b.mul(x, b.constant(noise(1, 2, 1, 1))), [2, 2]), noise(1, 1, 4, 4)),
+    "separate_from_slice": case(cropped_to_one_channel, noise(2, 3, 3, 1), free_axes=(0, 2, 3)),
     "unfused_pad": case(
         lambda b, x: conv(
             b, b.pad(x, [0, 0, 1, 1], [0, 0, 1, 1]), [3, 3], ops.ConvTranspose, strides=[2, 2], pads=[(2, 2)] * 2

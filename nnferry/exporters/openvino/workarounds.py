@@ -312,6 +312,14 @@ def unfused_pad(net: Net, node: Node, x: Tensor) -> Tensor | None:
     return _barrier(net, x) if node.inputs[0].made_by(ops.Pad) else None
 
 
+@workaround(_CPU, "A Slice after a transposed convolution into one channel cuts the wrong axis if a free size is 1.")
+def separate_from_slice(net: Net, node: Node, y: Tensor) -> Tensor | None:
+    if y.type.shape[1] != 1 or all(isinstance(size, int) for size in y.type.shape[2:]):
+        return None
+    uses = _users_through(node.output, lambda user: isinstance(user.op, _FUSIBLE))
+    return _barrier(net, y) if any(isinstance(user.op, ops.Slice) for _, user in uses) else None
+
+
 def _with_first_channel(net: Net, x: Tensor, fill: float) -> Tensor:
     margins = [net.constant([0, n] + [0] * (x.type.rank - 2)) for n in (1, 0)]
     wider = x.type.with_size(1, x.type.shape[1] + 1)
