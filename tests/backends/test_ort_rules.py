@@ -56,6 +56,7 @@ REWRITTEN = [
     Case("bytes as indices", lambda b, v: b.gather(b.constant(noise(256)), b.cast(v, I32)), (x(5, dtype="uint8"),)),
     Case("shifted indices", lambda b, v: b.gather(b.constant(noise(9)), b.add(v, 1)), (x(5, dtype="int32"),)),
     Case("quantized filter", quantized_filter, (x(1, 4, 5, 5),)),
+    Case("a mask handed through", lambda b, v: (v, v), (x(5, dtype="bool"),)),
     *(case(ops.Cast(dtype), SIGNED) for dtype in (I32, DType.BOOL)),
     case(ops.Where(), given([1, 0, 1, 0], "bool"), given([1, np.inf, 0, -np.inf]), given([np.inf, 2, -np.inf, 0])),
     case(ops.Max(), x(2, 1), x(3, seed=1)),
@@ -140,6 +141,10 @@ def test_webgpu_leaves_a_quantized_output_to_the_cpu(tmp_path):
     path, warnings = written(each.model(), GPU, tmp_path)
     assert len(warnings) == 1 and "QuantizeLinear" in warnings[0]
     assert_matches(run_file(path, each.inputs), execute(each.model().graph, each.inputs))
+
+
+def test_webgpu_leaves_a_copy_of_bytes_to_the_cpu():
+    assert nnferry.gaps(model_of(lambda b, v: v, tensor(3, dtype="int8")), GPU).status == "missing"
 
 
 @pytest.mark.parametrize(

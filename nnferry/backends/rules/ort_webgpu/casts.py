@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from nnferry.exporters.onnx.operators.elementwise import Alias
 from nnferry.exporters.onnx.operators.indexing import DroppingArgReduce
 from nnferry.ir import Builder, DType, Free, Graph, Node, Value, ops
 from nnferry.passes.bounds import Bounds, analysed
@@ -15,6 +16,7 @@ from nnferry.passes.rules import RewriteLog, rule
 
 _BYTES = (DType.INT8, DType.UINT8)
 _SEARCHES = (ops.ArgReduce, DroppingArgReduce, ops.TopK)
+_COPIED = (DType.FLOAT32, DType.FLOAT16, DType.INT32, DType.UINT32, DType.UNKNOWN)
 _MAX_TABLE = 2**20
 _MAX_COMPARISONS = 2**25
 _ON_SIZES = Refusal(Cause.FREE_DIMENSION, "arithmetic on free sizes")
@@ -107,3 +109,12 @@ def replace_int64_casts(graph: Graph, log: RewriteLog) -> None:
         return b.gather(table, x, wraps=low < 0)
 
     rewrite(graph, [by_table], log)
+
+
+def name_outputs_by_casts(graph: Graph) -> None:
+    """The writer gives an Identity to an output that has a name already. Unlike a Cast, no check would see it."""
+    named = set(graph.inputs)
+    for index, y in enumerate(list(graph.outputs)):
+        if y in named and not y.is_constant and y.dtype not in _COPIED:
+            graph.sink.set_input(index, Builder().emit(Alias(), y))
+        named.add(y)
