@@ -36,8 +36,10 @@ def test_the_stateful_model_decodes_as_the_source_does(source, stateful, batch):
     np.testing.assert_allclose(logits_of(runtime, batch), logits_of(open_file(source), batch), atol=1e-4)
 
 
-def test_openvino_runs_it_with_its_kernels_for_a_cache_and_for_rotation(stateful):
-    layers = core().compile_model(stateful, "CPU").get_runtime_model().get_ops()
+@pytest.mark.parametrize("is_converted_again", [False, True])
+def test_openvino_runs_it_with_its_kernels_for_a_cache_and_for_rotation(stateful, is_converted_again, tmp_path):
+    path = saved(nnferry.load(stateful), "openvino", tmp_path) if is_converted_again else stateful
+    layers = core().compile_model(path, "CPU").get_runtime_model().get_ops()
     kinds = [layer.get_rt_info()["layerType"].astype(str) for layer in layers]
     assert (kinds.count("ScaledDotProductAttention"), kinds.count("RoPE")) == (2, 4)
     assert "Softmax" not in kinds

@@ -66,6 +66,7 @@ class Context:
     bodies: Bodies
     scaled: dict[Value, Scaled] = field(default_factory=dict)
     read: dict[str, Value] = field(default_factory=dict)  # each variable's value at the start of a call
+    caches: set[Value] = field(default_factory=set)  # those of them that start empty and grow
 
     @property
     def is_legacy(self) -> bool:

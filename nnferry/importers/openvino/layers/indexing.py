@@ -20,6 +20,9 @@ def gather(at: Site, x: Value, picks: Value, axis_operand: Value) -> Value:
     """An index outside the axis gives zeros. Before opset 8, so does a negative one."""
     b, picks = at.b, indices(at.b, picks)
     axis, batch_axes = normalize_axis(number(axis_operand), x.rank), at.integer("batch_dims", 0)
+    if (axis, batch_axes, picks.rank) == (0, 0, 1) and x in at.context.caches:
+        # The order of the beams. OpenVINO makes it a part of its attention, and fails on an index that is no row.
+        return b.gather(x, picks)
     # Where OpenVINO folds the layer, or makes it a slice, a negative index counts from the end in any opset.
     is_folded = picks.is_constant and (picks.rank == 0 or x.is_constant or x.type.contents is not None)
     wraps = at.opset >= 8 or is_folded

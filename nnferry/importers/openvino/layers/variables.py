@@ -33,6 +33,8 @@ def read_value(at: Site, initial: Value | None = None) -> Value:
     names = at.layer.outputs[0].names
     ports = next(((one, name[len(one) :]) for one in names if name.startswith(one) and one != name), None)
     at.context.read[name] = session.add_free_state(State(name, weights, ports, tuple(follows)), shape)
+    if 0 in initial.shape:
+        at.context.caches.add(at.context.read[name])
     return at.context.read[name]
 
 
