@@ -312,12 +312,14 @@ def unfused_pad(net: Net, node: Node, x: Tensor) -> Tensor | None:
     return _barrier(net, x) if node.inputs[0].made_by(ops.Pad) else None
 
 
-@workaround(_CPU, "A Slice after a transposed convolution into one channel cuts the wrong axis if a free size is 1.")
-def separate_from_slice(net: Net, node: Node, y: Tensor) -> Tensor | None:
-    if y.type.shape[1] != 1 or all(isinstance(size, int) for size in y.type.shape[2:]):
+@workaround(_CPU, "With free sizes, a Slice reads the wrong elements of a pool or a convolution that has one channel.")
+def separate_from_slice(net: Net, node: Node, x: Tensor) -> Tensor | None:
+    value = node.inputs[0]
+    if value.rank < 3 or differ(value.shape[1], 1) or all(isinstance(size, int) for size in value.shape[1:]):
         return None
-    uses = _users_through(node.output, lambda user: isinstance(user.op, _FUSIBLE))
-    return _barrier(net, y) if any(isinstance(user.op, ops.Slice) for _, user in uses) else None
+    while value.node is not None and isinstance(value.node.op, _FUSIBLE):
+        value = next((operand for operand in value.node.inputs if not operand.is_constant), value.node.inputs[0])
+    return _barrier(net, x) if value.node is not None and isinstance(value.node.op, ops.Pool | ops.Filtering) else None
 
 
 def _with_first_channel(net: Net, x: Tensor, fill: float) -> Tensor:

@@ -65,9 +65,9 @@ def split(net: Net, node: Node, x: Tensor) -> list[Tensor]:
 
 
 @TABLE.add(ops.Slice, "Slice", unpacked)
-def slice_(net: Net, node: Node, *operands: Tensor) -> Tensor:
-    op = node.op_as(ops.Slice)
-    return net.add("Slice", 8, [*operands, net.constant(op.steps), net.constant(op.axes)], node.output.type)
+def slice_(net: Net, node: Node, x: Tensor, *bounds: Tensor) -> Tensor:
+    op, x = node.op_as(ops.Slice), workarounds.separate_from_slice(net, node, x) or x
+    return net.add("Slice", 8, [x, *bounds, net.constant(op.steps), net.constant(op.axes)], node.output.type)
 
 
 @TABLE.add(

@@ -77,8 +77,7 @@ def transposed_convolution(net: Net, node: Node, x: Tensor, filters: Tensor, bia
         "output_padding": [max(-n, 0) for n in ends],
     }
     y = net.add(name, 1, [x, filters], node.output.type, dilations=op.window.dilations, **geometry)
-    y = _biased(net, y, bias)
-    return workarounds.separate_from_slice(net, node, y) or y
+    return _biased(net, y, bias)
 
 
 def _rounds_otherwise(op: ops.Pool, node: Node) -> bool:

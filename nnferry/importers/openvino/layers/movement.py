@@ -124,6 +124,8 @@ def strided_slice(at: Site, x: Value, begin: Value, end: Value, strides: Value |
     # Legacy files mark the bounds that count, and later ones those that do not.
     open_start, open_stop = (marked(mask, int(not at.context.is_legacy)) for mask in ("begin", "end"))
     ellipsis, new, shrunk = marked("ellipsis"), marked("new_axis"), marked("shrink_axis")
+    if new and shrunk:
+        at.note("where it both adds and drops axes, OpenVINO may cut the wrong one; nnferry follows the specification")
 
     def subscript(n: int, start: Value, stop: Value, step: int) -> composites.Subscript:
         if n in ellipsis:
