@@ -100,6 +100,7 @@ class Capabilities:
             base=base,
             falls_back=back_end.falls_back,
             postpones=self._awaits_fusion,
+            reads_bfloat16=False,
             reads_float16=self._reads_float16(),
         )
 

@@ -37,6 +37,7 @@ PIPELINE = (
     Pass("simplify", steps.simplify, when=lambda c: c.options.io_type or c.options.dequantize, is_optional=True),
     Pass("io-layout", steps.io_layout, when=lambda c: c.options.io_layout != "keep"),
     Pass("widen-float16", steps.widen_float16, when=lambda c: c.target.base),
+    Pass("bfloat16", steps.replace_bfloat16, when=steps.has_unreadable_bfloat16),
     Pass("fp16", steps.fp16, when=lambda c: c.options.fp16),
     Pass("prepare", steps.prepare, when=lambda c: c.target.prepare),
     Pass("select-kernels", steps.select_kernels, when=steps.has_kernels_to_select, is_optional=True),

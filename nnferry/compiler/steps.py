@@ -51,6 +51,14 @@ def io_layout(c: Compilation) -> None:
     interface.move_interface(c.model, Layout.CHANNELS_LAST if c.options.io_layout == "nhwc" else Layout.CHANNELS_FIRST)
 
 
+def has_unreadable_bfloat16(c: Compilation) -> bool:
+    return not c.target.reads_bfloat16 and bool(half_weights.in_bfloat16(c.model))
+
+
+def replace_bfloat16(c: Compilation) -> None:
+    half_weights.replace_bfloat16(c.model, c.target.name)
+
+
 def fp16(c: Compilation) -> None:
     half_weights.store_as_half(c.model)
 

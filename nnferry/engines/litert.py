@@ -52,9 +52,20 @@ class LiteRTEngine(FileEngine):
     def _tensor_info(self, index: int, keys: dict[str, int]) -> TensorInfo:
         name = self._wrapper.TensorName(index, self._subgraph)
         sizes = self._wrapper.TensorSizeSignature(index, self._subgraph)
-        dtype = np.dtype(self._wrapper.TensorType(index, self._subgraph))
+        dtype = _widened(self._dtype(index))
         names = (name, *(key for key, tensor in keys.items() if tensor == index and key != name))
         return TensorInfo(names, tuple(int(size) if size >= 0 else None for size in sizes), dtype)
+
+    def _dtype(self, index: int) -> np.dtype[Any]:
+        try:
+            kind = self._wrapper.TensorType(index, self._subgraph)
+        except ValueError:
+            # LiteRT needs this for bfloat16. Under Python 3.11 it takes a second to load, so others do without.
+            import ml_dtypes  # noqa: F401
+
+            kind = self._wrapper.TensorType(index, self._subgraph)
+        dtype: np.dtype[Any] = np.dtype(kind)
+        return dtype
 
     def _run(self, values: list[Array]) -> list[Array]:
         shapes = [value.shape for value in values]
@@ -66,10 +77,18 @@ class LiteRTEngine(FileEngine):
             self._wrapper.AllocateTensors(self._subgraph)
             self._shapes = shapes
         for index, value in zip(self._sources, values):
-            self._wrapper.SetTensor(int(index), value, self._subgraph)
+            stored = self._dtype(int(index))
+            self._wrapper.SetTensor(
+                int(index), value if _widened(stored) == stored else value.astype(stored), self._subgraph
+            )
         self._wrapper.Invoke(self._subgraph)
-        return [np.asarray(self._wrapper.GetTensor(int(index), self._subgraph)) for index in self._sinks]
+        results = [np.asarray(self._wrapper.GetTensor(int(index), self._subgraph)) for index in self._sinks]
+        return [result.astype(_widened(result.dtype), copy=False) for result in results]
 
     def reset(self) -> None:
         # reset_all_variables() would leave resource variables as they are.
         self._start()
+
+
+def _widened(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(np.float32) if dtype.name == "bfloat16" else dtype

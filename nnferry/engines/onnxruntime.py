@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import mmap
 import os
 from typing import Any
@@ -11,7 +12,8 @@ import numpy as np
 from nnferry.engines.base import EngineOptions, TensorInfo
 from nnferry.engines.file_engine import Array, FileEngine
 
-_NUMPY_NAMES = {"float": "float32", "double": "float64"}
+_NUMPY_NAMES = {"float": "float32", "double": "float64", "bfloat16": "float32"}
+_BFLOAT16, _BFLOAT16_CODE = "tensor(bfloat16)", 16
 _FATAL_ONLY = 4
 _INTEGER_PRODUCTS = (b"QLinearConv", b"QLinearMatMul", b"QGemm", b"ConvInteger", b"MatMulInteger")
 
@@ -76,7 +78,28 @@ class OrtEngine(FileEngine):
 
     def _run(self, values: list[Array]) -> list[Array]:
         feeds = {port.names[0]: value for port, value in zip(self.inputs, values)}
+        if any(port.type == _BFLOAT16 for port in (*self._session.get_inputs(), *self._session.get_outputs())):
+            return self._run_with_bfloat16(feeds)
         return [np.asarray(result) for result in self._session.run(None, feeds)]
+
+    def _run_with_bfloat16(self, feeds: dict[str, Array]) -> list[Array]:
+        """NumPy lacks the type, so its bits cross as they are."""
+        from onnxruntime import OrtValue
+
+        from nnferry.ir.packing import bfloat16_bits, from_bfloat16_bits
+
+        narrow = {port.name for port in self._session.get_inputs() if port.type == _BFLOAT16}
+        bits = {name: bfloat16_bits(feeds[name]) for name in narrow}
+        values = {name: OrtValue.ortvalue_from_numpy_with_onnx_type(x, _BFLOAT16_CODE) for name, x in bits.items()}
+        values |= {name: OrtValue.ortvalue_from_numpy(x) for name, x in feeds.items() if name not in narrow}
+
+        def array(result: Any) -> Array:
+            if result.data_type() != _BFLOAT16:
+                return np.array(result.numpy())
+            stored = ctypes.string_at(result.data_ptr(), result.tensor_size_in_bytes())
+            return from_bfloat16_bits(np.frombuffer(stored, np.uint16)).reshape(result.shape())
+
+        return [array(result) for result in self._session.run_with_ort_values(None, values)]
 
 
 def _tensor_info(argument: Any) -> TensorInfo:

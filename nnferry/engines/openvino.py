@@ -45,7 +45,11 @@ class OpenVINOEngine(FileEngine):
             )
 
     def _run(self, values: list[Array]) -> list[Array]:
-        return [np.asarray(result) for result in self._request.infer(values).to_tuple()]
+        """NumPy lacks bfloat16, so its bits cross as they are."""
+        ports = self._request.model_inputs
+        inputs = [_as_bfloat16(x) if _is_bfloat16(port) else x for port, x in zip(ports, values)]
+        results = zip(self._request.model_outputs, self._request.infer(inputs).to_tuple())
+        return [_from_bfloat16(y) if _is_bfloat16(port) else np.asarray(y) for port, y in results]
 
     def reset(self) -> None:
         self._request.reset_state()
@@ -62,10 +66,28 @@ def _expose(model: Any, names: tuple[str, ...]) -> None:
     model.add_outputs([known[name] for name in names if name in known])
 
 
+def _is_bfloat16(port: Any) -> bool:
+    return bool(port.get_element_type() == openvino().Type.bf16)
+
+
+def _as_bfloat16(x: Array) -> Any:
+    from nnferry.ir.packing import bfloat16_bits
+
+    tensor = openvino().Tensor(openvino().Type.bf16, x.shape)
+    tensor.data.view(np.uint16)[...] = bfloat16_bits(x)
+    return tensor
+
+
+def _from_bfloat16(bits: Array) -> Array:
+    from nnferry.ir.packing import from_bfloat16_bits
+
+    return from_bfloat16_bits(bits)
+
+
 def _tensor_info(port: Any, layer: Any) -> TensorInfo:
     declared = port.get_partial_shape()
     shape = None
     if declared.rank.is_static:
         shape = tuple(size.get_length() if size.is_static else None for size in declared)
     names = tuple(sorted(port.get_names())) or (layer.get_friendly_name(),)
-    return TensorInfo(names, shape, np.dtype(port.get_element_type().to_dtype()))
+    return TensorInfo(names, shape, np.dtype(np.float32 if _is_bfloat16(port) else port.get_element_type().to_dtype()))

@@ -43,7 +43,7 @@ class FoldingBuilder(Builder):
         op, operands = node.op, [value.weights for value in node.inputs if value.weights is not None]
         if isinstance(op, ops.Dequantize | ops.FakeQuantize) or op.regions:
             return None
-        if op == ops.Cast(DType.FLOAT32) and operands[0].dtype is DType.FLOAT16:
+        if op == ops.Cast(DType.FLOAT32) and operands[0].dtype in (DType.FLOAT16, DType.BFLOAT16):
             return [self.constant(operands[0].widened(), name=node.inputs[0].name)]
         if isinstance(op, ops.Transpose) and operands[0].depth < _MAX_POSTPONED_DEPTH:
             return [self.constant(operands[0].transposed(op.perm))]
@@ -52,7 +52,7 @@ class FoldingBuilder(Builder):
         if not has_kernel(op) or not _is_affordable(node, operands):
             return None
         copied = operands if isinstance(op, ops.Concat) else operands[:1] if op.moves_data else []
-        half = bool(copied) and all(weights.half for weights in copied)
+        half = copied[0].half if len({weights.half for weights in copied}) == 1 else None
         if not half and any(w.half and math.prod(w.shape) > MAX_WIDENED for w in operands):
             return None
 

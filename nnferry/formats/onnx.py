@@ -25,6 +25,7 @@ ELEMENT_TYPES: dict[int, DType] = {
     TensorProto.UINT32: DType.UINT32,
     TensorProto.INT64: DType.INT64,
     TensorProto.UINT64: DType.UINT64,
+    TensorProto.BFLOAT16: DType.BFLOAT16,
     TensorProto.FLOAT16: DType.FLOAT16,
     TensorProto.FLOAT: DType.FLOAT32,
     TensorProto.DOUBLE: DType.FLOAT64,

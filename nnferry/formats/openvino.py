@@ -22,6 +22,7 @@ TYPE_NAMES = {
     DType.UINT32: ("u32", "U32"),
     DType.INT64: ("i64", "I64"),
     DType.UINT64: ("u64", "U64"),
+    DType.BFLOAT16: ("bf16", "BF16"),
     DType.FLOAT16: ("f16", "FP16"),
     DType.FLOAT32: ("f32", "FP32"),
     DType.FLOAT64: ("f64", "FP64"),

@@ -28,6 +28,7 @@ TYPE_CODES = {
     DType.UINT32: 15,
     DType.UINT16: 16,
     DType.INT4: 17,
+    DType.BFLOAT16: 18,
     DType.INT2: 19,
 }
 

@@ -206,3 +206,8 @@ def frames(b: Builder, signal: Value, axis: int, length: int | Value, step: int 
     """The windows that fit into an axis, as two axes in its place: the window, and the place within it."""
     count = b.add(b.emit(ops.FloorDiv(), b.sub(b.dim(signal, axis), length), step), 1)
     return b.gather(signal, b.add(b.unsqueeze(b.mul(b.arange(count), step), [1]), b.arange(length)), axis)
+
+
+def widened(b: Builder, x: Value) -> Value:
+    """No runtime has all its operators in bfloat16, so these compute in float32."""
+    return b.cast(x, DType.FLOAT32) if x.dtype is DType.BFLOAT16 else x

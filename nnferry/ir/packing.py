@@ -1,4 +1,4 @@
-"""Elements of 2 and 4 bits, as every format stores them: several to a byte, the first in the lowest bits."""
+"""The element types that NumPy lacks, as every format stores them. A byte's first element is in its lowest bits."""
 
 from __future__ import annotations
 
@@ -23,3 +23,14 @@ def pack(elements: Array, bits: int) -> Array:
         part = elements[..., place::count].view(np.uint8) & np.uint8(2**bits - 1)
         packed[..., : part.shape[-1]] |= part << place * bits
     return packed
+
+
+def bfloat16_bits(x: Array) -> Array:
+    """The upper half of each float32, rounded to the nearest with ties to even."""
+    bits = np.asarray(x, np.float32).view(np.uint32)
+    rounded = np.add(bits, (bits >> 16 & 1) + 0x7FFF) >> 16
+    return np.where(np.isnan(x), 0x7FC0, rounded).astype(np.uint16)
+
+
+def from_bfloat16_bits(bits: Array) -> Array:
+    return np.asarray(bits.view(np.uint16).astype(np.uint32) << 16).view(np.float32)

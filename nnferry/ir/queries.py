@@ -45,7 +45,7 @@ def is_weight(value: Value) -> bool:
 
 
 def is_half(value: Value) -> bool:
-    return value.weights is not None and value.weights.half
+    return value.weights is not None and value.weights.half is not None
 
 
 def gives_no_elements(node: Node) -> bool:

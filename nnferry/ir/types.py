@@ -24,7 +24,10 @@ MAX_CONTENTS = 64
 
 
 class DType(enum.Enum):
-    """An element type. In memory, each element of 2 or 4 bits takes a whole int8 or uint8."""
+    """An element type. In memory, each element of 2 or 4 bits takes a whole int8 or uint8, and a bfloat16 a float32.
+
+    Importers compute in float32 what a file computes in bfloat16, so only inputs, outputs and casts have that type.
+    """
 
     BOOL = "bool"
     INT2 = "int2"
@@ -39,6 +42,7 @@ class DType(enum.Enum):
     UINT32 = "uint32"
     INT64 = "int64"
     UINT64 = "uint64"
+    BFLOAT16 = "bfloat16"
     FLOAT16 = "float16"
     FLOAT32 = "float32"
     FLOAT64 = "float64"
@@ -46,9 +50,9 @@ class DType(enum.Enum):
 
     def __init__(self, label: str) -> None:
         is_packed = label[:-1] in ("int", "uint")
-        stored = f"{label[:-1]}8" if is_packed else "object" if label == "unknown" else label
+        stored = f"{label[:-1]}8" if is_packed else {"bfloat16": "float32", "unknown": "object"}.get(label, label)
         self.numpy: np.dtype[Any] = np.dtype(stored)
-        self.bits: int = int(label[-1]) if is_packed else self.numpy.itemsize * 8
+        self.bits: int = int(label[-1]) if is_packed else 16 if label == "bfloat16" else self.numpy.itemsize * 8
         self.is_float: bool = self.numpy.kind == "f"
         self.is_integer: bool = self.numpy.kind in "iu"
         self.is_unsigned: bool = self.numpy.kind == "u"

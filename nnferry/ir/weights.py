@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from nnferry.errors import InvalidModelError
+from nnferry.ir.packing import bfloat16_bits
 from nnferry.ir.types import MAX_CONTENTS, Array, DType, Perm, TensorType, permute
 
 # No file's length bounds the other sizes of an empty tensor, yet NumPy must be able to multiply them.
@@ -20,8 +21,8 @@ class Weights:
     Nothing is cached: `array()` is a view of a mapped file, or is computed again at each call, so that a
     writer holds one tensor at a time.
 
-    `half` marks float32 values that are stored as float16, which holds every one of them exactly.
-    Rewrites see plain float32; exporters write float16 and a widening operator.
+    `half` is the type that float32 values are stored in, float16 or bfloat16, which holds every one of them exactly.
+    Rewrites see plain float32; exporters write that type and a widening operator.
 
     Weights with equal `key` hold the same elements in the same order, in whatever shape, and are stored once.
     """
@@ -34,7 +35,7 @@ class Weights:
         shape: tuple[int, ...],
         load: Callable[[], Array],
         *,
-        half: bool = False,
+        half: DType | bool | None = None,
         depth: int = 0,
         key: Hashable = None,
     ) -> None:
@@ -42,21 +43,23 @@ class Weights:
             raise InvalidModelError(f"an empty constant has the impossible shape {list(shape)}")
         self.dtype = dtype
         self.shape = shape
-        self.half = half
+        self.half = DType.FLOAT16 if half is True else half or None
         self.depth = depth  # how many postponed computations `load` goes through
         self.key = object() if key is None else key
         self.transposes: tuple[Weights, Perm] | None = None  # the weights that these are a transposition of
         self._load = load
 
     @staticmethod
-    def of(array: Array, dtype: DType | None = None, *, half: bool = False) -> Weights:
+    def of(array: Array, dtype: DType | None = None, *, half: DType | bool | None = None) -> Weights:
         return Weights(dtype or DType.of(array.dtype), array.shape, lambda: array, half=half)
 
     def widened(self) -> Weights:
-        """These float16 values as float32, still stored as float16."""
+        """These 16-bit values as float32, still stored as they are."""
         if self.transposes:
             return self.transposes[0].widened().transposed(self.transposes[1])
-        return Weights(DType.FLOAT32, self.shape, self._load, half=True, depth=self.depth, key=(self.key, "widened"))
+        return Weights(
+            DType.FLOAT32, self.shape, self._load, half=self.dtype, depth=self.depth, key=(self.key, "widened")
+        )
 
     def reshaped(self, shape: tuple[int, ...]) -> Weights:
         if shape == self.shape:
@@ -76,7 +79,10 @@ class Weights:
     def broadcast(self, shape: tuple[int, ...]) -> Weights:
         if shape == self.shape:
             return self
-        return self._derived(("broadcast", shape), self.dtype, shape, lambda array: np.broadcast_to(array, shape))
+        result = self._derived(("broadcast", shape), self.dtype, shape, lambda array: np.broadcast_to(array, shape))
+        if not self.shape:  # as the zero points that two operators on one table each imply
+            result.key = self.dtype, self.half, self.array().tobytes(), math.prod(shape)
+        return result
 
     def shifted(self, dtype: DType, shift: int) -> Weights:
         """Integers plus `shift`, in a type that holds the sums."""
@@ -98,7 +104,9 @@ class Weights:
         return np.asarray(self._load(), self.dtype.numpy).reshape(self.shape)
 
     def stored(self) -> Array:
-        """The elements as a file holds them: contiguous, and float16 if `half`."""
+        """The elements as a file holds them: contiguous, and of the type `half` if there is one."""
+        if DType.BFLOAT16 in (self.dtype, self.half):
+            return np.asarray(bfloat16_bits(self.array()), order="C")
         dtype = np.float16 if self.half else self.dtype.numpy
         return np.asarray(self._load(), dtype, order="C").reshape(self.shape)
 

@@ -110,3 +110,19 @@ def store_as_float32(model: Model) -> bool:
     for value, half in halves.items():
         value.weights = Weights(half.dtype, half.shape, half.array, key=(half.key, "float32"))
     return bool(halves)
+
+
+def in_bfloat16(model: Model) -> list[Value]:
+    return [value for value in model.graph.constants() if value.weights and value.weights.half is DType.BFLOAT16]
+
+
+def replace_bfloat16(model: Model, target: str) -> None:
+    """float16 holds every bfloat16 from 2^-17 to its own limit exactly, and smaller ones to within 2^-25."""
+    for value in in_bfloat16(model):
+        weights = value.weights
+        assert weights is not None
+        if np.prod(weights.shape) < _MIN_HALVED or _harm(value, weights.array()):
+            value.weights = Weights(weights.dtype, weights.shape, weights.array, key=(weights.key, "float32"))
+        else:
+            value.weights = _halved(weights)
+    model.notices.append(f"stored the bfloat16 weights as float16 for {target}, but for those that this would harm")

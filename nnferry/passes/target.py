@@ -43,6 +43,7 @@ class Target:
     joined_as: Callable[[Node], list[Source]] = lambda node: []
     # Gives products and look-ups on quantized weights its own kernels, where the check accepts these.
     select_kernels: Callable[[Graph, RewriteLog, Check], None] | None = None
+    reads_bfloat16: bool = True  # weights of that type
     folds_constants: bool = False  # its runtime rearranges a constant once, as it loads the model
     # The rest is for a back end.
     base: Target | None = None  # the format that it reads, which must accept every node

@@ -78,3 +78,4 @@ class Flow:
         self.has_quantized_activations |= is_varying and quantizes
         self.has_quantized_recurrence |= isinstance(node.op, ops.Recurrent) and node.inputs[0] in self.quantized
         self.has_half_arithmetic |= is_varying and any(value.dtype is DType.FLOAT16 for value in node.outputs)
+        self.has_half_arithmetic |= any(value.dtype is DType.BFLOAT16 for value in (*node.inputs, *node.outputs))

@@ -91,7 +91,7 @@ def test_fp16_weights_stay_fp16(tmp_path, suffix):
     nnferry.save(nnferry.load(write(tmp_path)), tmp_path / "half.tflite", fp16=True)
     nnferry.save(nnferry.load(tmp_path / "half.tflite"), tmp_path / f"again{suffix}")
     constants = nnferry.load(tmp_path / f"again{suffix}").graph.constants()
-    assert [value.weights.half for value in constants if value.type.size == 108] == [True]
+    assert [bool(value.weights.half) for value in constants if value.type.size == 108] == [True]
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)

@@ -10,6 +10,7 @@ import numpy as np
 from nnferry.executor.arrays import widened
 from nnferry.executor.registry import kernel
 from nnferry.ir import Array, DType, Op, ops
+from nnferry.ir.packing import bfloat16_bits, from_bfloat16_bits
 
 # erf(x) = tanh(x P(x^2)) to float32 precision. These are P's coefficients from a minimax fit, highest power first.
 _ERF_POLYNOMIAL = (1.41859577e-7, -5.66858899e-6, 8.76379115e-5, -6.19785873e-4, -1.91829843e-4, 0.102769056, 1.1283792)
@@ -98,6 +99,8 @@ def cast(op: ops.Cast, x: Array) -> Array:
     if x.dtype.kind == "f" and op.dtype.is_integer and op.dtype not in (DType.INT32, DType.INT64, DType.UINT64):
         x = x.astype(np.int64)  # out of range, the result then wraps on every processor
     result = x.astype(op.dtype.numpy, copy=False)
+    if op.dtype is DType.BFLOAT16:
+        return from_bfloat16_bits(bfloat16_bits(result))
     return _low_bits(result, op.dtype.bits) if op.dtype.bits < 8 else result
 
 

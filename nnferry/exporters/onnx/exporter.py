@@ -85,6 +85,7 @@ def target(model: Model, options: ExportOptions) -> Target:
         select_kernels=partial(
             select_kernels, has_contrib=allows_contrib(model, options), asked=options.dynamic_kernels
         ),
+        reads_bfloat16=fixed is None or fixed >= 13,
         folds_constants=True,
     )
 

@@ -27,7 +27,7 @@ class Initializer:
 
     @property
     def dtype(self) -> DType:
-        return DType.FLOAT16 if self.weights.half else self.weights.dtype
+        return self.weights.half or self.weights.dtype
 
 
 class _Utf8Names(Names):

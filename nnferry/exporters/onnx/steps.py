@@ -18,7 +18,8 @@ from nnferry.formats.onnx import ForeignNode
 from nnferry.ir import DType, Graph, Node, TensorType, Value, Weights
 from nnferry.passes.refusal import NO_SUCH_OPERATOR, Cause, Refusal, of_type
 
-_PACKED_SINCE = {4: 21, 2: 25}  # the opset that brought integers of so many bits
+# The opset that brought each type which only a few operators take.
+_CAST_SINCE = {DType.BFLOAT16: 13, DType.INT4: 21, DType.UINT4: 21, DType.INT2: 25, DType.UINT2: 25}
 
 
 @dataclass(eq=False, slots=True)
@@ -97,7 +98,7 @@ class Emitter:
     ) -> list[Tensor]:
         typed = inputs[kernels.TYPED_OPERAND.get(op, 0)]
         assert typed is not None
-        since = (op == "Cast" and _PACKED_SINCE.get(typed.dtype.bits)) or kernels.first_opset(op, typed.dtype)
+        since = (op == "Cast" and _CAST_SINCE.get(typed.dtype)) or kernels.first_opset(op, typed.dtype)
         if since is None:
             raise Refused(of_type(typed.dtype))
         if since > self.opset:
@@ -123,8 +124,8 @@ class Emitter:
     def cast(self, x: Tensor, dtype: DType) -> Tensor:
         if x.dtype is dtype:
             return x
-        if dtype.bits in _PACKED_SINCE:
-            self.need(_PACKED_SINCE[dtype.bits], f"type {dtype}")
+        if dtype in _CAST_SINCE:
+            self.need(_CAST_SINCE[dtype], f"type {dtype}")
         return self.emit("Cast", x, result=dtype, to=dtype)
 
     def with_axes(self, op: str, x: Tensor, axes: Sequence[int], since: int = 13, **attributes: Any) -> Tensor:

@@ -114,7 +114,7 @@ class Net:
         return self._small[key]
 
     def _stored(self, weights: Weights) -> Tensor:
-        stored = self.add("Const", 1, [], TensorType(DType.FLOAT16 if weights.half else weights.dtype, weights.shape))
+        stored = self.add("Const", 1, [], TensorType(weights.half or weights.dtype, weights.shape))
         stored.weights = weights
         if not weights.half:
             return stored
@@ -156,7 +156,7 @@ class Net:
         """A constant made of the elements of another. They are moved when they are written."""
         old = x.weights
         assert old is not None
-        return self.weights(Weights(old.dtype, tuple(shape), lambda: move(old.stored()), half=old.half))
+        return self.weights(Weights(old.dtype, tuple(shape), lambda: move(old.array()), half=old.half))
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         if x.type.shape == tuple(shape):

@@ -40,6 +40,7 @@ def target(model: Model, options: ExportOptions) -> Target:
         interface_gaps=tuple(Gap(None, refusal) for refusal in _interface_refusals(model)),
         written_as=written_as,
         joined_as=joined_as,
+        reads_bfloat16=False,  # XNNPACK leaves a layer on such weights to a slow kernel
         select_kernels=partial(select_kernels, asked=options.dynamic_kernels),
     )
 

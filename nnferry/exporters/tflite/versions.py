@@ -102,7 +102,14 @@ _VERSIONS: dict[str, tuple[tuple[int, Test], ...]] = {
     "BATCH_MATMUL": (*_INT8_INT16, (4, _all(_HYBRID, _option("asymmetric_quantize_inputs")))),
     "BATCH_TO_SPACE_ND": _BLOCKS,
     "BROADCAST_TO": ((3, _of(I8, I16)), (2, _all())),
-    "CAST": ((6, _of(I4)), (5, _either(F64, F16)), (4, _either(U16)), (3, _either(I8)), (2, _either(U32))),
+    "CAST": (
+        (7, _either(DType.BFLOAT16)),
+        (6, _of(I4)),
+        (5, _either(F64, F16)),
+        (4, _either(U16)),
+        (3, _either(I8)),
+        (2, _either(U32)),
+    ),
     "CONCATENATION": ((4, _of(U32)), *_INT8_INT16),
     "CONV_2D": (
         (8, _all(_kernel(I16, I8), _BIAS_TYPE)),

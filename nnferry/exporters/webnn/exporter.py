@@ -38,6 +38,7 @@ def target(model: Model, options: ExportOptions) -> Target:
         rules_in(workarounds),
         interface_gaps=tuple(Gap(None, refusal) for refusal in _interface_refusals(model)),
         written_as=TABLE.written_as,
+        reads_bfloat16=False,
     )
 
 

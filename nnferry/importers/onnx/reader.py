@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from onnx import ModelProto, ValueInfoProto
+from onnx import ModelProto, TensorProto, ValueInfoProto
 
 from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.importers import composites
 from nnferry.importers.onnx.graphs import GraphReader
-from nnferry.importers.onnx.scope import Scope, opsets_of
-from nnferry.importers.onnx.tensors import TensorStore, declared_shape, element_type
+from nnferry.importers.onnx.scope import Item, Scope, opsets_of
+from nnferry.importers.onnx.tensors import TensorStore, declared_shape, stored_type
 from nnferry.importers.onnx.wire import parse_model
 from nnferry.importers.session import ImportSession
-from nnferry.ir import UNKNOWN, Model, Port, Value, ops
+from nnferry.ir import UNKNOWN, DType, Model, Port, Value, ops
 
 
 def read(path: Path, session: ImportSession) -> Model:
@@ -27,10 +28,9 @@ def read(path: Path, session: ImportSession) -> Model:
     for declared in graph.input:
         if declared.name not in scope.items:
             scope.items[declared.name] = _add_input(declared, reader)
-    names = [output.name for output in graph.output]
     results = reader.run(graph, scope)
     return session.finish(
-        [(Port(name), reader.as_tensor(result, name)) for name, result in zip(names, results)],
+        [(Port(declared.name), _output(declared, result, reader)) for declared, result in zip(graph.output, results)],
         name=graph.name or "model",
         files=store.files,
         properties={entry.key: entry.value for entry in proto.metadata_props},
@@ -46,11 +46,17 @@ def _add_input(declared: ValueInfoProto, reader: GraphReader) -> Value:
     try:
         if not type.HasField("tensor_type"):
             raise UnsupportedError("an input that is not a plain tensor")
-        dtype = element_type(type.tensor_type.elem_type)
+        dtype = stored_type(type.tensor_type.elem_type)
     except UnsupportedError as error:
         stand_in = session.add_input(port, UNKNOWN.dtype, ())
         return session.b.emit(ops.Opaque("Input", f'{error.message}: "{port.name}"', (UNKNOWN,)), stand_in)
-    return session.add_input(port, dtype, declared_shape(type, reader.input_dim))
+    return composites.widened(session.b, session.add_input(port, dtype, declared_shape(type, reader.input_dim)))
+
+
+def _output(declared: ValueInfoProto, result: Item, reader: GraphReader) -> Value:
+    value = reader.as_tensor(result, declared.name)
+    is_narrowed = declared.type.tensor_type.elem_type == TensorProto.BFLOAT16 and value.dtype is DType.FLOAT32
+    return reader.session.b.cast(value, DType.BFLOAT16) if is_narrowed else value
 
 
 def _check_names_are_text(proto: ModelProto) -> None:

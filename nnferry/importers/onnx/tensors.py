@@ -19,14 +19,17 @@ from nnferry.ir.packing import unpack
 
 MAX_SPARSE_ELEMENTS = 2**28
 # Types that the IR lacks, and whose every value is a float32.
-NARROW_FLOATS = frozenset(
-    code for name, code in TensorProto.DataType.items() if name.startswith(("BFLOAT16", "FLOAT8"))
-)
+NARROW_FLOATS = frozenset(code for name, code in TensorProto.DataType.items() if name.startswith("FLOAT8"))
 # What exporters call a size that they do not know. Two of these are not the same size.
 _PLACEHOLDERS = frozenset({"", "?", "*", "-", "none", "null", "unk", "unknown", "dyn", "dynamic", "any"})
 
 
 def element_type(code: int) -> DType:
+    """The type to compute in."""
+    return DType.FLOAT32 if code == TensorProto.BFLOAT16 else stored_type(code)
+
+
+def stored_type(code: int) -> DType:
     if code in ELEMENT_TYPES:
         return ELEMENT_TYPES[code]
     if code == TensorProto.UNDEFINED or code not in TensorProto.DataType.values():
@@ -58,6 +61,8 @@ class TensorStore:
         self.files: list[Path] = []
 
     def weights(self, tensor: TensorProto) -> Weights:
+        if tensor.data_type == TensorProto.BFLOAT16:
+            return self.widened(tensor, DType.BFLOAT16)
         dtype = element_type(tensor.data_type)
         shape = TensorType(dtype, tuple(tensor.dims)).static_shape
         count = math.prod(shape)
@@ -69,13 +74,13 @@ class TensorStore:
         stored = raw if dtype is DType.BOOL else raw.view(dtype.numpy.newbyteorder("<"))
         return Weights(dtype, shape, lambda: stored)
 
-    def widened(self, tensor: TensorProto) -> Weights:
-        """A tensor of one of NARROW_FLOATS, as float32."""
+    def widened(self, tensor: TensorProto, half: DType | None = None) -> Weights:
+        """A tensor of bfloat16 or one of NARROW_FLOATS, as float32."""
         shape = TensorType(DType.FLOAT32, tuple(tensor.dims)).static_shape
         narrow = helper.tensor_dtype_to_np_dtype(tensor.data_type)
         raw = self._raw_bytes(tensor, math.prod(shape) * narrow.itemsize)
         stored = _from_typed_fields(tensor) if raw is None else raw.view(narrow)
-        return Weights(DType.FLOAT32, shape, lambda: stored.astype(np.float32))
+        return Weights(DType.FLOAT32, shape, lambda: stored.astype(np.float32), half=half)
 
     def dense(self, sparse: SparseTensorProto) -> Weights:
         values, indices = self.weights(sparse.values), self.weights(sparse.indices).array()

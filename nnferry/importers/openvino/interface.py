@@ -89,5 +89,5 @@ def as_stored(shared: Context, value: Value, layer: Layer, index: int) -> Value:
     b = shared.session.b
     if shared.version == 10 and value.type.is_known:
         return b.cast(value, DType.INT32 if value.dtype.is_integer and value.dtype.bits >= 32 else DType.FLOAT32)
-    is_half = (layer.outputs[index].precision or "").upper() == "FP16" and value.dtype is DType.FLOAT32
-    return b.cast(value, DType.FLOAT16) if is_half else value
+    half = {"FP16": DType.FLOAT16, "BF16": DType.BFLOAT16}.get((layer.outputs[index].precision or "").upper())
+    return b.cast(value, half) if half and value.dtype is DType.FLOAT32 else value

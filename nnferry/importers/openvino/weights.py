@@ -14,7 +14,7 @@ from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.formats.openvino import TYPE_NAMES
 from nnferry.importers.files import map_file, refuse_placeholder
 from nnferry.ir import Array, DType, TensorType, Weights, ops
-from nnferry.ir.packing import unpack
+from nnferry.ir.packing import from_bfloat16_bits, unpack
 from nnferry.options import PathLike
 
 _DTYPES = {name.lower(): dtype for dtype, names in TYPE_NAMES.items() for name in names}
@@ -27,8 +27,8 @@ def element_type(name: str) -> DType:
 
 
 def computed_in(dtype: DType) -> DType:
-    """OpenVINO treats float16 as a way to store: on a processor it computes such a network in float32."""
-    return DType.FLOAT32 if dtype is DType.FLOAT16 else dtype
+    """OpenVINO treats 16-bit floats as a way to store: on a processor it computes such a network in float32."""
+    return DType.FLOAT32 if dtype in (DType.FLOAT16, DType.BFLOAT16) else dtype
 
 
 def bits_of(type_name: str) -> int:
@@ -48,7 +48,7 @@ _PACKED: dict[str, tuple[int, DType, Callable[[Array], Array]]] = {
     "u4": (4, DType.UINT4, lambda raw: unpack(raw, DType.UINT4)),
     "i4": (4, DType.INT4, lambda raw: unpack(raw, DType.INT4)),
     "nf4": (4, DType.FLOAT32, lambda raw: ops.Codebook.NF4.array()[unpack(raw, DType.UINT4)]),
-    "bf16": (16, DType.FLOAT32, lambda raw: (raw.view(np.uint16).astype(np.uint32) << 16).view(np.float32)),
+    "bf16": (16, DType.BFLOAT16, from_bfloat16_bits),
     "boolean": (8, DType.BOOL, lambda raw: raw != 0),
 }
 
@@ -76,7 +76,7 @@ class WeightFile:
         return self._data
 
     def tensor(self, type_name: str, shape: Sequence[int], offset: int, size: int) -> Weights:
-        """The `size` bytes at `offset`. Float16 comes as float32 that is stored as float16."""
+        """The `size` bytes at `offset`. A 16-bit float comes as float32 that is stored as it was."""
         packed = _PACKED.get(type_name.lower())
         type = TensorType(packed[1] if packed else element_type(type_name), tuple(shape))
         count = math.prod(shape)
@@ -90,6 +90,7 @@ class WeightFile:
         raw = np.frombuffer(data, np.uint8, needed, offset if needed else 0)
         key = self._key, type_name.lower(), offset, count  # tied weights are layers with one offset
         if packed:
-            return Weights(type.dtype, tuple(shape), lambda: packed[2](raw)[:count], key=key)
-        weights = Weights(type.dtype, tuple(shape), lambda: raw.view(type.dtype.numpy), key=key)
-        return weights.widened() if type.dtype is DType.FLOAT16 else weights
+            weights = Weights(type.dtype, tuple(shape), lambda: packed[2](raw)[:count], key=key)
+        else:
+            weights = Weights(type.dtype, tuple(shape), lambda: raw.view(type.dtype.numpy), key=key)
+        return weights if computed_in(type.dtype) is type.dtype else weights.widened()

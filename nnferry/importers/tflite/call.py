@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nnferry.errors import InvalidModelError, UnsupportedError
-from nnferry.importers.composites import as_sizes
+from nnferry.importers.composites import as_sizes, widened
 from nnferry.importers.tflite.file import Operator
 from nnferry.importers.tflite.scope import Scope
 from nnferry.importers.tflite.tensors import Tensor
@@ -94,7 +94,7 @@ class Call:
         """An operand as it is stored."""
         if self.tensor(index).blocks:
             raise UnsupportedError("block quantization, other than of the weights of a float product or look-up")
-        return self.scope.value(self.tensor(index))
+        return widened(self.scope.b, self.scope.value(self.tensor(index)))
 
     def input(self, index: int) -> Value:
         """An operand, dequantized if it is a quantized one of at most 16 bits."""
@@ -174,6 +174,8 @@ class Call:
         b, q = self.scope.b, self._parameters(tensor)
         if result.dtype is tensor.dtype:
             return result
+        if result.dtype is DType.FLOAT32 and tensor.dtype is DType.BFLOAT16:
+            return b.cast(result, tensor.dtype)
         if result.dtype.is_float and q is not None:
             return quantize(b, result, q)
         if result.dtype.is_float or tensor.dtype.is_float:

@@ -13,7 +13,7 @@ from nnferry.importers.tflite.flatbuffer import Table
 from nnferry.importers.tflite.schema import TYPE_NAMES, item
 from nnferry.importers.tflite.sparsity import densifier
 from nnferry.ir import UNKNOWN, Array, DType, SourceTensor, TensorType, Weights, free, ops
-from nnferry.ir.packing import unpack
+from nnferry.ir.packing import from_bfloat16_bits, unpack
 
 _DTYPES = {dtype.name: dtype for dtype in DType} | {"COMPLEX64": DType.FLOAT32, "COMPLEX128": DType.FLOAT64}
 
@@ -118,6 +118,8 @@ def _weights(tensor: Tensor, data: Array, sparsity: Table | None) -> Weights:
     def load() -> Array:
         if dtype.bits < 8:
             elements = unpack(data[:needed], dtype)[:count]
+        elif dtype is DType.BFLOAT16:
+            elements = from_bfloat16_bits(data[:needed])
         else:
             elements = data[:needed] != 0 if dtype is DType.BOOL else data[:needed].view(dtype.numpy)
         return densify(elements) if densify else elements

@@ -66,7 +66,7 @@ def shorten_casts(node: Node, b: Builder) -> Value | None:
 def _holds_every(wide: DType, narrow: DType) -> bool:
     if wide.is_integer and narrow.is_integer:
         return wide.limits[0] <= narrow.limits[0] and wide.limits[1] >= narrow.limits[1]
-    return narrow is DType.BOOL or (wide.is_float and narrow.is_float and wide.bits >= narrow.bits)
+    return narrow is DType.BOOL or (wide.is_float and narrow.is_float and (wide is narrow or wide.bits > narrow.bits))
 
 
 _NEUTRAL = {ops.Add: 0, ops.Sub: 0, ops.Mul: 1, ops.Div: 1, ops.Pow: 1}

@@ -354,5 +354,5 @@ def test_grouped_filters_keep_their_channel_scales(tmp_path):
 
 def test_half_weights_stay_half(tmp_path):
     path = written(tmp_path, lambda x: layer("Convolution", 1, x, noise(3, 4, 3, 2), **WINDOW), X, half=True)
-    assert [value.weights.half for value in nnferry.load(path).graph.constants()] == [True]
+    assert [bool(value.weights.half) for value in nnferry.load(path).graph.constants()] == [True]
     assert_same(in_executor(path, [X]), in_openvino(path, [X]))

@@ -118,7 +118,7 @@ def test_half_weights_stay_half(tmp_path):
     subgraph = adder(widened)
     operators = [Operator("DEQUANTIZE", [const(noise(4, 4), "float16")], [widened]), *subgraph.operators]
     model = nnferry.load(write(tmp_path, Subgraph(subgraph.inputs[:1], subgraph.outputs, operators)))
-    assert [value.weights.half for value in model.graph.constants()] == [True]
+    assert [bool(value.weights.half) for value in model.graph.constants()] == [True]
 
 
 def test_composite_is_its_decomposition(tmp_path):

@@ -27,5 +27,5 @@ def test_fp16_option_spares_settings_and_large_values():
         return [b.emit(ops.Max(), x, b.constant(data)) for data in (noise(32), noise(32) * 1e6, noise(2, 1))]
 
     fitted = compile_model(model_of(build, tensor(32)), NO_HALVES, ExportOptions(fp16=True)).model
-    assert [value.weights.half for value in fitted.graph.constants()] == [True, False, False]
+    assert [bool(value.weights.half) for value in fitted.graph.constants()] == [True, False, False]
     assert "too large for float16" in fitted.notices[0]

@@ -9,11 +9,11 @@ from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.own_ops import ShiftWithinWidth
 from nnferry.exporters.tflite.sizes import holds_sizes
 from nnferry.exporters.tflite.translation import TABLE, Call, plain
-from nnferry.ir import Node, Op, ops
+from nnferry.ir import DType, Node, Op, ops
 from nnferry.passes.refusal import Cause, Refusal, of_type
 
 _NUMBERS = dtypes(F32, I32, I64)
-_CASTABLE = (BOOL, I8, U8, I16, U16, I32, U32, I64, F16, F32, F64)
+_CASTABLE = (BOOL, I8, U8, I16, U16, I32, U32, I64, F16, DType.BFLOAT16, F32, F64)
 _FLOAT_FUNCTIONS: dict[type[Op], str] = {
     ops.Ceil: "CEIL",
     ops.Cos: "COS",

@@ -29,7 +29,7 @@ def _is_plain(node: Node) -> bool:
 
 def _like(b: Builder, original: Value, array: Array) -> Value:
     """A constant that holds only the original's values and zeros, and is stored as it is."""
-    return b.constant(Weights.of(array, half=is_half(original)))
+    return b.constant(Weights.of(array, half=original.weights.half if original.weights else None))
 
 
 def _repeated_bias(b: Builder, node: Node, count: int) -> list[Value]:

@@ -11,7 +11,7 @@ from nnferry.errors import InvalidModelError
 from nnferry.importers import composites
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.importers.onnx.scope import ForeignConstant, Item
-from nnferry.importers.onnx.tensors import element_type
+from nnferry.importers.onnx.tensors import element_type, stored_type
 from nnferry.importers.validation import at_least
 from nnferry.ir import Builder, DType, Op, Value, ops
 from nnferry.ir.op import check_float
@@ -157,7 +157,10 @@ def cast(call: Call) -> Value:
     if isinstance(item, ForeignConstant) and item.widened is not None:
         return call.b.cast(call.b.constant(item.widened), dtype)
     x = call.reader.float_twins.get(call.x, call.x) if dtype in (DType.FLOAT16, DType.FLOAT32) else call.x
-    return call.b.cast(x, dtype)
+    x = call.b.cast(x, dtype)
+    if call.op == "Cast" and stored_type(call.integer("to")) is DType.BFLOAT16:
+        return composites.widened(call.b, call.b.cast(x, DType.BFLOAT16))
+    return x
 
 
 @converts("BitCast")
