@@ -158,8 +158,9 @@ def test_int8_accuracy_follows_the_source_unless_the_user_chooses(tmp_path):
     for choice, expected in ((None, [4]), (False, [])):
         nnferry.convert(source, tmp_path / "again.onnx", verify=False, dynamic_kernels=choice)
         assert levels(tmp_path / "again.onnx") == expected
-        nnferry.convert(source, tmp_path / "again.tflite", verify=False, dynamic_kernels=choice)
-        assert ("BATCH_MATMUL" in operators(tmp_path / "again.tflite")) == (choice is False)
+    # LiteRT rounds more coarsely, so it has to be asked.
+    assert "With --dynamic-kernels" in nnferry.convert(source, tmp_path / "again.tflite", verify=False).notices[0]
+    FORMS["uint4"].check(tmp_path / "again.tflite")
 
 
 @pytest.mark.parametrize("fp16", [False, True])

@@ -54,5 +54,5 @@ def test_a_large_mean_and_an_epsilon_survive(spread, suffix, tmp_path):
 def test_what_is_halved(build, array, reason):
     model = model_of(lambda b, x: build(b, x, b.constant(array)), tensor(32, 32))
     store_as_half(model)
-    assert [value.weights.half for value in model.graph.constants() if value.rank] == [reason is None]
+    assert [bool(value.weights.half) for value in model.graph.constants() if value.rank] == [reason is None]
     assert [reason in notice for notice in model.notices] == ([True] if reason else [])

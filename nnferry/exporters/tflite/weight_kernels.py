@@ -36,10 +36,13 @@ def select_kernels(graph: Graph, log: RewriteLog, refusal: Check, *, asked: bool
 
     @functools.cache
     def dynamic_weights(node: Node) -> Centred | None:
-        if not isinstance(node.op, ops.Linear) or not has_float_input(node) or not dynamic.is_dynamic(node, asked):
+        # Only a TFLite source decides: MatMulNBits rounds each block of its input, and LiteRT, coarser, each row.
+        was_hybrid = any(map(dynamic.was_hybrid, node.sources))
+        is_wanted = was_hybrid if asked is None else asked
+        if not isinstance(node.op, ops.Linear) or not has_float_input(node) or not is_wanted:
             return None
         matrix = matrix_of(node.inputs[1])
-        is_left_to_fusion = matrix and not matrix.has_blocks and any(map(dynamic.was_hybrid, node.sources))
+        is_left_to_fusion = matrix and not matrix.has_blocks and was_hybrid
         return centred(matrix) if matrix and not is_left_to_fusion else None
 
     @rule(ops.Linear)

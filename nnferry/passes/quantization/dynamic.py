@@ -23,14 +23,9 @@ def was_rounding_nbits(source: Source) -> bool:
     return source.op == "MatMulNBits" and source.attributes.get("accuracy_level") == INT8_ACCURACY
 
 
-def was_dynamic(node: Node) -> bool:
-    """Whether the source's runtime rounds the float input of this layer."""
-    return any(was_hybrid(each) or was_rounding_nbits(each) for each in node.sources)
-
-
 def is_dynamic(node: Node, asked: bool | None) -> bool:
     """Whether a layer is to get a dynamic kernel: as the user asks, or else as in the source."""
-    return was_dynamic(node) if asked is None else asked
+    return any(was_hybrid(each) or was_rounding_nbits(each) for each in node.sources) if asked is None else asked
 
 
 def note_rounding(log: RewriteLog, count: int, runtime: str) -> None:
