@@ -44,6 +44,7 @@ def convert(
     verify: bool | Literal["strict"] = True,
     verify_with: Inputs = (),
     tolerance: float | None = None,
+    reproducer: PathLike | None = None,
     demo: bool = False,
     browser: PathLike | None = None,
     shapes: Shapes | None = None,
@@ -71,7 +72,8 @@ def convert(
     """Convert a model to the format that the suffix of `dst` names, and compare the result with it.
 
     A result that is wrong raises VerificationError and is not written; with `verify="strict"`, so does one that
-    cannot be checked. The keywords are those of `load`, of `save` and, for the page that `demo` adds to a WebNN
+    cannot be checked. `reproducer` is a folder for the smallest part of the source whose result is wrong too.
+    The other keywords are those of `load`, of `save` and, for the page that `demo` adds to a WebNN
     module, of `run_picture`.
     """
     reading = ImportOptions(shapes or {}, dims or {}, inputs, outputs, signature, weights)
@@ -87,6 +89,8 @@ def convert(
         raise ArgumentError("the options for pictures are the first settings of a demo page", "add --demo")
     if verify not in (True, False, "strict"):
         raise ArgumentError(f'verify is {verify!r}, but must be True, False or "strict"')
+    if reproducer is not None and not verify:
+        raise ArgumentError("a reproducer comes from a mismatch, so it needs verification", "leave out --no-verify")
     check_destination(destination, [source])
     model = read_at_size(source, reading)
     size_before = sum(file.stat().st_size for file in set(model.files))
@@ -105,7 +109,10 @@ def convert(
         files = [destination.with_name(file.name) for file in sorted(stage.parent.iterdir())]
         if verifier is not None:
             verification = verifier.check(written.model, stage, writing)
-            insist(verification, destination, is_strict=verify == "strict")
+            told = None
+            if reproducer is not None and verification.status == "mismatch":
+                told = verifier.write_reproducer(Path(reproducer), destination.suffix, writing)
+            insist(verification, destination, verify == "strict", told)
     return Conversion(
         source=source,
         destination=destination,

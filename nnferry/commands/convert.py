@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 )
 @click.option("--no-verify", is_flag=True, help="Do not compare the result with the source.")
 @comparison_options
+@click.option("--reproducer", metavar="DIR", help="On a mismatch, write the smallest part that fails to this folder.")
 @click.option("--demo", is_flag=True, help="For WebNN: also write a page that runs the model on a picture.")
 @picture_options
 @output_range_option
@@ -95,14 +96,13 @@ def _convert_all(sources: list[Path], format: str, folder: Path, as_json: bool, 
     make_folder(folder)
     destinations = _destinations(list(dict.fromkeys(sources)), folder, FORMATS[format].suffix)
     outcomes: list[tuple[Path, Conversion | Error]] = []
-    dumps = options["dump_passes"]
+    folders = {key: options[key] for key in ("dump_passes", "reproducer") if options[key] is not None}
     with reusing_children():
         for number, (source, destination) in enumerate(destinations.items(), 1):
             click.echo(printable(f"[{number}/{len(destinations)}] {source} -> {destination}"), err=True)
             try:
                 _check_is_no_source(destination, [other for other in sources if other != source])
-                if dumps is not None:
-                    options["dump_passes"] = Path(dumps, destination.stem)
+                options |= {key: Path(each, destination.stem) for key, each in folders.items()}
                 result = nnferry.convert(source, destination, **options)
             except Exception as error:
                 report_failure(error)

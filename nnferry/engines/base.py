@@ -36,6 +36,7 @@ class TensorInfo:
     names: tuple[str, ...]
     shape: tuple[int | None, ...] | None
     dtype: np.dtype[Any]
+    default: Array | None = field(default=None, compare=False)  # of a state that the file gives a first value
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class EngineOptions:
     falls_back: bool = True  # a GPU may leave to the CPU what it does not take
     threads: int | None = None  # None leaves the choice to the engine
     exposed: tuple[str, ...] = ()  # inner tensors to give after the outputs; those that the model lacks are left out
+    cut: tuple[TensorInfo, ...] = ()  # exposed tensors whose users read a further input instead, see `fed_name`
     has_state: bool = False  # so in ONNX, the inputs that have a default are states, and are among the inputs
     signature: str | None = None  # which of a TFLite file's signatures; by default its first subgraph
     weights: Path | None = None  # an OpenVINO .bin that is not beside its .xml
@@ -51,6 +53,11 @@ class EngineOptions:
     import_options: ImportOptions = field(default_factory=ImportOptions)  # NumPy: how to read a file
     keeps_weights: bool = False  # NumPy: load them once, and not for their node in each run
     observer: Observer | None = None  # NumPy: sees each tensor as it is computed
+
+
+def fed_name(name: str) -> str:
+    """The name of the input that stands for a tensor after a cut."""
+    return f"{name}/fed"
 
 
 class Engine(abc.ABC):

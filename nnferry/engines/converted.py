@@ -26,19 +26,19 @@ class ConvertedEngine(MatchedEngine):
         self, model: Model, format: str, open_file: Callable[[Path, EngineOptions], Engine], options: EngineOptions
     ) -> None:
         self._output_types = [value.type for value in model.graph.outputs[: len(model.outputs)]]
-        interface, keeps_others = Interface.of(model), bool(options.exposed)
+        interface = Interface.of(model)
         options = replace(options, has_state=bool(model.states))
         if model.is_as_in_file and model.format == format and model.path is not None:
             # The runtime may refuse its own format, as OpenVINO does legacy files. It then gets a conversion.
             with suppress(EngineError):
                 own = replace(options, signature=model.signature)
-                super().__init__(partial(open_file, model.path, own), interface, keeps_others)
+                super().__init__(partial(open_file, model.path, own), interface, options)
                 return
         # The runtime maps the file, so the folder lasts as long as this object.
         self._folder = tempfile.TemporaryDirectory(prefix="nnferry-", ignore_cleanup_errors=True)
         path = Path(self._folder.name, "converted" + FORMATS[format].suffix)
         write_model(replace(model, other_signatures=[]), path, ExportOptions())
-        super().__init__(partial(open_file, path, options), interface, keeps_others)
+        super().__init__(partial(open_file, path, options), interface, options)
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         results = super().run([np.asarray(array, tensor.dtype) for array, tensor in zip(arrays, self.inputs)])

@@ -35,6 +35,9 @@ class TimeLimitError(EngineUnavailable):
 @contextmanager
 def reusing_children() -> Iterator[None]:
     """Within this, a child that is done waits for the next job, which saves loading its library again."""
+    if _kept:
+        yield
+        return
     _kept.append({})
     try:
         yield

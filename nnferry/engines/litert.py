@@ -16,6 +16,11 @@ class LiteRTEngine(FileEngine):
 
     def _open(self, options: EngineOptions) -> None:
         self._options = options
+        self._content = None
+        if options.cut:
+            from nnferry.engines.cutting.tflite import cut
+
+            self._content = cut(self.path, options.signature, options.exposed, options.cut)
         self._start()
         signatures = self._interpreter.get_signature_list()
         if options.signature is not None and options.signature not in signatures:
@@ -38,13 +43,15 @@ class LiteRTEngine(FileEngine):
         self.outputs = [self._tensor_info(int(index), signature["outputs"]) for index in self._sinks]
 
     def _start(self) -> None:
-        is_plain = self._options.plain or bool(self._options.exposed)  # a delegate keeps inner tensors to itself
+        keeps_all = bool(self._options.exposed) and not self._options.cut
+        is_plain = self._options.plain or keeps_all  # a delegate keeps inner tensors to itself
         resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES if is_plain else OpResolverType.AUTO
         self._interpreter = Interpreter(
-            str(self.path),
+            None if self._content else str(self.path),
+            self._content,
             num_threads=self._options.threads,
             experimental_op_resolver_type=resolver,
-            experimental_preserve_all_tensors=bool(self._options.exposed),
+            experimental_preserve_all_tensors=keeps_all,
         )
         self._wrapper: Any = self._interpreter._interpreter
         self._shapes: list[tuple[int, ...]] | None = None

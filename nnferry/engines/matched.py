@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from nnferry.engines.base import Engine, EngineError
+from nnferry.engines.base import Engine, EngineError, EngineOptions, fed_name
 from nnferry.feeds.matching import Names, match, namesakes
 
 if TYPE_CHECKING:
@@ -27,21 +27,24 @@ class Interface:
 
 
 class MatchedEngine(Engine):
-    """With `keeps_others`, the engine's other outputs, such as exposed tensors, follow those of the interface."""
+    """`options` are those that the engine opens with. The inputs of cut tensors follow those of the interface, and
+    exposed tensors its outputs."""
 
-    def __init__(self, open: Callable[[], Engine], interface: Interface, keeps_others: bool = False) -> None:
+    def __init__(self, open: Callable[[], Engine], interface: Interface, options: EngineOptions) -> None:
         self._engine = engine = open()
         self.title, self._interface, self._has_run = engine.title, interface, False
         inputs, outputs = ([tensor.names for tensor in side] for side in (engine.inputs, engine.outputs))
-        state_count = len(inputs) - len(interface.inputs)
+        fed = _by_name([(fed_name(tensor.names[0]),) for tensor in options.cut], inputs)
+        own = sorted(set(range(len(inputs))).difference(fed))
+        state_count = len(own) - len(interface.inputs)
         lacks_outputs = len(outputs) < len(interface.outputs) + state_count and not interface.is_cut
         if lacks_outputs or not 0 <= state_count <= len(interface.states):
-            counts = f"{len(inputs)} inputs and {len(outputs)} outputs"
+            counts = f"{len(own)} inputs and {len(outputs)} outputs"
             raise EngineError(f"{self.title} finds {counts}, not {len(interface.inputs)} and {len(interface.outputs)}")
-        self._inputs = match(interface.inputs, inputs)
+        self._inputs = [*(own[n] for n in match(interface.inputs, [inputs[n] for n in own])), *fed]
         self._outputs = (_by_name if interface.is_cut else match)(interface.outputs, outputs)
         self._others = [n for n in range(len(outputs)) if n not in self._outputs]
-        self._outputs += self._others if keeps_others else []
+        self._outputs += self._others if options.exposed else []
         self.inputs = [engine.inputs[n] for n in self._inputs]
         self.outputs = [engine.outputs[n] for n in self._outputs]
         # A file may lack states that nothing reads, and then only names tell which it has.
@@ -49,7 +52,8 @@ class MatchedEngine(Engine):
         self._first_state: dict[int, Array] = {}
         for index, n in enumerate(n for n in range(len(inputs)) if n not in self._inputs):
             named = namesakes(inputs[n], [(name,) for name, _ in states]) if len(states) != state_count else []
-            self._first_state[n] = states[named[0] if named else index][1]
+            default = engine.inputs[n].default
+            self._first_state[n] = states[named[0] if named else index][1] if default is None else default
         self._state = self._first_state
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
@@ -69,7 +73,8 @@ class MatchedEngine(Engine):
 
 
 def _by_name(wanted: Sequence[Names], among: Sequence[Names]) -> list[int]:
-    for names in wanted:
-        if not namesakes(names, among):
-            raise EngineError(f'the runtime does not show the tensor "{names[0]}"')
-    return [namesakes(names, among)[0] for names in wanted]
+    places = {name: n for n, names in reversed(list(enumerate(among))) for name in names}
+    found = [next((places[name] for name in names if name in places), -1) for names in wanted]
+    if -1 in found:
+        raise EngineError(f'the runtime does not show the tensor "{wanted[found.index(-1)][0]}"')
+    return found

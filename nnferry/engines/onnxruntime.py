@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class OrtEngine(FileEngine):
             self._make_plain(settings, onnxruntime.GraphOptimizationLevel)
         model: str | bytes = str(self.path)
         if options.exposed:
-            model = self._with_outputs(options.exposed)
+            model = self._edited(options)
             folder = str(self.path.absolute().parent)
             settings.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         self._session = self._create(model, settings, options)
@@ -48,7 +49,15 @@ class OrtEngine(FileEngine):
             order = {tensor.names[0]: n for n, tensor in enumerate(self.outputs)}
             inputs = [*inputs, *self._session.get_overridable_initializers()]
             inputs.sort(key=lambda argument: order.get(f"{argument.name}_next", -1))
-        self.inputs = [_tensor_info(argument) for argument in inputs]
+        defaults = self._defaults() if len(inputs) > len(self._session.get_inputs()) else {}
+        self.inputs = [replace(_tensor_info(argument), default=defaults.get(argument.name)) for argument in inputs]
+
+    def _defaults(self) -> dict[str, Array]:
+        import onnx
+
+        graph = onnx.load_model(self.path, "protobuf", load_external_data=False).graph
+        names, folder = {x.name for x in graph.input}, str(self.path.parent)
+        return {x.name: onnx.numpy_helper.to_array(x, folder) for x in graph.initializer if x.name in names}
 
     def _create(self, model: str | bytes, settings: Any, options: EngineOptions) -> Any:
         import onnxruntime
@@ -67,12 +76,14 @@ class OrtEngine(FileEngine):
         with self.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             return any(data.find(word) >= 0 for word in words)
 
-    def _with_outputs(self, names: tuple[str, ...]) -> bytes:
+    def _edited(self, options: EngineOptions) -> bytes:
         import onnx
 
+        from nnferry.engines.cutting.onnx import cut, expose
+
         model = onnx.load_model_from_string(self.path.read_bytes())
-        inner = {name for node in model.graph.node for name in node.output} - {y.name for y in model.graph.output}
-        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names) if name in inner)
+        expose(model.graph, options.exposed)
+        cut(model.graph, options.cut)
         serialized: bytes = model.SerializeToString()
         return serialized
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnferry.engines.base import EngineError, EngineOptions, TensorInfo
+from nnferry.engines.cutting.openvino import cut, expose
 from nnferry.engines.file_engine import Array, FileEngine
 from nnferry.formats.openvino_library import openvino
 
@@ -21,7 +22,8 @@ class OpenVINOEngine(FileEngine):
         core = openvino().Core()
         model = core.read_model(self.path, options.weights) if options.weights else core.read_model(self.path)
         if options.exposed:
-            _expose(model, options.exposed)
+            expose(model, options.exposed)
+            cut(model, options.cut)
         # Otherwise a processor that has bfloat16 computes in it, and compressed weights get int8 activations.
         config: dict[str, object] = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
         config["KV_CACHE_PRECISION"] = "f32"  # and not 8 bits
@@ -53,17 +55,6 @@ class OpenVINOEngine(FileEngine):
 
     def reset(self) -> None:
         self._request.reset_state()
-
-
-def _expose(model: Any, names: tuple[str, ...]) -> None:
-    """Add outputs, found by a tensor's name or else by its layer's."""
-    layers = [op for op in model.get_ordered_ops() if op.get_type_name() not in ("Result", "Parameter", "Assign")]
-    known = {layer.get_friendly_name(): layer.output(0) for layer in layers if layer.get_output_size() == 1}
-    known |= {name: output for layer in layers for output in layer.outputs() for name in output.get_names()}
-    for name in names:
-        if name in known:
-            known[name].add_names({name})
-    model.add_outputs([known[name] for name in names if name in known])
 
 
 def _is_bfloat16(port: Any) -> bool:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nnferry.ir import Dim, Node, Value, ops
+from nnferry.ir import Dim, Free, Node, Value, ops
+from nnferry.ir.dims import substitute
+from nnferry.ir.queries import is_weight, uniform_value
 from nnferry.passes.quantization.parameters import parameters_of, real_range
 
 _MAX_VISITS = 400
 _MAX_COUNT = 4  # for an input that sets a size
+_NMS_SETTINGS = ((1, 20), (0.05, 0.95), (0.05, 0.6))  # the most boxes, the overlap and the least score
 _SIZED_BY_OPERANDS = (ops.Expand, ops.Pad, ops.Range, ops.Reshape, ops.Resize, ops.Slice, ops.Tile, ops.TopK)
 
 
@@ -22,12 +27,25 @@ class Domain:
     low: float | None = None
     high: float | None = None
     is_exact: bool = False  # indices, lengths or counts: only whole numbers within the bounds are valid
+    is_bounded: bool = False  # no number outside the bounds is valid
+    rows: int = 0  # of the constant table that it indexes
     constants: list[float] = field(default_factory=list)  # constants that it is tested for being equal to
+    # Upper bounds that depend on free sizes, each with the offset and scale that lead back to the input.
+    limits: list[tuple[Dim, float, float]] = field(default_factory=list)
 
-    def restrict(self, low: float, high: float) -> None:
-        if self.is_exact and self.low is not None and self.high is not None:
+    def restrict(self, low: float, high: float, is_exact: bool = True) -> None:
+        if self.is_bounded and self.low is not None and self.high is not None:
             low, high = max(low, self.low), min(high, self.high)
-        self.low, self.high, self.is_exact = low, max(low, high), True
+        self.low, self.high, self.is_bounded = low, max(low, high), True
+        self.is_exact |= is_exact
+
+    def at(self, sizes: Mapping[Free, Dim]) -> Domain:
+        """The domain once the free sizes are chosen."""
+        domain = replace(self, limits=[])
+        for limit, offset, scale in self.limits:
+            size = substitute(limit, sizes)
+            domain.restrict(-math.inf, (size - offset) / scale if isinstance(size, int) else -math.inf)
+        return domain
 
 
 @dataclass(frozen=True)
@@ -48,7 +66,7 @@ def domain_of(value: Value) -> Domain:
     while pending and len(seen) < _MAX_VISITS:
         image = pending.popleft()
         for node, index in image.value.uses:
-            _note(domain, image, node, index)
+            _note(domain, image, node, index, value.dtype.is_integer)
             for later in _images(image, node, index):
                 if later.value not in seen:
                     seen.add(later.value)
@@ -56,9 +74,21 @@ def domain_of(value: Value) -> Domain:
     return domain
 
 
-def _note(domain: Domain, image: _Image, node: Node, index: int) -> None:
-    if (valid := _valid_operands(node, index)) is not None:
-        domain.restrict(*image.before(*valid))
+def _note(domain: Domain, image: _Image, node: Node, index: int, is_integer: bool) -> None:
+    if isinstance(node.op, ops.NonMaxSuppression | ops.PaddedNonMaxSuppression) and index > 1:
+        domain.restrict(*image.before(*_NMS_SETTINGS[index - 2]), is_exact=index == 2)
+    elif (valid := _valid_operands(node, index)) is not None:
+        low, high = valid
+        if isinstance(high, Free) and image.scale > 0:
+            domain.limits.append((high, image.offset, image.scale))
+            domain.restrict(*image.before(low, math.inf))
+        else:
+            domain.restrict(*image.before(low, high if isinstance(high, int) else low))
+        if isinstance(node.op, ops.Gather) and is_weight(node.inputs[0]) and isinstance(high, int):
+            domain.rows = max(domain.rows, high + 1)
+    elif is_integer and index == 1 and isinstance(node.op, ops.Sub) and uniform_value(node.inputs[0]) == 1:
+        if (image.scale, image.offset) == (1, 0) and not domain.is_bounded:  # the complement of a mask
+            domain.low, domain.high = 0, 1
     elif index == 0 and domain.low is None and (grid := _quantized_range(node)) is not None:
         domain.low, domain.high = image.before(*grid)
     elif isinstance(node.op, ops.Equal | ops.NotEqual):
@@ -67,21 +97,22 @@ def _note(domain: Domain, image: _Image, node: Node, index: int) -> None:
             domain.constants.append((float(other.array().item()) - image.offset) / image.scale)
 
 
-def _valid_operands(node: Node, index: int) -> tuple[int, int] | None:
+def _valid_operands(node: Node, index: int) -> tuple[int, Dim] | None:
     op = node.op
     if index == 1 and isinstance(op, ops.Gather | ops.GatherElements | ops.ScatterElements):
-        return _indices(node.inputs[0].shape[op.axis])
+        return 0, node.inputs[0].shape[op.axis] - 1
     if index == 1 and isinstance(op, ops.GatherND | ops.ScatterND):
         start = op.batch_axes if isinstance(op, ops.GatherND) else 0
         depth = node.inputs[1].shape[-1]
         assert isinstance(depth, int)
-        return min(map(_indices, node.inputs[0].shape[start : start + depth]), default=None)
+        sizes = node.inputs[0].shape[start : start + depth]
+        return min(((0, size - 1 if isinstance(size, int) else 0) for size in sizes), default=None)
     if not node.inputs[index].dtype.is_integer:
         return None
     if isinstance(op, ops.Recurrent):
-        return 1, _indices(node.inputs[0].shape[0])[1] + 1
+        return 1, node.inputs[0].shape[0]
     if isinstance(op, ops.RoiAlign):
-        return _indices(node.inputs[0].shape[0])
+        return 0, node.inputs[0].shape[0] - 1
     if index == 1 and isinstance(
         op, ops.Div | ops.FloorDiv | ops.Mod | ops.Rem | ops.Pow | ops.ShiftLeft | ops.ShiftRight
     ):
@@ -89,10 +120,6 @@ def _valid_operands(node: Node, index: int) -> tuple[int, int] | None:
     if isinstance(op, _SIZED_BY_OPERANDS) and (index > 0 or isinstance(op, ops.Range)):
         return 1, _MAX_COUNT
     return None
-
-
-def _indices(size: Dim) -> tuple[int, int]:
-    return 0, size - 1 if isinstance(size, int) else 0
 
 
 def _quantized_range(node: Node) -> tuple[float, float] | None:

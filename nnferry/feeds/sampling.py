@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -32,13 +33,23 @@ class Given:
     pictures: tuple[str, ...] = ()  # those of `arrays` that hold a picture in 0..1, to be tried in every usual range
 
 
+class Pattern(enum.Enum):
+    NOISE = "noise"  # or a synthetic picture
+    ZEROS = "zeros"
+    TIES = "ties"  # a few whole numbers and halves, so that many are equal
+    ROWS = "rows"  # indices go through their whole range
+
+
 @dataclass(frozen=True)
 class InputSpec:
     """Everything that decides a set of inputs."""
 
     shapes: Shapes
-    style: int
+    style: int  # which range of values
     seed: int = 0
+    pattern: Pattern = Pattern.NOISE
+    gain: float = 1.0  # a factor on floats that may have any value
+    calls: int = 1
 
 
 class Sampler:
@@ -52,6 +63,7 @@ class Sampler:
         self._given = checked_arrays(model, model.inputs, given.arrays)
         self._pictures = {find_input(model.inputs, name) for name in given.pictures}
         self.is_all_given = len(self._given) == len(values) and not self._pictures
+        self.made_up = {n: domain for n, domain in enumerate(self._domains) if n not in self._given}
         self.known_sizes: dict[Free, int] = {
             dim: size
             for position, array in self._given.items()
@@ -60,52 +72,45 @@ class Sampler:
         }
 
     def make(self, spec: InputSpec) -> list[Array]:
-        return [
-            np.stack([self._make(spec, position, call) for call in range(self._calls)])
-            for position in range(len(self._types))
-        ]
+        pairs = (pair for type, shape in zip(self._types, spec.shapes) for pair in zip(type.shape, shape))
+        sizes = {dim: size for dim, size in pairs if isinstance(dim, Free)}
+        domains, calls = [domain.at(sizes) for domain in self._domains], range(max(self._calls, spec.calls))
+        return [np.stack([self._make(spec, n, domain, call) for call in calls]) for n, domain in enumerate(domains)]
 
-    def _make(self, spec: InputSpec, position: int, call: int) -> Array:
+    def _make(self, spec: InputSpec, position: int, domain: Domain, call: int) -> Array:
         if position in self._pictures:
             dtype, unit = self._types[position].dtype, self._given[position]
-            low, high = _bounds(self._domains[position], dtype, spec.style, is_picture=True)
+            low, high = _bounds(domain, dtype, spec.style, is_picture=True)
             # Where the range is known, every style has the same, and would show the same picture.
             return np.asarray(low + (high - low) * np.roll(unit, spec.style + spec.seed, -2), dtype.numpy)
         if position in self._given:
             return np.asarray(self._given[position])
-        shape, dtype, domain = spec.shapes[position], self._types[position].dtype, self._domains[position]
+        shape, dtype = spec.shapes[position], self._types[position].dtype
         rng = np.random.default_rng([spec.style, spec.seed, position, call])
         if dtype is DType.BOOL:
+            if spec.pattern is Pattern.ZEROS:
+                return np.zeros(shape, bool)
             return np.asarray(rng.random(shape) < 0.5 if math.prod(shape) > 1 else np.full(shape, spec.style % 2 == 0))
         if domain.constants and math.prod(shape) == 1 and spec.style % 3 != 2 and not domain.is_exact:
             return np.full(shape, domain.constants[spec.style % len(domain.constants)]).astype(dtype.numpy)
         channel_axis = _channel_axis(shape)
         low, high = _bounds(domain, dtype, spec.style, is_picture=channel_axis is not None)
-        is_smooth = channel_axis is not None and not domain.is_exact and spec.style % 4 != 3
-        unit = _picture(rng, shape, channel_axis or 0) if is_smooth else rng.random(shape, np.float32)
+        if not domain.is_bounded and spec.pattern in (Pattern.ZEROS, Pattern.TIES):
+            halves = rng.integers(-5, 6, shape) / 2 * (spec.pattern is Pattern.TIES)
+            return np.asarray(halves if dtype.is_float else np.clip(halves, low, high)).astype(dtype.numpy)
+        if spec.pattern is Pattern.ROWS and domain.rows:
+            size = math.prod(shape)
+            unit = (np.arange(size) * spec.calls + call % spec.calls).reshape(shape) / max(size * spec.calls - 1, 1)
+        elif channel_axis is not None and not domain.is_exact and spec.style % 4 != 3:
+            unit = _picture(rng, shape, channel_axis)
+        else:
+            unit = rng.random(shape, np.float32)
         if dtype.is_float and not domain.is_exact:
-            return np.asarray(low + (high - low) * unit, dtype.numpy)
+            return np.asarray((low + (high - low) * unit) * (1 if domain.is_bounded else spec.gain), dtype.numpy)
         low, high = math.ceil(low), math.floor(high)
+        if spec.pattern is Pattern.TIES:  # the first few, among them the id that pads a sequence
+            high = min(high, low + 3)
         return np.asarray(np.minimum(np.floor(low + (high - low + 1) * np.float64(unit)), high)).astype(dtype.numpy)
-
-    def jittered(self, inputs: list[Array], amount: float, seed: int) -> list[Array]:
-        """The inputs, changed by about `amount` of their size; a small integer by at most one step."""
-        rng = np.random.default_rng(seed)
-        changed = []
-        for array, type, domain in zip(inputs, self._types, self._domains):
-            if domain.is_exact or not array.size or (domain.constants and array[0].size == 1):
-                changed.append(array)
-            elif type.is_float:
-                spread = amount * np.abs(array, dtype=np.float32).mean()
-                noisy = array + spread * rng.standard_normal(array.shape, np.float32)
-                changed.append(np.where(array < 0, noisy, np.abs(noisy)).astype(array.dtype))
-            elif type.dtype.is_integer and type.dtype.bits <= 16:
-                is_moved = rng.random(array.shape, np.float32) < 50 * amount
-                steps = rng.choice(np.array([-1, 1], np.int32), array.shape) * is_moved
-                changed.append(np.clip(array + steps, *type.dtype.limits).astype(array.dtype))
-            else:
-                changed.append(array)
-        return changed
 
 
 def _bounds(domain: Domain, dtype: DType, style: int, is_picture: bool) -> tuple[float, float]:
@@ -119,7 +124,7 @@ def _bounds(domain: Domain, dtype: DType, style: int, is_picture: bool) -> tuple
         low, high = dtype.limits
     else:
         low, high = (0, 255) if is_picture else _INTEGER_RANGES[style]
-    if not domain.is_exact and not is_picture and style % 2 and (dtype.is_float or dtype.bits <= 16):
+    if not domain.is_bounded and not is_picture and style % 2 and (dtype.is_float or dtype.bits <= 16):
         # Signals seldom fill the range that was calibrated for their peaks.
         middle, reach = (0 if low < 0 < high else (low + high) / 2), 4 / (style + 7) ** 1.2
         low, high = middle + (low - middle) * reach, middle + (high - middle) * reach

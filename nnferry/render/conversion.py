@@ -58,9 +58,11 @@ def render_comparison(result: Comparison) -> str:
 
 def _row(tensor: TensorError) -> tuple[str, ...]:
     if tensor.error is None:
-        why = "constant or unstable" if tensor.other_name else "no partner"
+        why = "not judged" if tensor.other_name else "no partner"
         return tensor.name, tensor.other_name or "-", "-", "-", why
-    verdict = "DIFFERS" if tensor.diverges else ""
+    whole = f"{tensor.end_to_end:.2g} end to end" if tensor.end_to_end is not None else ""
+    noise = f"{tensor.left_out} within their noise" if tensor.left_out else ""
+    verdict = "DIFFERS" if tensor.diverges else ", ".join(filter(None, (whole, noise)))
     return tensor.name, tensor.other_name, f"{tensor.error:.2g}", f"{tensor.tolerance:.2g}", verdict
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnferry.ir import DType, Model, Node, Value, ops
+from nnferry.ir import DType, Model, Node, Source, Value, ops
 
 # A tiny change of an operand can change their results by much.
 _DECISIONS = (
@@ -23,7 +23,13 @@ _DECISIONS = (
     ops.TopK,
     ops.Unique,
 )
-_SATURATING = (ops.Sigmoid, ops.HardSigmoid, ops.Softmax, ops.Tanh)
+# Runtimes compute these to an absolute error, however small the result is.
+APPROXIMATED = (
+    *(ops.Sigmoid, ops.HardSigmoid, ops.Tanh, ops.Erf, ops.Sin, ops.Cos, ops.Log, ops.Log1p, ops.Expm1, ops.Recurrent),
+    *(ops.Gelu, ops.Swish, ops.HardSwish, ops.Softplus, ops.Mish, ops.Elu, ops.Softmax, ops.LogSoftmax),
+    *(ops.Asin, ops.Acos, ops.Atan, ops.Sinh, ops.Asinh, ops.Acosh, ops.Atanh),
+)
+_INT8_ACCURACY_LEVEL = 4  # of ONNX Runtime's MatMulNBits
 
 
 def is_decision(node: Node) -> bool:
@@ -34,9 +40,26 @@ def is_decision(node: Node) -> bool:
     return isinstance(node.op, _DECISIONS)
 
 
-def is_saturating(node: Node) -> bool:
-    """Whether the node may give the same for operands that differ much."""
-    return is_decision(node) or isinstance(node.op, _SATURATING)
+def is_quantizer(node: Node) -> bool:
+    if isinstance(node.op, ops.Fused):
+        return any(node.op.outputs)
+    return isinstance(node.op, ops.Quantize | ops.FakeQuantize)
+
+
+def rounds_inside(node: Node) -> bool:
+    """Whether its runtime quantizes activations where the graph shows no tensor for them."""
+    if isinstance(node.op, ops.Fused):
+        return not any(node.op.outputs)
+    if isinstance(node.op, ops.Recurrent):
+        return any(tensor and tensor.scales for source in node.sources for tensor in source.inputs)
+    return isinstance(node.op, ops.Filtering | ops.Linear | ops.MatMul) and any(map(_is_hybrid, node.sources))
+
+
+def _is_hybrid(source: Source) -> bool:
+    x, *others = source.inputs or (None,)
+    has_integer_weights = any(tensor and tensor.scales for tensor in others)
+    is_asked_for = source.attributes.get("accuracy_level") == _INT8_ACCURACY_LEVEL
+    return is_asked_for or bool(x and x.type.is_float and has_integer_weights)
 
 
 class Flow:
@@ -46,17 +69,18 @@ class Flow:
         graph = model.graph
         self.varying = set(graph.inputs)  # on the inputs' elements, not only their shapes
         self.inexact = {value for value in graph.inputs if value.type.is_float}  # on rounded arithmetic
+        self.approximated: set[Value] = set()  # on a function that is computed to an absolute error
         self.decided: set[Value] = set()  # on a decision about something inexact, which a tie can turn
-        self.quantized: set[Value] = set()  # on quantized weights or activations
-        self.has_quantized_activations = False
-        self.has_decided_layers = False  # a layer takes what decisions gave, as in a binary network
+        self.quantized: set[Value] = set()  # on quantized activations
+        self.has_quantizers = False  # nodes that quantize activations
+        self.has_quantized_weights = False
         self.has_quantized_recurrence = False
         self.has_half_arithmetic = False
         for node in graph.nodes():
             if not isinstance(node.op, ops.ShapeOf):
                 self._follow(node)
         if model.states:  # these bring anything to any output, a call later
-            for values in (self.decided, self.quantized):
+            for values in (self.decided, self.quantized, self.approximated):
                 if not values.isdisjoint(graph.outputs[len(model.outputs) :]):
                     values.update(graph.outputs)
 
@@ -64,18 +88,19 @@ class Flow:
         nodes = [node, *(inner for region in node.op.regions for inner in region.walk())]
         is_varying = not self.varying.isdisjoint(node.inputs)
         is_inexact = is_varying and any(v in self.inexact or v.type.is_float for v in (*node.inputs, *node.outputs))
-        quantizes = any(isinstance(each.op, ops.Affine | ops.FakeQuantize | ops.Fused) for each in nodes)
-        decides = is_inexact and any(map(is_decision, nodes))
-        for values, applies in (
-            (self.varying, is_varying),
+        quantizes = is_varying and any(is_quantizer(each) and not each.inputs[0].is_constant for each in nodes)
+        hidden = [each for each in nodes if is_varying and rounds_inside(each)]
+        for values, starts in (
+            (self.varying, False),
             (self.inexact, is_inexact),
-            (self.decided, decides or not self.decided.isdisjoint(node.inputs)),
-            (self.quantized, quantizes or not self.quantized.isdisjoint(node.inputs)),
+            (self.approximated, any(isinstance(each.op, APPROXIMATED) for each in nodes)),
+            (self.decided, is_inexact and any(map(is_decision, nodes))),
+            (self.quantized, quantizes or hidden),
         ):
-            if applies:
+            if starts or not values.isdisjoint(node.inputs):
                 values.update(node.outputs)
-        self.has_decided_layers |= isinstance(node.op, ops.Filtering | ops.Linear) and node.inputs[0] in self.decided
-        self.has_quantized_activations |= is_varying and quantizes
-        self.has_quantized_recurrence |= isinstance(node.op, ops.Recurrent) and node.inputs[0] in self.quantized
+        self.has_quantizers |= quantizes
+        self.has_quantized_weights |= any(isinstance(n.op, ops.Affine | ops.FakeQuantize | ops.Fused) for n in nodes)
+        self.has_quantized_recurrence |= any(isinstance(each.op, ops.Recurrent) for each in hidden)
         self.has_half_arithmetic |= is_varying and any(value.dtype is DType.FLOAT16 for value in node.outputs)
         self.has_half_arithmetic |= any(value.dtype is DType.BFLOAT16 for value in (*node.inputs, *node.outputs))

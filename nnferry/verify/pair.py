@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from nnferry.errors import Error
 from nnferry.feeds.sampling import Given, Sampler
-from nnferry.ir import Array, Value
+from nnferry.ir import Array, Value, ops
+from nnferry.ir.queries import is_half
 from nnferry.verify import comparator as limits
 from nnferry.verify.bridge import Bridge
-from nnferry.verify.comparator import Comparator
+from nnferry.verify.comparator import Comparator, Measure
 from nnferry.verify.encodings import output_encoding
 from nnferry.verify.flow import Flow
+from nnferry.verify.judgement import NoiseSource
+from nnferry.verify.noise import FLOAT_NOISE, HALF_NOISE, Noise
 from nnferry.verify.side import Side
-
-# In steps of an 8-bit quantizer, a fraction of one: enough to turn some roundings, which turn the others.
-_QUANTIZED_JITTER = 0.005
 
 
 @dataclass(frozen=True)
@@ -26,70 +26,104 @@ class Settings:
     tolerance: float | None = None
     is_foreign: bool = False  # the second model was not just converted from the first, so its interface may differ
     has_rounded_weights: bool = False  # the second model's were rounded to float16
-    is_dequantized: bool = False  # the second model has lost its inner quantization
 
 
 class Pair:
     def __init__(self, first: Side, second: Side, settings: Settings) -> None:
         self.first, self.second, self.settings = first, second, settings
-        self.flow, self._other_flow = Flow(first.model), Flow(second.model)
+        self.flow, other = Flow(first.model), Flow(second.model)
         self.sampler = Sampler(first.driven, settings.given)
         self.bridge = Bridge(first, second, settings.is_foreign)
         self._is_settled = not self.bridge.is_ambiguous
-        self.comparators = [self._output_comparator(position, value) for position, value in enumerate(first.outputs)]
-
-    def comparator(self, is_quantized: bool) -> Comparator:
-        """For real numbers, which are computed from quantized ones in either model or not."""
-        flows = (self.flow, self._other_flow)
-        if self.settings.tolerance is not None:
-            return Comparator(self.settings.tolerance, is_quantized, is_fixed=True)
-        if not is_quantized and self.settings.has_rounded_weights:
-            return Comparator(limits.ROUNDED_TOLERANCE)
-        if not is_quantized:
-            is_half = any(flow.has_half_arithmetic for flow in flows)
-            return Comparator(limits.HALF_TOLERANCE if is_half else limits.FLOAT_TOLERANCE)
-        is_uneven = self.settings.is_dequantized or len({flow.has_quantized_activations for flow in flows}) > 1
-        is_coarse = is_uneven or any(flow.has_quantized_recurrence for flow in flows)
-        return Comparator(limits.COARSE_TOLERANCE if is_coarse else limits.QUANTIZED_TOLERANCE, True)
+        self._is_half = self.flow.has_half_arithmetic or other.has_half_arithmetic
+        # Such a range holds its zero point only to the precision of float16.
+        self._has_half_ranges = any(
+            isinstance(node.op, ops.FakeQuantize) and any(map(is_half, node.inputs[1:]))
+            for side in (first, second)
+            for node in side.model.graph.nodes()
+        )
+        self._has_quantized_recurrence = self.flow.has_quantized_recurrence or other.has_quantized_recurrence
+        # One model is the other, quantized: then the two are not meant to have the same numbers.
+        self.is_uneven = self.flow.has_quantizers != other.has_quantizers and not (
+            self.flow.quantized and other.quantized
+        )
+        self.has_quantized_weights = self.flow.has_quantized_weights or other.has_quantized_weights
+        self._has_other_weights = settings.is_foreign and self.flow.has_quantized_weights != other.has_quantized_weights
+        self.quantized = [
+            value in self.flow.quantized or any(second.outputs[link.position] in other.quantized for link in links)
+            for value, links in zip(first.outputs, self.bridge.output_choices)
+        ]
+        self.comparators = [
+            self.output_comparator(n, is_quantized or self._has_other_weights)
+            for n, is_quantized in enumerate(self.quantized)
+        ]
 
     @property
-    def is_quantized(self) -> bool:
-        return any(comparator.is_quantized for comparator in self.comparators)
+    def noise_amount(self) -> float:
+        return HALF_NOISE if self._is_half or self.settings.has_rounded_weights else FLOAT_NOISE
 
-    def is_varying(self, output: Value) -> bool:
-        return output in self.flow.varying and 0 not in output.shape
+    def comparator(self, value: Value, is_after_quantization: bool, is_stepped: bool = False) -> Comparator:
+        """For the real numbers of one of the first model's tensors."""
+        if is_after_quantization:
+            is_coarse = self.is_uneven or self._has_quantized_recurrence
+            found = Comparator(limits.COARSE_TOLERANCE if is_coarse else limits.QUANTIZED_TOLERANCE, Measure.NORM)
+        elif self.settings.has_rounded_weights:
+            found = Comparator(limits.ROUNDED_TOLERANCE, keeps_offsets=True)
+        elif value in self.flow.quantized and self._has_half_ranges and not is_stepped:
+            found = Comparator(limits.HALF_TOLERANCE)
+        else:
+            found = Comparator(limits.HALF_TOLERANCE if self._is_half else limits.FLOAT_TOLERANCE)
+        if value in self.flow.approximated or self._is_half:
+            found = replace(found, floor=limits.APPROXIMATED_FLOOR)
+        return (
+            found
+            if self.settings.tolerance is None
+            else replace(found, tolerance=self.settings.tolerance, keeps_offsets=True)
+        )
 
-    def _output_comparator(self, position: int, value: Value) -> Comparator:
-        others = [self.second.outputs[link.position] for link in self.bridge.output_choices[position]]
-        comparator = self.comparator(value in self.flow.quantized or not self._other_flow.quantized.isdisjoint(others))
-        encoding = output_encoding(value)
+    def output_comparator(self, position: int, is_after_quantization: bool) -> Comparator:
+        value, link = self.first.outputs[position], self.bridge.outputs[position]
+        comparator, encoding = self.comparator(value, is_after_quantization), output_encoding(value)
         if value.type.is_float:
-            link = self.bridge.outputs[position]
             if encoding is None and link is not None and self.second.outputs[link.position].dtype.is_integer:
                 encoding = output_encoding(self.second.imported.graph.outputs[link.position])
             return replace(comparator, step=encoding.scale if encoding else 0.0)
         is_picture = value.dtype.is_integer and value.dtype.bits <= 16 and value in self.flow.inexact
-        if encoding is not None or (
-            is_picture and (comparator.is_quantized or comparator.tolerance > limits.FLOAT_TOLERANCE)
-        ):
-            return replace(comparator, is_quantized=True, step=1.0)
-        is_exact = value not in self.flow.inexact and not comparator.is_fixed
-        return replace(comparator, tolerance=0.0 if is_exact else comparator.tolerance, is_discrete=True)
+        if encoding is not None or (is_picture and comparator.tolerance > limits.FLOAT_TOLERANCE):
+            return replace(comparator, step=1.0)
+        is_exact = value not in self.flow.inexact and self.settings.tolerance is None
+        return Comparator(0.0 if is_exact else comparator.tolerance, Measure.SHARE)
+
+    def is_varying(self, output: Value) -> bool:
+        return output in self.flow.varying and 0 not in output.shape
 
     def second_inputs(self, inputs: list[Array]) -> list[Array]:
         return self.bridge.forward(self.first.entering(inputs))
 
-    def jittered(self, inputs: list[Array], seed: int) -> list[Array]:
-        """Inputs that differ by about as much as rounding makes the tensors after them differ."""
-        amount = _QUANTIZED_JITTER if self.is_quantized else self.comparator(False).tolerance / 20
-        return self.sampler.jittered(inputs, amount, seed)
+    def noise_sources(self, inputs: list[Array], positions: Sequence[int]) -> list[NoiseSource]:
+        """For these outputs. Noise that a conversion has added is a fault, so only a foreign model's own counts."""
+        sources: list[NoiseSource] = [
+            (lambda: Noise(self.first.model, self.first.entering(inputs)), lambda found: [found[n] for n in positions])
+        ]
+        if self.settings.is_foreign:
+            arrange = partial(self.as_first, positions=positions)
+            sources.append((lambda: Noise(self.second.model, self.second_inputs(inputs)), arrange))
+        return sources
 
-    def actual(self, inputs: list[Array], expected: Sequence[Array], plain: bool = False) -> list[Array | None]:
-        """The second model's outputs as the first's; None for one that it does not have."""
+    @property
+    def paired(self) -> list[int]:
+        """The positions of the outputs that the second model has too."""
+        return [n for n, link in enumerate(self.bridge.outputs) if link]
+
+    def as_first(self, outputs: Sequence[Array], positions: Sequence[int]) -> list[Array]:
+        """The second model's outputs as the first's at these positions."""
+        return [self.bridge.backward(outputs, n, link) for n in positions if (link := self.bridge.outputs[n])]
+
+    def actual(self, inputs: list[Array], expected: Sequence[Array], plain: bool = False) -> list[Array]:
+        """The second model's outputs as the first's, one for each of `paired`."""
         if not self._is_settled:
             self._settle(inputs, expected)
-        outputs = self.second.run(self.second_inputs(inputs), plain)
-        return [self.bridge.backward(outputs, n, link) if link else None for n, link in enumerate(self.bridge.outputs)]
+        return self.as_first(self.second.run(self.second_inputs(inputs), plain), self.paired)
 
     def _settle(self, inputs: list[Array], expected: Sequence[Array]) -> None:
         """Take the matching of inputs and outputs under which the models agree best."""
@@ -107,13 +141,3 @@ class Pair:
             raise failure
         _, bridge.inputs, bridge.outputs = min(trials, key=lambda trial: trial[0])
         self._is_settled = True
-
-    def unstable(self, inputs: list[Array]) -> list[Array] | None:
-        """The elements of each output that ties decide, or None if the inputs have no defined result."""
-        with suppress(Error):
-            # Runtimes differ in what Relu, Max and the like make of a NaN.
-            if self.first.meets_nan(inputs):
-                return None
-        with suppress(Error):
-            return self.first.unstable(inputs, self.comparator(self.is_quantized).tolerance)
-        return []

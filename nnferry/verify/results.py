@@ -7,6 +7,7 @@ from typing import Literal
 
 from nnferry.errors import Error
 
+_MAX_LISTED = 4
 SUPPLY_INPUTS = "give inputs that the model was made for with --verify-with [NAME=]FILE"
 
 
@@ -19,6 +20,8 @@ class TensorError:
     error: float | None
     tolerance: float
     node: str | None = None  # the first model's node that gives an inner tensor
+    left_out: int = 0  # elements that differ by no more than their own rounding noise
+    end_to_end: float | None = None  # where `error` is that of an output's last layer: the error of the whole model
 
     @property
     def diverges(self) -> bool:
@@ -48,15 +51,21 @@ class Comparison:
     outputs: list[TensorError] = field(default_factory=list)
     layers: list[TensorError] = field(default_factory=list)
     divergence: Divergence | None = None
+    unreached: list[str] = field(default_factory=list)  # what no input reached, and kinds of input that were left out
+    on_their_own: list[str] = field(default_factory=list)  # branches and loop bodies that were compared as models
 
     @property
     def worst(self) -> TensorError | None:
         """The tensor that the verdict rests on."""
         compared = [tensor for tensor in self.outputs if tensor.error is not None]
-        inner = [tensor for tensor in self.layers if tensor.error is not None]
-        if not compared or (self.status == "mismatch" and not any(tensor.diverges for tensor in compared)):
-            compared = inner
+        if self.end_to_end is not None or (self.status == "mismatch" and not any(t.diverges for t in compared)):
+            compared += self.layers
         return max(compared, key=lambda tensor: (tensor.diverges, tensor.error), default=None)
+
+    @property
+    def end_to_end(self) -> float | None:
+        """The largest error among the outputs that were compared a layer at a time."""
+        return max((tensor.end_to_end for tensor in self.outputs if tensor.end_to_end is not None), default=None)
 
     def __str__(self) -> str:
         if self.status == "unverified":
@@ -68,7 +77,7 @@ class Comparison:
             return f"mismatch: {what}, {engines}{weaker}{self._whereabouts()}"
         runs = f"{self.runs} input{'s' * (self.runs != 1)}" + f" of {len(self.sizes)} sizes" * (len(self.sizes) > 1)
         error = f"error {_figures(worst)}, " if worst else ""
-        return f"verified: {error}{engines} on {runs}{self._omissions()}{weaker}"
+        return f"verified: {error}{engines} on {runs}{self._details()}{weaker}"
 
     def _whereabouts(self) -> str:
         if (found := self.divergence) is None:
@@ -77,12 +86,20 @@ class Comparison:
         text = f'\n  the first tensor that diverges is "{found.tensor}", of the {found.op} node "{found.node}"'
         return text + (f"\n  it cannot be told apart from what follows: {others}" if others else "")
 
-    def _omissions(self) -> str:
-        constant = [tensor.name for tensor in self.outputs if tensor.error is None]
-        if not constant:
-            return ""
-        what = f'"{constant[0]}"' + (f" and {len(constant) - 1} more" if constant[1:] else "")
-        return f"; {what} stayed constant or unstable" + (", so tensors before were compared" if self.layers else "")
+    def _details(self) -> str:
+        details = []
+        if self.end_to_end is not None:
+            count = len(self.layers) + 1
+            details.append(f"compared in {count} part{'s' * (count > 1)}, and {self.end_to_end:.2g} apart end to end")
+        if self.on_their_own:
+            details.append(f"compared apart from the model: {_listed(self.on_their_own)}")
+        if self.unreached:
+            details.append(f"not reached: {_listed(self.unreached)}")
+        return "".join(f"; {detail}" for detail in details)
+
+
+def _listed(items: list[str]) -> str:
+    return ", ".join(items[:_MAX_LISTED]) + f" and {len(items) - _MAX_LISTED} more" * (len(items) > _MAX_LISTED)
 
 
 def _figures(tensor: TensorError) -> str:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from nnferry.engines.base import Engine, EngineOptions, EngineUnavailable
+from nnferry.engines.base import Engine, EngineOptions, EngineUnavailable, TensorInfo
 from nnferry.engines.isolated import IsolatedEngine
 from nnferry.engines.matched import Interface, MatchedEngine
 from nnferry.engines.registry import engine_for, open_engine
@@ -15,9 +15,10 @@ from nnferry.errors import Error
 from nnferry.importers.reading import read_model
 from nnferry.ir import Array, Model, Port, Value
 from nnferry.options import ImportOptions
-from nnferry.verify.calls import TensorSample, meets_nan, run_calls, sample_outputs
+from nnferry.verify.calls import run_calls
 from nnferry.verify.encodings import inner_encodings, real_values
-from nnferry.verify.ties import PerturbedEngine, unstable_elements
+
+_Key = tuple[bool, tuple[str, ...], tuple[TensorInfo, ...]]  # plain, exposed and cut
 
 
 class Side:
@@ -25,6 +26,8 @@ class Side:
 
     `model` gives the interface. It is what was imported from the file, or with `is_imported` unset, written to it.
     """
+
+    can_cut = True  # whether its engine shows inner tensors, and takes values for them
 
     def __init__(
         self, model: Model, path: Path, format: str | None, import_options: ImportOptions, is_imported: bool = True
@@ -36,7 +39,7 @@ class Side:
         self.weaker: str | None = None  # why the executor runs it
         self._is_imported = is_imported
         self._source: Model | Path = self.path
-        self._engines: dict[object, Engine] = {}
+        self._engines: dict[_Key, Engine] = {}
 
     @property
     def title(self) -> str:
@@ -76,36 +79,51 @@ class Side:
         self._engine().inputs  # noqa: B018
 
     def run(self, inputs: Sequence[Array], plain: bool = False) -> list[Array]:
-        return self._engine(plain).apply(run_calls, inputs)
+        return self._own(self._engine(plain).apply(run_calls, inputs))
 
     def entering(self, inputs: list[Array]) -> list[Array]:
         """What `model` takes when `driven` is given `inputs`."""
         return inputs
 
-    def sample(self, inputs: Sequence[Array], names: tuple[str, ...]) -> dict[str, TensorSample]:
-        return self._engine(True, names).apply(sample_outputs, inputs)
+    def run_inside(
+        self, inputs: Sequence[Array], names: Sequence[str], fed: Mapping[str, Array] | None = None, plain: bool = True
+    ) -> tuple[list[Array], dict[str, Array]]:
+        """The outputs, and those of the inner tensors that the engine shows. The users of `fed` get these values."""
+        if not self.can_cut:
+            raise EngineUnavailable(f"{self.title} does not show inner tensors")
+        declared = {value.name: value.shape for node in self.imported.graph.nodes() for value in node.outputs}
+        cut = tuple(
+            TensorInfo((name,), tuple(n if isinstance(n, int) else None for n in declared[name]), array.dtype)
+            for name, array in (fed or {}).items()
+        )
+        engine = self._engine(plain, tuple(names), cut)
+        arrays = engine.apply(run_calls, [*inputs, *(fed or {}).values()])
+        return self._own(arrays), {name: array for port, array in zip(engine.outputs, arrays) for name in port.names}
 
-    def meets_nan(self, inputs: Sequence[Array]) -> bool:
-        tensors = (tensor for source in self.model.sources for tensor in source.outputs if tensor)
-        names = tuple(tensor.name for tensor in tensors if tensor.weights is None)
-        return self._engine(True, names).apply(meets_nan, inputs)
-
-    def unstable(self, inputs: list[Array], tolerance: float) -> list[Array] | None:
-        if "perturbed" not in self._engines:
-            open = partial(PerturbedEngine, self._source, self.import_options)
-            self._engines["perturbed"] = self._host(engine_for(None).title, open)
-        return self._engines["perturbed"].apply(unstable_elements, self.entering(inputs), tolerance)
+    def _own(self, arrays: list[Array]) -> list[Array]:
+        """The outputs of `model`, among what the engine gave."""
+        return arrays[: len(self.outputs)]
 
     def close(self) -> None:
         while self._engines:
             self._engines.popitem()[1].close()
 
-    def _engine(self, plain: bool = False, exposed: tuple[str, ...] = ()) -> Engine:
-        key = (plain and not self.weaker, exposed)
+    def _engine(self, plain: bool = False, exposed: tuple[str, ...] = (), cut: tuple[TensorInfo, ...] = ()) -> Engine:
+        key = (plain and not self.weaker, exposed, cut)
         if key not in self._engines:
-            options, interface = self._settings(*key)
+            # Each open model takes memory and a process.
+            for other in [other for other in self._engines if other[1] and exposed]:
+                self._engines.pop(other).close()
+            options, interface = self._settings(*key[:2])
+            options = replace(options, cut=cut)
             open = partial(open_engine, engine_for(None if self.weaker else self.format).name, self._source, options)
-            self._engines[key] = self._host(self.title, partial(MatchedEngine, open, interface, bool(exposed)))
+            # Our executor has the model's interface already.
+            matched = (
+                open
+                if self.weaker or not engine_for(self.format).format
+                else partial(MatchedEngine, open, interface, options)
+            )
+            self._engines[key] = self._host(self.title, matched)
         return self._engines[key]
 
     def _host(self, title: str, open: Callable[[], Engine]) -> Engine:
@@ -143,8 +161,7 @@ class CutSide(Side):
             self.weaker = f"{self.title} cannot run a part of a model at other sizes"
         super().start()
 
-    def run(self, inputs: Sequence[Array], plain: bool = False) -> list[Array]:
-        arrays = super().run(inputs, plain)
+    def _own(self, arrays: list[Array]) -> list[Array]:
         return [self._as_imported(*each) for each in zip(arrays, self.model.outputs, self.outputs)]
 
     def entering(self, inputs: list[Array]) -> list[Array]:
@@ -152,7 +169,8 @@ class CutSide(Side):
             return inputs
         arrays = {name: array for port, array in zip(self._whole.inputs, inputs) for name in port.names}
         if inner := self._inner_inputs:
-            arrays.update(zip((port.name for port in inner), super().run(inputs)[len(self.model.outputs) :]))
+            shown = self._engine().apply(run_calls, inputs)[len(self.model.outputs) :]
+            arrays.update(zip((port.name for port in inner), shown))
         return [self._as_imported(arrays[port.name], port, x) for port, x in zip(self.model.inputs, self.inputs)]
 
     @property
@@ -194,6 +212,8 @@ class MemorySide(_LocalSide):
 class BrowserSide(_LocalSide):
     """A WebNN module. The browser is a process of its own already."""
 
+    can_cut = False
+
     def __init__(self, model: Model, path: Path, browser: Path | None) -> None:
         super().__init__(model, path, "webnn", ImportOptions())
         self._browser = browser
@@ -202,8 +222,6 @@ class BrowserSide(_LocalSide):
         return super().run(inputs)
 
     def _settings(self, plain: bool, exposed: tuple[str, ...]) -> tuple[EngineOptions, Interface]:
-        if plain or exposed:
-            raise EngineUnavailable("a browser does not show inner tensors")
         return EngineOptions(browser=self._browser), Interface.of(self.model)
 
 

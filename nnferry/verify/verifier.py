@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+import tempfile
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from nnferry.compiler.writing import write_model
 from nnferry.engines.base import EngineUnavailable
+from nnferry.engines.isolated import reusing_children
 from nnferry.errors import ArgumentError, Error
-from nnferry.feeds.sampling import Given
+from nnferry.feeds.sampling import Given, InputSpec, Sampler
+from nnferry.feeds.sizes import first_sizes
 from nnferry.formats.registry import format_of
 from nnferry.importers.reading import read_model
-from nnferry.ir import Model, ops
+from nnferry.ir import Array, DType, Model, ops
 from nnferry.options import ExportOptions, ImportOptions
 from nnferry.verify.given import Inputs, read_given
+from nnferry.verify.outputs import FirstModelFails
 from nnferry.verify.pair import Pair, Settings
+from nnferry.verify.regions import RegionCheck
 from nnferry.verify.results import SUPPLY_INPUTS, Comparison, VerificationError
-from nnferry.verify.search import FirstModelFails, Search
-from nnferry.verify.side import BrowserSide, Side, side_of
+from nnferry.verify.side import BrowserSide, MemorySide, Side, side_of
+from nnferry.verify.stages import Verdict, run_stages
+from nnferry.verify.states import with_states_of
 
 
 def compare_files(
@@ -31,10 +39,17 @@ def compare_files(
     if model.signature in [each.signature for each in other.other_signatures]:
         other_reading = ImportOptions(signature=model.signature)
         other = read_model(second, other_reading)
-    is_rounded = _has_half(model) != _has_half(other)
+    model, other = with_states_of(model, other), with_states_of(other, model)
+    is_rounded = _is_rounded(model, other) or _is_rounded(other, model)
     settings = Settings(read_given(model, verify_with), tolerance, is_foreign=True, has_rounded_weights=is_rounded)
     sides = side_of(model, reading), side_of(other, other_reading)
-    return _compare(*sides, settings, may_stand_in=True, with_layers=layers)
+    return _compare(*sides, settings, partial(_compare_regions, settings), True, layers).comparison
+
+
+def _compare_regions(settings: Settings, first: Model, second: Model | None) -> Comparison:
+    assert second is not None
+    sides, check_region = (MemorySide(first), MemorySide(second)), partial(_compare_regions, settings)
+    return _compare(*sides, replace(settings, given=Given()), check_region, may_stand_in=False).comparison
 
 
 class Verifier:
@@ -46,29 +61,66 @@ class Verifier:
         _check_tolerance(tolerance)
         self._model, self._reading, self._browser = model, reading, browser
         self._settings = Settings(read_given(model, inputs), tolerance)
+        self._failure: tuple[Side, list[Array]] | None = None  # the source, and inputs on which the result is wrong
 
     def check(self, written: Model, path: Path, options: ExportOptions) -> Comparison:
         """Compare every signature that the file at `path` has, and give the least good result."""
-        format = format_of(path)
-        settings = replace(self._settings, has_rounded_weights=options.fp16, is_dequantized=options.dequantize)
-        if format == "webnn":
-            module = BrowserSide(written, path, self._browser)
-            return _compare(side_of(self._model, self._reading), module, settings, may_stand_in=False)
-        # Only on the user's word may a file be one that its own runtime does not open.
-        may_stand_in = options.opset is not None or _has_opaque(written)
-        side = Side(written, path, format, ImportOptions(), is_imported=False)
-        results = [_compare(side_of(self._model, self._reading), side, settings, may_stand_in)]
+        settings = replace(self._settings, has_rounded_weights=options.fp16)
+        signatures = [(self._model, self._reading, written, ImportOptions(), settings)]
         for before, after in zip(self._model.other_signatures, written.other_signatures):
             reading = ImportOptions(signature=before.signature)
-            sides = side_of(before, reading), Side(after, path, format, reading, is_imported=False)
-            results.append(_compare(*sides, replace(settings, given=Given()), may_stand_in or _has_opaque(after)))
+            signatures.append((before, reading, after, reading, replace(settings, given=Given())))
+        results = []
+        for before, reading, after, other_reading, each in signatures:
+            source, result = side_of(before, reading), self._result_side(after, path, other_reading, options)
+            # Only on the user's word may a file be one that its own runtime does not open.
+            may_stand_in = format_of(path) != "webnn" and (options.opset is not None or _has_opaque(after))
+            verdict = _compare(source, result, each, partial(self._check_region, path.suffix, options), may_stand_in)
+            if verdict.inputs is not None and self._failure is None:
+                self._failure = source, verdict.inputs
+            results.append(verdict.comparison)
         return min(results, key=lambda result: ("mismatch", "unverified", "verified").index(result.status))
 
+    def _result_side(self, written: Model, path: Path, reading: ImportOptions, options: ExportOptions) -> Side:
+        """The one place that chooses what runs a converted file. A side whose engine shows no inner tensors says so
+        with `can_cut`, and is compared end to end."""
+        format = format_of(path)
+        if format == "webnn":
+            return BrowserSide(written, path, self._browser)
+        return Side(written, path, format, reading, is_imported=False)
 
-def insist(verification: Comparison, destination: Path, is_strict: bool) -> None:
-    """Raise unless the file may go to `destination`."""
+    def _check_region(self, suffix: str, options: ExportOptions, region: Model, partner: Model | None) -> Comparison:
+        return self._converted(region, (), suffix, replace(options, io_layout="keep", io_type=None))
+
+    def _converted(self, model: Model, inputs: Inputs, suffix: str, options: ExportOptions) -> Comparison:
+        """The verdict on a piece of the model that is converted like the whole."""
+        with tempfile.TemporaryDirectory(prefix="nnferry-") as folder:
+            path, options = Path(folder, f"result{suffix}"), replace(options, dump_passes=None)
+            verifier = Verifier(model, ImportOptions(), inputs, self._settings.tolerance, self._browser)
+            return verifier.check(write_model(model, path, options).model, path, options)
+
+    def write_reproducer(self, folder: Path, suffix: str, options: ExportOptions) -> str:
+        """After a mismatch. Returns what to tell the user."""
+        from nnferry.verify.reproducer import flags_of, write_reproducer
+
+        def fails(part: Path, inputs: dict[str, Array]) -> bool:
+            return self._converted(read_model(part, ImportOptions()), inputs, suffix, options).status == "mismatch"
+
+        if self._failure is None:
+            return "no reproducer was written, since no input of the whole model shows the fault"
+        command = [suffix, *flags_of(replace(options, dump_passes=None), self._settings.tolerance)]
+        try:
+            with reusing_children(), np.errstate(all="ignore"):
+                return write_reproducer(*self._failure, fails, folder, command)
+        except Error as error:
+            return f"no reproducer was written: {error.message}"
+
+
+def insist(verification: Comparison, destination: Path, is_strict: bool, reproducer: str | None = None) -> None:
+    """Raise unless the file may go to `destination`. `reproducer` is what `write_reproducer` said."""
     if verification.status == "mismatch":
-        hint = "please report this. --tolerance allows a larger error, and --no-verify writes the file as it is"
+        how = f": {reproducer}" if reproducer else ", with the files that convert --reproducer DIR writes"
+        hint = f"please report this{how}. --tolerance allows a larger error, and --no-verify writes the file as it is"
     elif verification.status == "unverified" and is_strict:
         hint = "without --verify strict, the file is written all the same"
     else:
@@ -85,24 +137,43 @@ def _has_opaque(model: Model) -> bool:
     return any(isinstance(node.op, ops.Opaque) for node in model.graph.walk())
 
 
+def _is_rounded(model: Model, other: Model) -> bool:
+    """Whether `model` has its weights in float16, and `other` has weights that float16 cannot hold."""
+    if not _has_half(model) or _has_half(other):
+        return False
+    arrays = (value.array() for value in other.graph.constants() if value.dtype is DType.FLOAT32)
+    with np.errstate(over="ignore"):
+        return any(array.size > 1 and (array.astype(np.float16) != array).any() for array in arrays)
+
+
 def _has_half(model: Model) -> bool:
     return any(value.weights is not None and value.weights.half for value in model.graph.constants())
 
 
 def _compare(
-    first: Side, second: Side, settings: Settings, may_stand_in: bool, with_layers: bool = False
-) -> Comparison:
-    with closing(first), closing(second), np.errstate(all="ignore"):
+    first: Side, second: Side, settings: Settings, check_region: RegionCheck, may_stand_in: bool, layers: bool = False
+) -> Verdict:
+    with reusing_children(), closing(first), closing(second), np.errstate(all="ignore"):
         try:
             if any(name in settings.given.arrays for name in first.import_options.inputs):
                 first.stand_in(f"{first.title} cannot start from an inner tensor")
             first.start()
             second.start()
-            result = _open(second, may_stand_in, first) or _search(first, second, settings, with_layers)
+            if unopened := _open(second, may_stand_in, first):
+                verdict = Verdict(unopened, _any_inputs(first, settings) if unopened.status == "mismatch" else None)
+            else:
+                verdict = _run(first, second, settings, check_region, layers)
         except EngineUnavailable as error:
             reason = f"{error.message}: {error.hint}" if error.hint else error.message
-            result = Comparison("unverified", (first.title, second.title), reason)
-    return replace(result, weaker=" and ".join(dict.fromkeys(s.weaker for s in (first, second) if s.weaker)) or None)
+            verdict = Verdict(Comparison("unverified", (first.title, second.title), reason))
+    weaker = " and ".join(dict.fromkeys(side.weaker for side in (first, second) if side.weaker)) or None
+    return replace(verdict, comparison=replace(verdict.comparison, weaker=weaker))
+
+
+def _any_inputs(side: Side, settings: Settings) -> list[Array] | None:
+    sampler = Sampler(side.driven, settings.given)
+    shapes = next(first_sizes(side.driven, sampler.known_sizes), None)
+    return None if shapes is None else sampler.make(InputSpec(shapes, style=0))
 
 
 def _open(side: Side, may_stand_in: bool, first: Side) -> Comparison | None:
@@ -120,7 +191,7 @@ def _open(side: Side, may_stand_in: bool, first: Side) -> Comparison | None:
     return None
 
 
-def _search(first: Side, second: Side, settings: Settings, with_layers: bool) -> Comparison:
+def _run(first: Side, second: Side, settings: Settings, check_region: RegionCheck, with_layers: bool) -> Verdict:
     action = "open"
     try:
         try:
@@ -130,9 +201,9 @@ def _search(first: Side, second: Side, settings: Settings, with_layers: bool) ->
         except Error as error:
             raise FirstModelFails(error.message) from error
         action = "run"
-        return Search(Pair(first, second, settings)).run(with_layers)
+        return run_stages(Pair(first, second, settings), check_region, with_layers)
     except FirstModelFails as error:
         if first.weaker:
             raise EngineUnavailable(error.message, SUPPLY_INPUTS) from error
         first.stand_in(f"{first.title} cannot {action} {first.path.name}")
-        return _search(first, second, settings, with_layers)
+        return _run(first, second, settings, check_region, with_layers)

@@ -136,12 +136,12 @@ def test_a_mismatch_exits_1_and_leaves_the_destination(tmp_path, monkeypatch):
     source, destination = network(tmp_path), tmp_path / "result.onnx"
     destination.write_text("an earlier result")
     before = contents(tmp_path)
-    inject(monkeypatch, "leaky", attributes(alpha=0.19))
+    inject(monkeypatch, "z", attributes(high=1.01))
     result = nnferry_command("convert", source, destination)
     assert result.exit_code == 1
-    assert 'the first tensor that diverges is "leaky", of the LeakyRelu node "leaky_node"' in result.stderr
+    assert 'the first tensor that diverges is "z", of the Clip node "z_node"' in result.stderr
     assert contents(tmp_path) == before
-    assert "verified: error" in nnferry_command("convert", source, destination, "--tolerance", "0.5").stdout
+    assert "verified: error" in nnferry_command("convert", source, destination, "--tolerance", "0.1").stdout
     assert "verified" not in nnferry_command("convert", source, destination, "--no-verify").stdout
 
 
@@ -156,7 +156,7 @@ def test_a_fault_at_the_second_size_only(tmp_path, monkeypatch):
     inject(monkeypatch, "y", over_the_batch_too)
     with pytest.raises(VerificationError) as caught:
         nnferry.convert(write_onnx(tmp_path / "a.onnx", text), tmp_path / "b.onnx")
-    assert caught.value.comparison.sizes == [{"x": [2, 6]}]
+    assert caught.value.comparison.sizes == [{"x": [3, 6]}]
 
 
 def test_a_fault_is_no_tie(tmp_path, monkeypatch):

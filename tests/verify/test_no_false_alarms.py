@@ -22,12 +22,12 @@ def verification(folder, text, suffix=".tflite", options=None, **weights):
 
 def test_indices_stay_inside_their_table(tmp_path):
     text = "(int64[1,40] ids) => (float[1,40,2] y) { shifted = Add(ids, one) y = Gather(table, shifted) }"
-    assert verification(tmp_path, text, table=(3, 2), one=1).runs == 2
+    assert verification(tmp_path, text, table=(3, 2), one=1).runs > 10
 
 
 def test_lengths_stay_inside_their_sequence(tmp_path):
     text = "(float[3,6,2] x, int32[6] lengths) => (float[3,1,6,2] y) { y = RNN<hidden_size=2>(x, w, r, , lengths) }"
-    assert verification(tmp_path, text, ".onnx", w=(1, 2, 2), r=(1, 2, 2)).runs == 2
+    assert verification(tmp_path, text, ".onnx", w=(1, 2, 2), r=(1, 2, 2)).runs > 10
 
 
 def test_sizes_that_must_be_multiples(tmp_path):
@@ -38,7 +38,7 @@ def test_sizes_that_must_be_multiples(tmp_path):
         y = Concat<axis=1>(conv, up)
     }"""
     found = verification(tmp_path, text, ".onnx", weights=(1, 5, 1, 1), scales=np.float32([1, 1, 32, 32]))
-    assert found.sizes == [{"x": [1, 5, 64, 64]}, {"x": [2, 5, 96, 160]}]
+    assert found.sizes[:2] == [{"x": [1, 5, 64, 64]}, {"x": [3, 5, 96, 160]}]
 
 
 def test_inputs_that_give_nan_are_passed_over(tmp_path):
@@ -64,8 +64,8 @@ def test_ties_that_rounding_decides(tmp_path, suffix):
 def test_the_tensor_before_a_saturated_sigmoid_is_compared(tmp_path):
     text = "(float[1,8] x) => (float[1,8] y) { t = Sin(x) logits = Sub(t, far) y = Sigmoid(logits) }"
     found = verification(tmp_path, text, far=np.float32(40))
-    assert [layer.name for layer in found.layers] == ["logits"]
-    assert '"y" stayed constant or unstable, so tensors before were compared' in str(found)
+    assert [layer.name for layer in found.layers] == ["t", "logits"]
+    assert "compared in 3 parts" in str(found)
 
 
 def test_with_only_constant_outputs_the_file_is_written_unless_strict(tmp_path):
@@ -77,7 +77,8 @@ def test_with_only_constant_outputs_the_file_is_written_unless_strict(tmp_path):
     assert "not verified" in strict.stderr
     lenient = nnferry_command("convert", source, destination)
     assert lenient.exit_code == 0 and destination.exists()
-    assert "not verified: the outputs are constant" in lenient.stdout and "--verify-with" in lenient.stdout
+    assert 'not verified: "y" could not be judged on any input that was tried: it is constant' in lenient.stdout
+    assert "--verify-with" in lenient.stdout
     np.save(tmp_path / "x.npy", 1e5 + noise(8) * 100)
     given = nnferry_command("convert", source, destination, "--verify", "strict", "--verify-with", tmp_path / "x.npy")
     assert "verified: error 0 (tolerance 0.001), LiteRT against ONNX Runtime on 1 input" in given.stdout
@@ -92,7 +93,7 @@ def test_a_picture_sets_the_size(tmp_path):
 
 def test_inputs_that_are_not_given_are_made_up(tmp_path):
     text = "(float[12] x, int64[2] shape) => (float[a,b] y) { y = Reshape(x, shape) }"
-    assert verification(tmp_path, text, ".onnx", {"verify_with": {"shape": [2, 6]}}).runs == 2
+    assert verification(tmp_path, text, ".onnx", {"verify_with": {"shape": [2, 6]}}).runs > 10
 
 
 @pytest.mark.parametrize(
