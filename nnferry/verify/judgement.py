@@ -51,7 +51,7 @@ class Trial:
         self._left_out = np.zeros(self._errors.shape, bool)
         self.error = comparator.total(self._errors)
         self._is_in_doubt = False
-        self._runs = 0
+        self.runs = 0
         self.is_above_noise = False  # so that further runs of the same noise would not change the outcome
 
     @property
@@ -88,8 +88,8 @@ class Trial:
         differences = np.abs(self.actual - expected)
         self._leave_out(differences <= noise)
         explained = int(self._left_out.sum())
-        left, self._runs = int((self._errors > self.comparator.tolerance).sum()) - explained, self._runs + 1
-        self.is_above_noise = left > (max(explained, _MANY) if self._runs < _MIN_RUNS else explained // 10)
+        left, self.runs = int((self._errors > self.comparator.tolerance).sum()) - explained, self.runs + 1
+        self.is_above_noise = left > (max(explained, _MANY) if self.runs < _MIN_RUNS else explained // 10)
 
     def allow_for_ties(self, steady: Array, disturbed: Array) -> None:
         comparator = self.comparator
@@ -138,6 +138,8 @@ def _allow_for(
     noise: Noise, arrange: Callable[[list[Array]], Sequence[Array]], trials: Sequence[Trial], amount: float
 ) -> None:
     steady = arrange(noise.steady)
+    for trial in trials:
+        trial.runs, trial.is_above_noise = 0, False
 
     def run(amount: float, number: int) -> list[tuple[Trial, Array, Array]]:
         found = zip(trials, steady, arrange(noise.disturbed(amount, number)))

@@ -12,6 +12,7 @@ import numpy as np
 from nnferry.feeds.sampling import InputSpec
 from nnferry.ir import Array
 from nnferry.verify.calls import is_not_finite
+from nnferry.verify.comparator import Measure
 from nnferry.verify.judgement import Judgement, Outcome
 from nnferry.verify.layers import Layers, Reference, Target
 from nnferry.verify.noise import InvalidInput
@@ -29,6 +30,7 @@ class Findings:
     layers: dict[str, TensorError] = field(default_factory=dict)  # the worst of each inner tensor
     outputs: dict[int, Judgement] = field(default_factory=dict)  # the worst of each output's last part
     end_to_end: dict[int, float] = field(default_factory=dict)
+    rounded_inside: dict[str, None] = field(default_factory=dict)  # tensors that got the looser tolerance
     agreed: set[int] = field(default_factory=set)  # outputs all of whose parts agreed, and follow their operands
     doubts: dict[int, str] = field(default_factory=dict)  # why another output is not among them
     spec: InputSpec | None = None  # the input on which a part differs
@@ -37,14 +39,14 @@ class Findings:
 
 
 def compare_layers(
-    pair: Pair, specs: Sequence[InputSpec], wanted: Sequence[int], responding: Sequence[int]
+    pair: Pair, specs: Sequence[InputSpec], wanted: Sequence[int], responding: Sequence[int], only_last: bool = False
 ) -> Findings:
     """`wanted` are the outputs that need a verdict, of which `responding` are known to follow the inputs."""
     findings, groups = Findings(), defaultdict(list)
     for spec in specs:
         groups[spec.shapes, spec.calls].append(spec)
     for number, group in enumerate(groups.values()):
-        stage = _Stage(pair, findings, Layers(pair, pair.sampler.make(group[0])))
+        stage = _Stage(pair, findings, Layers(pair, pair.sampler.make(group[0]), only_last))
         stage.run(group)
         if findings.spec is not None:
             break
@@ -136,6 +138,8 @@ class _Stage:
                 self._unjudged.add(target)
                 continue
             self._agreeing.add(target)
+            if self._layers.comparator(target).measure is Measure.NORM:
+                findings.rounded_inside[self._name(target)] = None
             if isinstance(target, int):
                 findings.outputs[target] = max(findings.outputs.get(target, found), found, key=_severity)
                 continue
@@ -145,11 +149,14 @@ class _Stage:
             findings.layers[name] = max(findings.layers.get(name, error), error, key=_severity)
         for target, found in judgements.items():
             if found.outcome is Outcome.DIFFERS:
-                name = self._pair.first.model.outputs[target].name if isinstance(target, int) else target.ours.name
+                name = self._name(target)
                 what = found.reason or f"has the error {found.error:.2g} (tolerance {found.tolerance:.2g})"
                 findings.spec, findings.reason = spec, f'"{name}" {what} on the first model\'s own operands'
                 findings.divergence = self._divergence(target, name)
                 return
+
+    def _name(self, target: Target) -> str:
+        return self._pair.first.model.outputs[target].name if isinstance(target, int) else target.ours.name
 
     def _divergence(self, target: Target, name: str) -> Divergence | None:
         sources = self._layers.parts[target].sources(self._pair.flow)

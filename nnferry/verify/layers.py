@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnferry.engines.base import EngineError
-from nnferry.ir import Array, Value
+from nnferry.ir import Array, Value, ops
 from nnferry.verify.bias import bias_of
 from nnferry.verify.comparator import Comparator, Measure, as_floats
 from nnferry.verify.flow import Flow, is_decision, rounds_inside
@@ -20,13 +20,14 @@ from nnferry.verify.judgement import Judgement, Outcome, Trial, judge
 from nnferry.verify.noise import InvalidInput, Noise
 from nnferry.verify.pair import Pair
 from nnferry.verify.parts import Part, Rounding, roundings
-from nnferry.verify.tensors import Tensor, grids_of, inner_tensors
+from nnferry.verify.tensors import Tensor, grids_of, inner_tensors, near_the_end
 from nnferry.verify.twins import Twin, find_twins
 
 # How far apart, as a ratio of L2 norms, two tensors without a common name may be and still be taken for twins.
 _REACH, _QUANTIZED_REACH = 0.02, 0.4
 _UNRELATED = 0.9
 _MAX_MERGES = 3
+_RECURRENT_DOUBT = 0.5  # an integer LSTM rounds in every round, where nothing can cut it or measure its noise
 _FEW_LEVELS = 16  # below this, one step is no small difference
 
 Target = Twin | int  # an inner tensor, or the position of an output
@@ -49,10 +50,14 @@ class Reference:
 class Layers:
     """The twins of two models at one size. They are found on `inputs`."""
 
-    def __init__(self, pair: Pair, inputs: list[Array]) -> None:
+    def __init__(self, pair: Pair, inputs: list[Array], only_last: bool = False) -> None:
+        """With `only_last`, the cuts are those shortly before a decision or an output."""
         self._pair, model, other = pair, pair.first.model, pair.second.imported
         self._other_flow = Flow(other)
         self._tensors = inner_tensors(model, pair.flow)
+        if only_last:
+            near = near_the_end(model)
+            self._tensors = [tensor for tensor in self._tensors if tensor.value in near]
         self._grids, self._other_grids = grids_of(model), grids_of(other)
         self.is_quantized = any(pair.quantized)
         self.first_reference = reference = self.reference(inputs)
@@ -229,6 +234,9 @@ class Layers:
             expected, actual = (np.rint((x - grid.stored.start) / grid.stored.step) for x in (expected, actual))
         is_decided = any(map(is_decision, part.nodes)) or (grid is not None and comparator.measure is Measure.SHARE)
         trial = Trial(comparator, expected, actual, is_decided or comparator.measure is Measure.NORM)
+        is_recurrent = any(isinstance(node.op, ops.Recurrent) and rounds_inside(node) for node in part.nodes)
+        if is_recurrent and trial.error < _RECURRENT_DOUBT:
+            trial.doubt()
         source = (lambda: Noise(part.as_model(), self._operands(part, reference)), list)
         (found,) = judge([trial], [source], self._pair.noise_amount)
         is_stepped = comparator.measure is Measure.ELEMENTS and np.any(comparator.step) and grid is not None

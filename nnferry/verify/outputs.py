@@ -70,6 +70,11 @@ class Evidence:
         is_open = self.is_left_to_layers or self.having(Outcome.IN_DOUBT)
         return self.responds and bool(self.having(Outcome.AGREES)) and not is_open
 
+    @property
+    def is_mostly_enough(self) -> bool:
+        """Where no layers can settle the inputs in doubt, these count for nothing."""
+        return self.responds and len(self.having(Outcome.AGREES)) > len(self.having(Outcome.IN_DOUBT))
+
 
 class Outputs:
     """`run` raises Mismatch, or leaves the evidence. `specs` are the inputs compared, the usual ones first."""

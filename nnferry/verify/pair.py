@@ -26,6 +26,7 @@ class Settings:
     tolerance: float | None = None
     is_foreign: bool = False  # the second model was not just converted from the first, so its interface may differ
     has_rounded_weights: bool = False  # the second model's were rounded to float16
+    is_dequantized: bool = False  # the second model has lost its inner quantization
 
 
 class Pair:
@@ -44,8 +45,9 @@ class Pair:
         )
         self._has_quantized_recurrence = self.flow.has_quantized_recurrence or other.has_quantized_recurrence
         # One model is the other, quantized: then the two are not meant to have the same numbers.
-        self.is_uneven = self.flow.has_quantizers != other.has_quantizers and not (
-            self.flow.quantized and other.quantized
+        is_one_sided = settings.is_foreign and bool(self.flow.quantized) != bool(other.quantized)
+        self.is_uneven = (settings.is_dequantized or is_one_sided) and (
+            self.flow.has_quantizers or other.has_quantizers
         )
         self.has_quantized_weights = self.flow.has_quantized_weights or other.has_quantized_weights
         self._has_other_weights = settings.is_foreign and self.flow.has_quantized_weights != other.has_quantized_weights

@@ -12,6 +12,8 @@ from nnferry.passes.quantization.selection import selected_operands
 from nnferry.verify.flow import Flow, is_quantizer, rounds_inside
 from nnferry.verify.tensors import Grid
 
+_SAME_STEP = 1e-6
+
 
 class Rounding(enum.IntEnum):
     """What quantization does on the way from the cuts to a tensor."""
@@ -31,15 +33,23 @@ def roundings(model: Model, flow: Flow, grids: dict[Value, Grid], cuts: Collecti
         if rounds_inside(node) or any(is_quantizer(inner) or rounds_inside(inner) for inner in nested):
             after = Rounding.INSIDE
         elif is_quantizer(node):
-            own, earlier = grids.get(node.outputs[0]), grids.get(node.inputs[0])
-            is_no_finer = own and earlier and own.real.step.min() >= earlier.real.step.max() * (1 - 1e-6)
-            after = max(before, Rounding.LAST) if is_no_finer or not before else Rounding.INSIDE
+            after = _after_quantizer(before, grids.get(node.inputs[0]), grids.get(node.outputs[0]))
         elif isinstance(node.op, ops.Dequantize | ops.Cast) or selected_operands(node):
             after = before
         else:
             after = Rounding.INSIDE if before else Rounding.NONE
         found.update(dict.fromkeys(node.outputs, after))
     return found
+
+
+def _after_quantizer(before: Rounding, earlier: Grid | None, own: Grid | None) -> Rounding:
+    if earlier is not None and own is not None:
+        ratios = own.real.step.min() / earlier.real.step.max(), own.real.step.max() / earlier.real.step.min()
+        if all(abs(ratio - 1) < _SAME_STEP for ratio in ratios):  # only the type or the range changes
+            return before
+        if min(ratios) > 1:
+            return max(before, Rounding.LAST)
+    return Rounding.INSIDE if before else Rounding.LAST
 
 
 @dataclass(frozen=True)
@@ -73,12 +83,12 @@ class Part:
         varying = (node for node in self.nodes if not flow.varying.isdisjoint(node.outputs))
         # The first reader of a TFLite tensor gets the Dequantize node that all readers share.
         found = (
-            s
+            source
             for node in varying
-            for s in node.sources
-            if "Dequantize" in s.op or "DEQUANTIZE" in s.op or not isinstance(node.op, ops.Dequantize)
+            for source in node.sources
+            if not isinstance(node.op, ops.Dequantize) or not any(tensor and tensor.scales for tensor in source.inputs)
         )
-        return list(dict.fromkeys(found))
+        return list(dict.fromkeys(found)) or [source for node in self.nodes[-1:] for source in node.sources]
 
     def as_model(self) -> Model:
         b = Builder()

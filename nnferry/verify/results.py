@@ -7,7 +7,7 @@ from typing import Literal
 
 from nnferry.errors import Error
 
-_MAX_LISTED = 4
+_MAX_LISTED, _MAX_NAME = 4, 60
 SUPPLY_INPUTS = "give inputs that the model was made for with --verify-with [NAME=]FILE"
 
 
@@ -53,6 +53,7 @@ class Comparison:
     divergence: Divergence | None = None
     unreached: list[str] = field(default_factory=list)  # what no input reached, and kinds of input that were left out
     on_their_own: list[str] = field(default_factory=list)  # branches and loop bodies that were compared as models
+    rounded_inside: list[str] = field(default_factory=list)  # tensors after a rounding that only one file shows
 
     @property
     def worst(self) -> TensorError | None:
@@ -91,6 +92,10 @@ class Comparison:
         if self.end_to_end is not None:
             count = len(self.layers) + 1
             details.append(f"compared in {count} part{'s' * (count > 1)}, and {self.end_to_end:.2g} apart end to end")
+        if self.rounded_inside:
+            first, *others = self.rounded_inside
+            more = f" and {len(others)} more" if others else ""
+            details.append(f'a rounding is moved, left out or hidden before "{first[:_MAX_NAME]}"{more}')
         if self.on_their_own:
             details.append(f"compared apart from the model: {_listed(self.on_their_own)}")
         if self.unreached:

@@ -31,7 +31,7 @@ def run_stages(pair: Pair, check_region: RegionCheck, with_layers: bool) -> Verd
     except Mismatch as mismatch:
         return _located(pair, mismatch, with_layers)
     wanted = [n for n in pair.paired if not outputs.evidence[n].is_enough]
-    findings = _layers(pair, outputs, wanted) if outputs.specs and (wanted or with_layers) else Findings()
+    findings = _layers(pair, outputs, wanted, with_layers) if outputs.specs and (wanted or with_layers) else Findings()
     layers = list(findings.layers.values())
     if findings.spec is not None and wanted:
         result = _comparison(pair, [findings.spec], findings.outputs, findings.end_to_end)
@@ -45,6 +45,7 @@ def run_stages(pair: Pair, check_region: RegionCheck, with_layers: bool) -> Verd
     regions = compare_regions(pair, outputs.coverage, check_region) if not pair.sampler.is_all_given else None
     unreached = [*(regions.unreached if regions else ()), *outputs.coverage.unreached_bounds(), *outputs.left_out]
     result = replace(result, layers=layers, unreached=unreached, on_their_own=regions.alone if regions else [])
+    result = replace(result, rounded_inside=list(findings.rounded_inside))
     if regions and regions.differing:
         # Two foreign models may share the work out among their branches in other ways.
         region, found = regions.differing
@@ -55,7 +56,7 @@ def run_stages(pair: Pair, check_region: RegionCheck, with_layers: bool) -> Verd
     return Verdict(replace(result, status="unverified", reason=reason) if reason else result)
 
 
-def _layers(pair: Pair, outputs: Outputs, wanted: list[int]) -> Findings:
+def _layers(pair: Pair, outputs: Outputs, wanted: list[int], with_layers: bool) -> Findings:
     """On the usual inputs, on a second size, and on those on which the outputs were farthest apart."""
     errors: dict[InputSpec, float] = {}
     for n in wanted:
@@ -69,6 +70,11 @@ def _layers(pair: Pair, outputs: Outputs, wanted: list[int]) -> Findings:
         pair.first.close()  # which leaves their processes for the engines that follow
         pair.second.close()
         responding = [n for n in wanted if outputs.evidence[n].moves]
+        # Where only ties or a saturated output are in the way, the last few cuts are enough, and cost far less.
+        if outputs.coverage.is_large and not with_layers and not any(pair.quantized):
+            findings = compare_layers(pair, specs, wanted, responding, only_last=True)
+            if findings.spec is None and not findings.doubts:
+                return findings
         return compare_layers(pair, specs, wanted, responding)
     except Error as error:
         return Findings(doubts=dict.fromkeys(wanted, f"its layers could not be compared ({error.message})"))
@@ -82,7 +88,7 @@ def _judged(pair: Pair, outputs: Outputs, findings: Findings) -> tuple[dict[int,
         agreeing = evidence.having(Outcome.AGREES).values()
         if n in findings.agreed:
             judged[n] = findings.outputs[n]
-        elif evidence.is_enough:
+        elif evidence.is_enough or (not pair.second.can_cut and evidence.is_mostly_enough):
             judged[n] = max(agreeing, key=lambda found: found.error)
         else:
             is_steady = len(agreeing) == len(evidence.judgements) and agreeing

@@ -10,8 +10,9 @@ import numpy as np
 from nnferry.ir import Array, Model, Node, Value, ops
 from nnferry.passes.quantization.parameters import parameters_of, spread
 from nnferry.passes.quantization.selection import selected_operands
-from nnferry.verify.flow import Flow, is_quantizer
+from nnferry.verify.flow import Flow, is_decision, is_quantizer
 
+_NEAR = 3
 _MAX_ELEMENTS = 2**27  # of all the float tensors that are shown at once
 
 
@@ -70,6 +71,16 @@ def inner_tensors(model: Model, flow: Flow) -> list[Tensor]:
     sizes = (tensor.value.type.size for tensor in tensors if tensor.grid is None)
     stride = 1 + sum(size for size in sizes if isinstance(size, int)) // _MAX_ELEMENTS
     return [tensor for n, tensor in enumerate(tensors) if tensor.grid or n % stride == 0]
+
+
+def near_the_end(model: Model) -> set[Value]:
+    """The values from which at most a few computing nodes lead to a decision or an output."""
+    steps = dict.fromkeys(model.graph.outputs, 0)
+    for node in reversed(model.graph.nodes()):
+        after = 0 if is_decision(node) else min(steps.get(value, _NEAR + 1) for value in node.outputs)
+        for value in node.inputs:
+            steps[value] = min(steps.get(value, _NEAR + 1), after + (not selected_operands(node)))
+    return {value for value, count in steps.items() if count <= _NEAR}
 
 
 def _is_light(node: Node) -> bool:

@@ -65,7 +65,7 @@ class Verifier:
 
     def check(self, written: Model, path: Path, options: ExportOptions) -> Comparison:
         """Compare every signature that the file at `path` has, and give the least good result."""
-        settings = replace(self._settings, has_rounded_weights=options.fp16)
+        settings = replace(self._settings, has_rounded_weights=options.fp16, is_dequantized=options.dequantize)
         signatures = [(self._model, self._reading, written, ImportOptions(), settings)]
         for before, after in zip(self._model.other_signatures, written.other_signatures):
             reading = ImportOptions(signature=before.signature)

@@ -16,7 +16,7 @@ def _with_a_model(tmp_path, monkeypatch):
 def test_the_summary():
     wrote, verified = nnferry_command("convert", "a.onnx", "b.xml").stdout.splitlines()[-2:]
     assert wrote.startswith("wrote b.xml with b.bin: 2 -> ")
-    assert verified.startswith("verified: error ") and verified.endswith("OpenVINO against ONNX Runtime on 2 inputs")
+    assert verified.startswith("verified: error ") and verified.endswith("OpenVINO against ONNX Runtime on 11 inputs")
 
 
 def test_json():

@@ -37,3 +37,12 @@ def test_state_that_is_never_updated_is_caught(tmp_path, monkeypatch):
     inject(monkeypatch, "y0", lambda node, graph: graph.sink.set_input(1, graph.inputs[1]))
     with pytest.raises(VerificationError):
         nnferry.convert(source, tmp_path / "b.onnx")
+
+
+@pytest.mark.parametrize("first", [0, 2])
+def test_compare_carries_the_state_of_a_converted_file(tmp_path, first):
+    source = accumulator(tmp_path, "openvino", first)
+    nnferry.convert(source, tmp_path / "b.onnx", verify=False)
+    assert nnferry.compare(source, tmp_path / "b.onnx").status == "verified"
+    (tmp_path / "other").mkdir()
+    assert nnferry.compare(accumulator(tmp_path / "other", "openvino", 1), tmp_path / "b.onnx").status == "mismatch"
