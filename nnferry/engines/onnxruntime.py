@@ -79,11 +79,13 @@ class OrtEngine(FileEngine):
     def _edited(self, options: EngineOptions) -> bytes:
         import onnx
 
-        from nnferry.engines.cutting.onnx import cut, expose
+        from nnferry.engines.cutting.onnx import cut, expose, unshare
 
         model = onnx.load_model_from_string(self.path.read_bytes())
         expose(model.graph, options.exposed)
         cut(model.graph, options.cut)
+        # The cure for overflow rewrites weights and zero points in place, and fails on those that nodes share.
+        unshare(model.graph, [word.decode() for word in _INTEGER_PRODUCTS])
         serialized: bytes = model.SerializeToString()
         return serialized
 

@@ -38,6 +38,7 @@ class Judgement:
     tolerance: float
     left_out: int = 0  # elements that differ by no more than their own noise
     reason: str | None = None  # what differs, if `error` does not say it
+    is_biased: bool = False  # no element is more than one step off, but too many are in one direction
 
 
 class Trial:

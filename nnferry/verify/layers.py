@@ -156,7 +156,7 @@ class Layers:
         for _ in range(_MAX_MERGES):
             differing = _differing(judgements)
             earliest = [target for target in differing if set(differing).isdisjoint(self.feeders(target))]
-            doubtful = [self._doubtful(target, reference, merged) for target in earliest]
+            doubtful = [self._doubtful(target, judgements[target], reference, merged) for target in earliest]
             if not doubtful or not all(doubtful):
                 break
             merged.update(*doubtful)
@@ -164,9 +164,11 @@ class Layers:
                 if self.comparator(twin).measure is Measure.NORM or not loose.isdisjoint(self.feeders(twin)):
                     loose.add(twin)
             self._find_roundings([twin for twin in self.twins if twin not in loose])
-            shown = self._run_without(merged, reference, fed, shown, plain)
+            before, shown = shown, self._run_without(merged, reference, fed, shown, plain)
             judgements = {
-                target: found if merged.isdisjoint(self.feeders(target)) else self._judge(target, reference, shown)
+                target: self._judge(target, reference, shown)
+                if self._is_touched(target, merged, before, shown)
+                else found
                 for target, found in judgements.items()
                 if target not in merged
             }
@@ -178,11 +180,18 @@ class Layers:
                 differing.append(twin)
         return {t: first[t] if t in merged else judgements[t] for t in self.parts if t in judgements or t in differing}
 
-    def _doubtful(self, target: Target, reference: Reference, merged: set[Twin]) -> list[Twin]:
+    def _is_touched(self, target: Target, merged: set[Twin], before: _Shown, after: _Shown) -> bool:
+        if isinstance(target, int) or not merged.isdisjoint(self.feeders(target)):
+            return True
+        return not np.array_equal(before[1][target.theirs.name], after[1][target.theirs.name])
+
+    def _doubtful(self, target: Target, found: Judgement, reference: Reference, merged: set[Twin]) -> list[Twin]:
         """The twins that may be to blame for a part's difference."""
         if feeders := [twin for twin in self._loosely_paired(target, _MAX_MERGES) if twin not in merged]:
             return feeders
-        if isinstance(target, int) or (target.is_named and target.kind == "levels" and target.distance < _UNRELATED):
+        if isinstance(target, int):
+            return []
+        if target.kind == "levels" and (found.is_biased or (target.is_named and target.distance < _UNRELATED)):
             return []
         arrays = (self._expected(user, reference) for user in self.parts if target in self.feeders(user))
         # A constant output would agree whatever came before it.
@@ -228,8 +237,10 @@ class Layers:
     def _compare(self, target: Target, reference: Reference, expected: Array, actual: Array) -> Judgement:
         part, comparator, grid = self.parts[target], self.comparator(target), self._grids.get(self.value(target))
         if grid is not None and isinstance(target, Twin) and target.kind != "levels" and expected.shape == actual.shape:
-            ends = (grid.stored.start + n * grid.stored.step for n in (0, grid.levels - 1))
-            actual = np.clip(actual, *np.sort(np.broadcast_arrays(*ends), axis=0))  # the twin need not saturate
+            ends = np.sort(
+                np.broadcast_arrays(*(grid.stored.start + n * grid.stored.step for n in (0, grid.levels - 1))), 0
+            )
+            expected, actual = (np.clip(array, *ends) for array in (expected, actual))  # the twin need not saturate
         if grid is not None and comparator.measure is Measure.SHARE:
             expected, actual = (np.rint((x - grid.stored.start) / grid.stored.step) for x in (expected, actual))
         is_decided = any(map(is_decision, part.nodes)) or (grid is not None and comparator.measure is Measure.SHARE)
@@ -243,7 +254,9 @@ class Layers:
         if found.outcome is Outcome.AGREES and is_stepped and grid and grid.levels <= 256 and not self._is_lossy:
             bias, limit = bias_of(as_floats(expected), as_floats(actual), comparator.step, part.nodes)
             if bias > limit:
-                return Judgement(Outcome.DIFFERS, bias, limit, reason=f"is off by {bias:.2g} steps on average")
+                return Judgement(
+                    Outcome.DIFFERS, bias, limit, reason=f"is off by {bias:.2g} steps on average", is_biased=True
+                )
         return found
 
     @property

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from nnferry.ir import Builder, Graph, Model, Node, Port, Source, Value, ops
 from nnferry.ir.copying import rebuild
 from nnferry.passes.quantization.selection import selected_operands
-from nnferry.verify.flow import Flow, is_quantizer, rounds_inside
+from nnferry.verify.flow import APPROXIMATED, Flow, is_quantizer, rounds_inside
 from nnferry.verify.tensors import Grid
 
 _SAME_STEP = 1e-6
+_TABULATED = (*APPROXIMATED, ops.Exp, ops.Rsqrt, ops.Sqrt)  # 16-bit kernels interpolate in a table
 
 
 class Rounding(enum.IntEnum):
@@ -34,6 +35,8 @@ def roundings(model: Model, flow: Flow, grids: dict[Value, Grid], cuts: Collecti
             after = Rounding.INSIDE
         elif is_quantizer(node):
             after = _after_quantizer(before, grids.get(node.inputs[0]), grids.get(node.outputs[0]))
+            if node.outputs[0].dtype.bits == 16 and (maker := node.inputs[0].node) and isinstance(maker.op, _TABULATED):
+                after = Rounding.INSIDE
         elif isinstance(node.op, ops.Dequantize | ops.Cast) or selected_operands(node):
             after = before
         else:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnferry.ir import Array, Model, Node, Value, ops
+from nnferry.ir.queries import is_weight
 from nnferry.passes.quantization.parameters import parameters_of, spread
 from nnferry.passes.quantization.selection import selected_operands
 from nnferry.verify.flow import Flow, is_decision, is_quantizer
@@ -119,7 +120,7 @@ def _made_by(node: Node, grids: dict[Value, Grid]) -> Grid | None:
     if isinstance(node.op, ops.Cast):
         grid = grids.get(node.inputs[0])
         return grid if grid and (grid.stored.step == 1).all() else None
-    found = [grids.get(node.inputs[n]) for n in selected_operands(node) if not node.inputs[n].is_constant]
+    found = [grids.get(node.inputs[n]) for n in selected_operands(node) if not is_weight(node.inputs[n])]
     first = found[0] if found else None
     is_one = first and first.real.is_uniform and first.stored.is_uniform
     return first if is_one and all(grid and grid.real.is_uniform and grid == first for grid in found) else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import onnx
@@ -22,6 +22,17 @@ def cut(graph: onnx.GraphProto, tensors: Sequence[TensorInfo]) -> None:
     for node in _nested(graph.node):
         node.input[:] = [renamed.get(name, name) for name in node.input]
     graph.input.extend(_declared(renamed[tensor.names[0]], tensor) for tensor in tensors)
+
+
+def unshare(graph: onnx.GraphProto, op_types: Collection[str]) -> None:
+    """Give each node of these types copies of the constants that another one has too."""
+    constants, taken = {tensor.name: tensor for tensor in graph.initializer}, set()
+    for node in (node for node in graph.node if node.op_type in op_types):
+        for index, name in enumerate(node.input):
+            if name in taken and name in constants:
+                graph.initializer.append(constants[name])
+                node.input[index] = graph.initializer[-1].name = f"{name}/{len(graph.initializer)}"
+            taken.add(name)
 
 
 def extract(source: Path, destination: Path, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> None:
