@@ -62,6 +62,7 @@ def convert(
     dynamic_kernels: bool | None = None,
     skip_passes: Sequence[str] = (),
     dump_passes: PathLike | None = None,
+    stateful: bool = False,
     preset: str | None = None,
     value_range: Sequence[float] | None = None,
     mean: Sequence[float] | None = None,
@@ -78,7 +79,7 @@ def convert(
     """
     reading = ImportOptions(shapes or {}, dims or {}, inputs, outputs, signature, weights)
     writing = ExportOptions(
-        target, opset, fp16, io_layout, io_type, dequantize, skip_passes, dump_passes, dynamic_kernels=dynamic_kernels
+        target, opset, fp16, io_layout, io_type, dequantize, skip_passes, dump_passes, stateful, dynamic_kernels
     )
     pictures = PictureOptions(preset, value_range, mean, std, bgr, output_range)
     source, destination = Path(src), Path(dst)

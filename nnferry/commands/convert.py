@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 @export_options
 @click.option("--fp16", is_flag=True, help="Store weights as float16.")
 @click.option("--dequantize", is_flag=True, help="Make a quantized model a float one.")
+@click.option("--stateful", is_flag=True, help="For OpenVINO: keep a decoder's cache inside the model.")
 @import_options
 @click.option(
     "--verify", type=click.Choice(["on", "strict"]), help="With strict, fail if the result cannot be checked."

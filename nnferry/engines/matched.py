@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from nnferry.engines.base import Engine, EngineError, EngineOptions, fed_name
@@ -19,11 +19,19 @@ class Interface:
     outputs: list[Names]
     states: list[tuple[str, Array]]  # with their first values, for a file that has them as last inputs and outputs
     is_cut: bool = False  # `outputs` are some of the file's tensors, so only their names can find them
+    # By state's name: each axis of its first value that has a size of an input, with that input's place and axis.
+    follows: dict[str, list[tuple[int, int, int]]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: Model) -> Interface:
         states = [(state.name, state.initial.array()) for state in model.states]
-        return cls([port.names for port in model.inputs], [port.names for port in model.outputs], states)
+        places = {port.name: n for n, port in enumerate(model.inputs)}
+        follows = {
+            state.name: [(axis, places[name], other) for axis, name, other in state.follows if name in places]
+            for state in model.states
+        }
+        inputs, outputs = ([port.names for port in ports] for ports in (model.inputs, model.outputs))
+        return cls(inputs, outputs, states, follows=follows)
 
 
 class MatchedEngine(Engine):
@@ -50,13 +58,18 @@ class MatchedEngine(Engine):
         # A file may lack states that nothing reads, and then only names tell which it has.
         states = interface.states
         self._first_state: dict[int, Array] = {}
+        self._follows: dict[int, list[tuple[int, int, int]]] = {}
         for index, n in enumerate(n for n in range(len(inputs)) if n not in self._inputs):
             named = namesakes(inputs[n], [(name,) for name, _ in states]) if len(states) != state_count else []
             default = engine.inputs[n].default
-            self._first_state[n] = states[named[0] if named else index][1] if default is None else default
+            name, initial = states[named[0] if named else index]
+            self._first_state[n] = initial if default is None else default
+            self._follows[n] = interface.follows.get(name, [])
         self._state = self._first_state
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
+        if not self._has_run:
+            self._state = {n: _sized(first, self._follows[n], arrays) for n, first in self._first_state.items()}
         given = self._state | dict(zip(self._inputs, arrays, strict=True))
         self._has_run = True
         results = self._engine.run([given[n] for n in range(len(given))])
@@ -70,6 +83,12 @@ class MatchedEngine(Engine):
 
     def close(self) -> None:
         self._engine.close()
+
+
+def _sized(first: Array, follows: Sequence[tuple[int, int, int]], inputs: Sequence[Array]) -> Array:
+    for axis, place, other in follows:
+        first = first.repeat(inputs[place].shape[other], axis)
+    return first
 
 
 def _by_name(wanted: Sequence[Names], among: Sequence[Names]) -> list[int]:

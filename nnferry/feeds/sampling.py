@@ -59,7 +59,9 @@ class Sampler:
         values = model.graph.inputs[: len(model.inputs)]
         self._types = [value.type for value in values]
         self._domains = [domain_of(value) for value in values]
-        self._calls = _CALLS_WITH_STATE if model.states else 1
+        # After a call, a state that grows no longer fits the same inputs.
+        keeps_sizes = all(0 not in state.initial.shape for state in model.states)
+        self._calls = _CALLS_WITH_STATE if model.states and keeps_sizes else 1
         self._given = checked_arrays(model, model.inputs, given.arrays)
         self._pictures = {find_input(model.inputs, name) for name in given.pictures}
         self.is_all_given = len(self._given) == len(values) and not self._pictures

@@ -39,6 +39,16 @@ class Divergence:
 
 
 @dataclass(frozen=True)
+class Decoding:
+    """Two language models on prompts and on the steps after them."""
+
+    calls: int
+    tokens: int  # that each model chose
+    same_tokens: int
+    error: float  # the largest, of the logits
+
+
+@dataclass(frozen=True)
 class Comparison:
     """Two models on the same inputs. "unverified" means that nothing could show a difference, if there is one."""
 
@@ -54,6 +64,7 @@ class Comparison:
     unreached: list[str] = field(default_factory=list)  # what no input reached, and kinds of input that were left out
     on_their_own: list[str] = field(default_factory=list)  # branches and loop bodies that were compared as models
     rounded_inside: list[str] = field(default_factory=list)  # tensors after a rounding that only one file shows
+    decoding: Decoding | None = None
 
     @property
     def worst(self) -> TensorError | None:
@@ -89,6 +100,9 @@ class Comparison:
 
     def _details(self) -> str:
         details = []
+        if (found := self.decoding) is not None:
+            tokens = f"{found.same_tokens} of {found.tokens} tokens agree"
+            details.append(f"in {found.calls} calls of decoding, {tokens} and the error is {found.error:.2g}")
         if self.end_to_end is not None:
             count = len(self.layers) + 1
             details.append(f"compared in {count} part{'s' * (count > 1)}, and {self.end_to_end:.2g} apart end to end")

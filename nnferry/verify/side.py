@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Concatenate, ParamSpec, TypeVar
 
 from nnferry.engines.base import Engine, EngineOptions, EngineUnavailable, TensorInfo
 from nnferry.engines.isolated import IsolatedEngine
@@ -19,6 +20,9 @@ from nnferry.verify.calls import run_calls
 from nnferry.verify.encodings import inner_encodings, real_values
 
 _Key = tuple[bool, tuple[str, ...], tuple[TensorInfo, ...]]  # plain, exposed and cut
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Side:
@@ -80,6 +84,10 @@ class Side:
 
     def run(self, inputs: Sequence[Array], plain: bool = False) -> list[Array]:
         return self._own(self._engine(plain).apply(run_calls, inputs))
+
+    def apply(self, function: Callable[Concatenate[Engine, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call `function` on the engine, in its process."""
+        return self._engine().apply(function, *args, **kwargs)
 
     def entering(self, inputs: list[Array]) -> list[Array]:
         """What `model` takes when `driven` is given `inputs`."""

@@ -20,6 +20,7 @@ from nnferry.formats.registry import format_of
 from nnferry.importers.reading import read_model
 from nnferry.ir import Array, DType, Model, ops
 from nnferry.options import ExportOptions, ImportOptions
+from nnferry.verify.decoding import with_decoding
 from nnferry.verify.given import Inputs, read_given
 from nnferry.verify.outputs import FirstModelFails
 from nnferry.verify.pair import Pair, Settings
@@ -90,7 +91,7 @@ class Verifier:
         return Side(written, path, format, reading, is_imported=False)
 
     def _check_region(self, suffix: str, options: ExportOptions, region: Model, partner: Model | None) -> Comparison:
-        return self._converted(region, (), suffix, replace(options, io_layout="keep", io_type=None))
+        return self._converted(region, (), suffix, replace(options, io_layout="keep", io_type=None, stateful=False))
 
     def _converted(self, model: Model, inputs: Inputs, suffix: str, options: ExportOptions) -> Comparison:
         """The verdict on a piece of the model that is converted like the whole."""
@@ -201,7 +202,9 @@ def _run(first: Side, second: Side, settings: Settings, check_region: RegionChec
         except Error as error:
             raise FirstModelFails(error.message) from error
         action = "run"
-        return run_stages(Pair(first, second, settings), check_region, with_layers)
+        return with_decoding(
+            first, second, settings, lambda each: run_stages(Pair(first, second, each), check_region, with_layers)
+        )
     except FirstModelFails as error:
         if first.weaker:
             raise EngineUnavailable(error.message, SUPPLY_INPUTS) from error

@@ -15,7 +15,7 @@ from tests.helpers.oracles import open_file, saved
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    return saved(decoder(), "onnx", tmp_path_factory.mktemp("source"), skip_passes=["simplify"])
+    return saved(decoder(), "onnx", tmp_path_factory.mktemp("source"))
 
 
 @pytest.fixture(scope="module")

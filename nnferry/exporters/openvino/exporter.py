@@ -15,6 +15,7 @@ from nnferry.exporters.openvino import operators, tuning, workarounds
 from nnferry.exporters.openvino.dry_run import written_as
 from nnferry.exporters.openvino.files import fits_xml, write_files
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor, shape_text, type_name
+from nnferry.exporters.openvino.operators.attention import continues_a_cache
 from nnferry.exporters.openvino.translation import inline
 from nnferry.exporters.openvino.weight_kernels import select_kernels
 from nnferry.exporters.openvino.wide_integers import narrowing_gaps
@@ -36,7 +37,7 @@ def target(model: Model, options: ExportOptions) -> Target:
     has_cache = options.stateful or any(0 in state.initial.shape for state in model.states)
 
     def refusal(node: Node) -> Refusal | None:
-        if isinstance(node.op, ops.Attention) and not (has_cache and node.inputs[1].made_by(ops.Concat)):
+        if isinstance(node.op, ops.Attention) and not (has_cache and continues_a_cache(node)):
             return Refusal(Cause.ATTRIBUTE, "keys that are not in a state, for which matrix products are faster")
         return _refusal(node)
 

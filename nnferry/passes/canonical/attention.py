@@ -176,3 +176,27 @@ def group_repeated_heads(node: Node, b: Builder) -> Value | None:
     if keys is None or values is None or keys.shape[1] != values.shape[1]:
         return None
     return b.emit(node.op, q, keys, values, *mask)
+
+
+@rule(ops.Attention, description="heads in the rows as grouped ones")
+def group_heads_in_rows(node: Node, b: Builder) -> Value | None:
+    """Undoes the lowering of grouped heads, which makes them more rows of one head and repeats the mask."""
+    op, (rows, k, v, *masks) = node.op_as(ops.Attention), node.inputs
+    reshaped = rows.made_by(ops.Reshape)
+    if reshaped is None or op.causal or reshaped[1][0].rank != 4:
+        return None
+    (q, scale), shared = _unscaled(reshaped[1][0]), rows.shape[1]
+    batch, heads, length, size = q.shape
+    if not (isinstance(heads, int) and isinstance(shared, int) and heads > shared and heads % shared == 0):
+        return None
+    if (batch, size) != rows.shape[::3]:
+        return None
+    if masks and masks[0].shape[1:3] != (1, 1):
+        joined = masks[0].made_by(ops.Concat)
+        if joined is None or joined[0].axis != 2 or joined[1] != joined[1][:1] * (heads // shared):
+            return None
+        masks = joined[1][:1]
+        if masks[0].shape[1] != 1 or not is_alike(masks[0].shape[2], length):
+            return None
+    result = b.emit(replace(op, scale=op.scale * scale), q, k, v, *masks)
+    return b.reshaped(result, [b.size(q, 0), shared, b.product([heads // shared, b.size(q, 2)]), b.size(v, 3)])

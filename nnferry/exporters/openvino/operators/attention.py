@@ -11,6 +11,15 @@ from nnferry.ir.types import fixed
 from nnferry.passes.refusal import Cause
 
 
+def continues_a_cache(node: Node) -> bool:
+    """Whether the keys end in a new one for each query, as OpenVINO's kernel for a cache takes for granted."""
+    joined = node.inputs[1].made_by(ops.Concat)
+    if joined is None:
+        return False
+    lengths = node.inputs[0].shape[2], joined[1][-1].shape[2]
+    return lengths[0] == lengths[1] or all(not isinstance(n, int) and n.is_symbol for n in lengths)
+
+
 def _is_not_square(op: ops.Attention, node: Node) -> bool:
     q, k, _, *mask = node.inputs
     return op.causal and (bool(mask) or q.shape[2] != k.shape[2])

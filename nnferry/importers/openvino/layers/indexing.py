@@ -21,7 +21,7 @@ def gather(at: Site, x: Value, picks: Value, axis_operand: Value) -> Value:
     b, picks = at.b, indices(at.b, picks)
     axis, batch_axes = normalize_axis(number(axis_operand), x.rank), at.integer("batch_dims", 0)
     if (axis, batch_axes, picks.rank) == (0, 0, 1) and x in at.context.caches:
-        # The order of the beams. OpenVINO makes it a part of its attention, and fails on an index that is no row.
+        # The order of the beams. OpenVINO makes it a part of its kernel for attention, which a guard would prevent.
         return b.gather(x, picks)
     # Where OpenVINO folds the layer, or makes it a slice, a negative index counts from the end in any opset.
     is_folded = picks.is_constant and (picks.rank == 0 or x.is_constant or x.type.contents is not None)
