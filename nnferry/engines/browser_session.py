@@ -145,8 +145,9 @@ class BrowserSession:
         flags = [*FLAGS, *self._api.flags, *["--no-sandbox"] * is_root]
         command = [str(self._program), "--headless", f"--user-data-dir={profile}", *flags]
         if os.name == "posix":
-            # The browser ends when this pipe closes, so it does not outlive us even if we are killed.
-            command = ["/bin/sh", "-c", 'exec "$@" 3<&0 4>/dev/null', "sh", *command, "--remote-debugging-pipe"]
+            # The browser ends when this pipe closes, so neither it nor its profile outlives us if we are killed.
+            script = """trap 'rm -rf "$0"' EXIT; "$@" 3<&0 4>/dev/null"""
+            command = ["/bin/sh", "-c", script, profile, *command, "--remote-debugging-pipe"]
         self._process = subprocess.Popen(
             [*command, f"http://127.0.0.1:{server.server_port}{server.root}"],
             stdin=subprocess.PIPE,

@@ -10,6 +10,7 @@ from nnferry.backends.rules.ort_webgl import limits, lowerings
 from nnferry.backends.rules.ort_webgpu import faults as webgpu
 from nnferry.compiler.writing import write_model
 from nnferry.engines.base import EngineUnavailable
+from nnferry.engines.isolated import reusing_children
 from nnferry.errors import UnsupportedError
 from nnferry.executor.scheduler import execute
 from nnferry.exporters.workaround import Workaround
@@ -67,7 +68,6 @@ REWRITTEN = [
     case(ops.Resize((1, 2), ops.Interpolation.LINEAR), x(1, 3, 4, 2), ints(5, 7)),
     case(ops.Conv(LAST, Window([2, 2])), x(1, 3, 3, 2), x(3, 2, 2, 2)),
 ]
-CASES = pytest.mark.parametrize("each", [*REWRITTEN, *NEIGHBOURS[::3]], ids=lambda each: each.name)
 
 
 def written(model, target, folder):
@@ -84,7 +84,7 @@ def on_the_back_end(each, target, folder):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@CASES
+@pytest.mark.parametrize("each", [*REWRITTEN, *NEIGHBOURS[::3]], ids=lambda each: each.name)
 def test_all_of_it_is_for_the_back_end_and_computes_the_same(each, target, tmp_path):
     path, warnings = written(each.model(), target, tmp_path)
     assert warnings == []
@@ -93,10 +93,10 @@ def test_all_of_it_is_for_the_back_end_and_computes_the_same(each, target, tmp_p
 
 @pytest.mark.browser
 @pytest.mark.parametrize("target", TARGETS)
-@CASES
-def test_the_back_end_computes_the_same(each, target, tmp_path):
-    trial = on_the_back_end(each, target, tmp_path)
-    assert trial.verdict == "ok", trial
+def test_the_back_end_computes_the_same(target, tmp_path):
+    with reusing_children():
+        trials = [(each.name, on_the_back_end(each, target, tmp_path)) for each in (*REWRITTEN, *NEIGHBOURS)]
+    assert [(name, str(trial)) for name, trial in trials if trial.verdict != "ok"] == []
 
 
 def named(name):
@@ -154,6 +154,7 @@ def test_webgpu_leaves_a_copy_of_bytes_to_the_cpu():
         (lambda b, v: b.gather(b.constant(noise(9)), v), tensor(3, dtype="int64"), "no int64 input"),
         (lambda b, v: b.cast(v, DType.FLOAT16), tensor(3), "no float16 output"),
         (lambda b, v: b.cast(b.mul(v, 3), F32), tensor(3, dtype="int32"), "type int32"),
+        (lambda b, v: b.cast(b.cast(b.cast(v, I32), DType.UINT8), F32), tensor(3), "int32 to uint8"),
         (lambda b, v: b.mul(v, 3), tensor(3, dtype="uint8"), "uint8"),
     ],
 )

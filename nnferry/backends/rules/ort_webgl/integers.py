@@ -38,6 +38,16 @@ def is_whole(value: Value) -> bool:
     return True
 
 
+def only_relabels(node: Node) -> bool:
+    """Whether a Cast needs no more: the back end neither truncates nor wraps."""
+    (x,), dtype = node.inputs, node.output.dtype
+    if dtype.is_float or x.dtype is DType.BOOL:
+        return True
+    if x.dtype.is_float:  # one outside the integer type has no defined result anyway
+        return dtype.is_integer and is_whole(x)
+    return (dtype.bits >= 32 and not dtype.is_unsigned) or Bounds().is_within(x, limits_of(dtype))
+
+
 def _is_exact(node: Node, bounds: Bounds) -> bool:
     """Whether the node has integers or truth values that float32 would treat alike."""
     op, operands = node.op, [node.inputs[n] for n in integer_operands(node)]
@@ -122,10 +132,14 @@ def remove_casts(graph: Graph) -> None:
 
     @rule(ops.Cast)
     def skip(node: Node, b: Builder) -> Value | None:
-        x, labels = node.inputs[0], 0
-        while inner := x.made_by(ops.Cast):
-            x, labels = inner[1][0], labels + 1
-        return x if labels and x.dtype is node.output.dtype is _REAL else None
+        x = node.output
+        while (cast := x.node) and isinstance(cast.op, ops.Cast) and cast.op.dtype is not DType.FLOAT16:
+            if not only_relabels(cast):
+                break
+            x = cast.inputs[0]
+            if x.dtype is node.output.dtype is _REAL:
+                return x
+        return None
 
     @rule(ops.Cast)
     def show_whole(node: Node, b: Builder) -> Value | None:

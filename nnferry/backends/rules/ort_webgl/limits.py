@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from nnferry.backends.rules.ort_webgl.integers import EXACT, is_whole
+from nnferry.backends.rules.ort_webgl.integers import EXACT, only_relabels
 from nnferry.ir import DType, Model, Node, ops
 from nnferry.ir.queries import uniform_value
-from nnferry.passes.bounds import Bounds, analysed, limits_of
+from nnferry.passes.bounds import Bounds, analysed
 from nnferry.passes.refusal import Cause, Refusal, free_inputs
 
 # The largest texture of SwiftShader, and of most phones. Desktop GPUs have 16384.
@@ -55,7 +55,7 @@ def patch_texels(node: Node) -> int:
 def _fault(node: Node) -> str | None:
     op, x = node.op, node.inputs[0]
     if isinstance(op, ops.Cast):
-        return None if _only_relabels(node) else f"{x.dtype} to {op.dtype}"
+        return None if only_relabels(node) else f"{x.dtype} to {op.dtype}"
     if isinstance(op, ops.Pow) and Bounds().of(x)[0] < 0:
         exponent = node.inputs[1]
         is_root = exponent.is_constant and (exponent.array() != exponent.array().round()).all()
@@ -77,13 +77,3 @@ def _fault(node: Node) -> str | None:
 def is_literal(number: float) -> bool:
     """JavaScript prints a number below 1e21 without an exponent, and GLSL then reads it as a 32-bit integer."""
     return abs(number) < 2**31 or 1e21 < abs(number) < math.inf
-
-
-def _only_relabels(node: Node) -> bool:
-    """It neither truncates nor wraps. A float outside the integer type has no defined result anyway."""
-    (x,), dtype = node.inputs, node.output.dtype
-    if dtype.is_float or x.dtype is DType.BOOL:
-        return True
-    if x.dtype.is_float:
-        return dtype.is_integer and is_whole(x)
-    return (dtype.bits >= 32 and not dtype.is_unsigned) or Bounds().is_within(x, limits_of(dtype))
