@@ -109,6 +109,7 @@ FAULTS = [
     (GPU, webgpu.interpolates_other_axes, named("Resize")),
     (GPU, webgpu.small_product_with_activation.function, named("Activations")),
     (GPU, webgpu.separate_activations, named("TwoActivations")),
+    (GPU, webgpu.separate_dequantization, named("bytes")),
     (GL, webgl.separate_filters, named("filter_as_factor")),
     (GL, webgl.separate_outputs, named("outputs_in_use")),
     (GL, webgl.separate_activations, named("Activations")),

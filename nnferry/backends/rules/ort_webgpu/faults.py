@@ -1,11 +1,14 @@
-"""Convolutions and resizes that the provider takes and computes wrongly, and the ways around them."""
+"""What the provider computes wrongly or its optimizer spoils, and the ways around them."""
 
 from __future__ import annotations
 
 import math
 
+from nnferry.executor.folding import FoldingBuilder
 from nnferry.exporters.workaround import Affected, workaround
 from nnferry.ir import Builder, Graph, Node, Value, ops
+from nnferry.ir.graph import remove_unused, replace_uses
+from nnferry.ir.queries import is_weight
 from nnferry.passes.lowering.windows import is_padded
 from nnferry.passes.refusal import Cause, Refusal
 from nnferry.passes.rules import rule
@@ -91,6 +94,16 @@ def separate_activations(graph: Graph) -> None:
         first = _activation_after(node) if isinstance(node.op, ops.Conv) else None
         if first is not None and (second := _activation_after(first)) is not None:
             second.set_input(0, Builder(second.sources).emit(ops.Concat(0), second.inputs[0]))
+
+
+@workaround(_NATIVE, "The optimizer quantizes again whatever only moves a DequantizeLinear's result, on the CPU.")
+def separate_dequantization(graph: Graph) -> None:
+    """A product stops it. Twice the scale and then a half are exact."""
+    for node in graph.walk():
+        if node.op == ops.Dequantize() and not is_weight(node.output) and node.inputs[1].is_constant:
+            (x, scale, zero_point), b = node.inputs, FoldingBuilder(node.sources)
+            replace_uses(node.output, b.mul(b.emit(node.op, x, b.mul(scale, 2), zero_point), 0.5))
+            remove_unused([node, *b.created])
 
 
 def _activation_after(node: Node) -> Node | None:

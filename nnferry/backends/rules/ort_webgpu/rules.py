@@ -17,6 +17,7 @@ def _prepare(graph: Graph, log: RewriteLog) -> None:
 def _finish(graph: Graph, log: RewriteLog) -> None:
     casts.replace_int64_casts(graph, log)
     casts.name_outputs_by_casts(graph)
+    faults.separate_dequantization(graph)
     faults.separate_activations(graph)
 
 
