@@ -73,7 +73,7 @@ def findings(child, seed, folder, counts):
         return {"some direction": "the process died"}, {}
     except Exception as error:
         return {"source": str(error)}, {}
-    counts.update(runs=runs, empty=has_empty_tensor)
+    counts.update(runs=runs, empty=int(has_empty_tensor))
     try:
         return child.run(check_empty)
     except BrokenProcessPool:
@@ -92,7 +92,7 @@ def main():
             folder = args.keep / str(seed) if args.keep else Path(scratch)
             folder.mkdir(parents=True, exist_ok=True)
             faults, stops = findings(child, seed, folder, counts)
-        counts.update(passed=not faults, stopped=bool(stops))
+        counts.update(passed=int(not faults), stopped=int(bool(stops)))
         listed = {f"{direction} (empty)": why for direction, why in stops.items()} if args.empty else {}
         for direction, fault in (faults | listed).items():
             print(f"seed {seed}, {direction}: {' '.join(fault.split())[:300]}", flush=True)
