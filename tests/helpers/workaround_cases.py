@@ -217,7 +217,7 @@ OPENVINO = {
         lambda b, x: conv(b, b.mul(x, b.constant(noise(3, 3))), [3, 3], pads=[(1, 1)] * 2), noise(1, 4, 3, 3)
     ),
     "unfused_broadcast": case(lambda b, x: conv(b, b.mul(x, b.constant(noise(1, 2, 1, 1))), [2, 2]), noise(1, 1, 4, 4)),
-    "separate_from_slice": case(cropped_to_one_channel, noise(2, 3, 3, 1), free_axes=(0, 2, 3)),
+    "separate_from_window": case(cropped_to_one_channel, noise(2, 3, 3, 1), free_axes=(0, 2, 3)),
     "unfused_pad": case(
         lambda b, x: conv(
             b, b.pad(x, [0, 0, 1, 1], [0, 0, 1, 1]), [3, 3], ops.ConvTranspose, strides=[2, 2], pads=[(2, 2)] * 2

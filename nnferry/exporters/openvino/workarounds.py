@@ -312,8 +312,8 @@ def unfused_pad(net: Net, node: Node, x: Tensor) -> Tensor | None:
     return _barrier(net, x) if node.inputs[0].made_by(ops.Pad) else None
 
 
-@workaround(_CPU, "With free sizes, a Slice reads the wrong elements of a pool or a convolution that has one channel.")
-def separate_from_slice(net: Net, node: Node, x: Tensor) -> Tensor | None:
+@workaround(_CPU, "With free sizes, Slice and MVN misread the result of a pool or a convolution that has one channel.")
+def separate_from_window(net: Net, node: Node, x: Tensor) -> Tensor | None:
     value = node.inputs[0]
     if value.rank < 3 or differ(value.shape[1], 1) or all(isinstance(size, int) for size in value.shape[1:]):
         return None

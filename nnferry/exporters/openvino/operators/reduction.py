@@ -96,6 +96,7 @@ def local_response_norm(net: Net, node: Node, x: Tensor) -> Tensor:
 
 
 def _normalized(net: Net, node: Node, x: Tensor, axes: tuple[int, ...], epsilon: float, *affine: Tensor) -> Tensor:
+    x = workarounds.separate_from_window(net, node, x) or x
     x = net.add("MVN", 6, [x, net.constant(axes)], x.type, eps=epsilon, normalize_variance=True, eps_mode="INSIDE_SQRT")
     values: list[Value] = node.inputs[1:]
     for op, neutral, value, operand in zip((ops.Mul(), ops.Add()), (1, 0), values, affine):
