@@ -41,4 +41,5 @@ def test_a_custom_operator_through_the_public_functions(target, tmp_path):
         is_refused = nnferry.convert(source, tmp_path / f"out{WRITABLE[target]}", target=target, verify=False).warnings
     except nnferry.Error:
         is_refused = True
-    assert (nnferry.gaps(nnferry.load(source), target).status == "missing") == bool(is_refused) == (target != "onnx")
+    assert (nnferry.gaps(nnferry.load(source), target).status == "missing") == bool(is_refused)
+    assert bool(is_refused) == (target not in ("onnx", "onnxruntime"))  # these keep the node as it was
