@@ -20,6 +20,7 @@ _MARGIN = 8  # a difference of up to this many times an element's noise shows no
 _NORM_MARGIN = 3
 _TIE_GAIN = 32  # more noise, so that it turns every tie that rounding may turn
 _MANY = 1000  # elements
+_CHAOS = 0.02  # of an element's scale
 _JUMP = 10  # tolerances
 _MAX_LEFT_OUT = 0.25  # of the elements that are not zero
 
@@ -51,7 +52,7 @@ class Trial:
         self._errors = comparator.errors(expected, actual, elsewhere)
         self._left_out = np.zeros(self._errors.shape, bool)
         self.error = comparator.total(self._errors)
-        self._is_in_doubt = False
+        self._is_in_doubt = self._is_chaotic = False
         self.runs = 0
         self.is_above_noise = False  # so that further runs of the same noise would not change the outcome
 
@@ -61,10 +62,12 @@ class Trial:
 
     @property
     def needs_noise(self) -> bool:
-        return self.differs and not self._is_in_doubt
+        return self.differs and not self._is_in_doubt and not self._is_chaotic
 
     def judgement(self) -> Judgement:
         count, tolerance = int(np.count_nonzero(self._left_out)), self.comparator.tolerance
+        if self._is_chaotic:
+            return Judgement(Outcome.NOISY, self.error, tolerance, count)
         if self.differs:
             outcome = Outcome.IN_DOUBT if self._is_in_doubt else Outcome.DIFFERS
             shapes = (list(array.shape[1:]) for array in (self.actual, self.expected))
@@ -88,6 +91,9 @@ class Trial:
             )
         differences = np.abs(self.actual - expected)
         self._leave_out(differences <= noise)
+        # Where the least disturbance moves most of a tensor by much, the estimate itself is no longer to be trusted.
+        is_large = noise * self._errors > _CHAOS * differences
+        self._is_chaotic |= not is_half and 2 * int(is_large.sum()) > max(int(np.count_nonzero(expected)), _MANY)
         explained = int(self._left_out.sum())
         left, self.runs = int((self._errors > self.comparator.tolerance).sum()) - explained, self.runs + 1
         self.is_above_noise = left > (max(explained, _MANY) if self.runs < _MIN_RUNS else explained // 10)

@@ -15,6 +15,7 @@ from nnferry.verify.calls import is_not_finite
 from nnferry.verify.comparator import Measure
 from nnferry.verify.judgement import Judgement, Outcome
 from nnferry.verify.layers import Layers, Reference, Target
+from nnferry.verify.merging import judge_parts
 from nnferry.verify.noise import InvalidInput
 from nnferry.verify.pair import Pair
 from nnferry.verify.results import Divergence, TensorError
@@ -73,7 +74,7 @@ class _Stage:
             evened = layers.evened(number)
             reference = layers.reference(pair.sampler.make(spec), evened) if number or evened else first
             with suppress(InvalidInput):
-                self._record(spec, layers.check(reference))
+                self._record(spec, self._judged(reference))
             if self._findings.spec is not None:
                 return
             still = [n for n in pair.paired if n not in self._moving]
@@ -81,6 +82,15 @@ class _Stage:
                 n for n in still if pair.comparators[n].responds(first.outputs[n], reference.outputs[n])
             )
             self._last = reference
+
+    def _judged(self, reference: Reference) -> dict[Target, Judgement]:
+        judgements = judge_parts(self._pair, self._layers, reference)
+        differing = [target for target, found in judgements.items() if found.outcome is Outcome.DIFFERS]
+        if differing and reference.made_up:
+            # The second model may take an operand from a copy, which the made-up values do not reach.
+            natural = judge_parts(self._pair, self._layers, self._layers.reference(reference.inputs))
+            judgements = {t: natural[t] if t in differing else each for t, each in judgements.items() if t in natural}
+        return judgements
 
     def conclude(self, wanted: Sequence[int], responding: Sequence[int], other: InputSpec) -> None:
         findings, unjudged = self._findings, self._unjudged - self._agreeing

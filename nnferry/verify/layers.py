@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnferry.engines.base import EngineError
-from nnferry.ir import Array, Value, ops
+from nnferry.ir import Array, Value
 from nnferry.verify.bias import bias_of
 from nnferry.verify.comparator import Comparator, Measure, as_floats
-from nnferry.verify.flow import Flow, is_decision, rounds_inside
+from nnferry.verify.flow import Flow, is_decision, is_quantizer, rounds_inside
 from nnferry.verify.judgement import Judgement, Outcome, Trial, judge
 from nnferry.verify.noise import InvalidInput, Noise
 from nnferry.verify.pair import Pair
@@ -25,13 +25,18 @@ from nnferry.verify.twins import Twin, find_twins
 
 # How far apart, as a ratio of L2 norms, two tensors without a common name may be and still be taken for twins.
 _REACH, _QUANTIZED_REACH = 0.02, 0.4
-_UNRELATED = 0.9
-_MAX_MERGES = 3
-_RECURRENT_DOUBT = 0.5  # an integer LSTM rounds in every round, where nothing can cut it or measure its noise
+_MAX_INNER_STEP = 8  # times the last one
 _FEW_LEVELS = 16  # below this, one step is no small difference
 
 Target = Twin | int  # an inner tensor, or the position of an output
-_Shown = tuple[list[Array], dict[str, Array]]  # the second model's outputs, and its inner tensors by name
+
+
+@dataclass(frozen=True)
+class Shown:
+    """What the second model's cut file computes."""
+
+    outputs: list[Array]
+    tensors: dict[str, Array]
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,9 @@ class Reference:
     outputs: list[Array]
     tensors: dict[Value, Array]
     made_up: dict[Value, Array]  # what the users of some tensors got in their place
+
+    def of(self, target: Target) -> Array:
+        return self.outputs[target] if isinstance(target, int) else self.tensors[target.ours.value]
 
     def operand(self, value: Value) -> Array:
         return self.made_up[value] if value in self.made_up else self.tensors[value]
@@ -59,19 +67,13 @@ class Layers:
             near = near_the_end(model)
             self._tensors = [tensor for tensor in self._tensors if tensor.value in near]
         self._grids, self._other_grids = grids_of(model), grids_of(other)
-        self.is_quantized = any(pair.quantized)
         self.first_reference = reference = self.reference(inputs)
         theirs = inner_tensors(other, self._other_flow)
         outputs, arrays = pair.second.run_inside(pair.second_inputs(inputs), [tensor.name for tensor in theirs])
         self.whole_outputs = dict(zip(pair.paired, pair.as_first(outputs, pair.paired)))  # without fusions
-        ours = {
-            tensor: reference.tensors[tensor.value] for tensor in self._tensors if tensor.value in reference.tensors
-        }
-        reach = (
-            _QUANTIZED_REACH
-            if self.is_quantized
-            else max(_REACH, pair.comparator(model.graph.outputs[0], False).tolerance)
-        )
+        ours = {each: reference.tensors[each.value] for each in self._tensors if each.value in reference.tensors}
+        tolerances = (comparator.tolerance for comparator in pair.comparators)
+        reach = _QUANTIZED_REACH if any(pair.quantized) else max([_REACH, *tolerances])
         self.twins = find_twins(ours, _usable(theirs, arrays, _calls(inputs)), reach)
         self.cut_at(self.twins)
         self.elements = sum(array.size for array in ours.values())
@@ -80,9 +82,10 @@ class Layers:
         self.twins, self._cuts = twins, {twin.ours.value: twin for twin in twins}
         targets: list[Target] = [*twins, *self._pair.paired]
         self.parts = {target: Part.before([self.value(target)], self._cuts) for target in targets}
-        self._find_roundings(twins)
+        self.find_roundings(twins)
 
-    def _find_roundings(self, twins: list[Twin]) -> None:
+    def find_roundings(self, twins: list[Twin]) -> None:
+        """Choose each part's tolerance as if only these were cuts."""
         pair, ours, theirs = self._pair, {twin.ours.value for twin in twins}, {twin.theirs.value for twin in twins}
         self._roundings = roundings(pair.first.model, pair.flow, self._grids, ours)
         self._other_roundings = roundings(pair.second.imported, self._other_flow, self._other_grids, theirs)
@@ -125,129 +128,40 @@ class Layers:
                 fed[twin] = np.asarray(low + (high - low) * rng.random(like.shape, np.float32), like.dtype)
         return fed
 
-    def check(self, reference: Reference) -> dict[Target, Judgement]:
-        """Judge every part. Raises InvalidInput."""
-        # The other runtimes' integer fusions overflow on some processors. Both sets of LiteRT's kernels are right.
-        is_fused_first = not self._pair.has_quantized_weights or self._pair.second.format == "tflite"
-        judgements = self._check(reference, plain=not is_fused_first)
-        if is_fused_first and self.is_quantized and not self._pair.second.weaker and _differing(judgements):
-            again = self._check(reference, plain=True)
-            judgements |= {target: again[target] for target in _differing(judgements) if target in again}
-        return judgements
-
     def check_outputs(self, reference: Reference, positions: list[int]) -> list[Judgement]:
-        plain = self._pair.has_quantized_weights
-        shown = self._run(reference, self._fed(reference), plain) if positions else ([], {})
-        return [self._judge(n, reference, shown) for n in positions]
+        if not positions:
+            return []
+        shown = self.run(reference, self.fed(reference), self._pair.has_quantized_weights)
+        return [self.judge(n, reference, shown) for n in positions]
 
-    def _fed(self, reference: Reference) -> dict[str, Array]:
+    def fed(self, reference: Reference) -> dict[str, Array]:
         if any(twin.ours.value not in reference.tensors for twin in self.twins):
             raise InvalidInput("a tensor changes its shape from call to call")
         return {twin.theirs.name: twin.to_theirs(reference.operand(twin.ours.value)) for twin in self.twins}
 
-    def _check(self, reference: Reference, plain: bool) -> dict[Target, Judgement]:
-        """Two tensors may have one name or nearly the same numbers by chance. So where such twins differ, the parts
-        before and after them are tried as one."""
-        fed = self._fed(reference)
-        self._find_roundings(self.twins)
-        shown = self._run(reference, fed, plain)
-        first = {target: self._judge(target, reference, shown) for target in self.parts}
-        judgements, merged, loose = dict(first), set[Twin](), set[Twin]()
-        for _ in range(_MAX_MERGES):
-            differing = _differing(judgements)
-            earliest = [target for target in differing if set(differing).isdisjoint(self.feeders(target))]
-            doubtful = [self._doubtful(target, judgements[target], reference, merged) for target in earliest]
-            if not doubtful or not all(doubtful):
-                break
-            merged.update(*doubtful)
-            for twin in (twin for twin in self.twins if twin in merged):
-                if self.comparator(twin).measure is Measure.NORM or not loose.isdisjoint(self.feeders(twin)):
-                    loose.add(twin)
-            self._find_roundings([twin for twin in self.twins if twin not in loose])
-            before, shown = shown, self._run_without(merged, reference, fed, shown, plain)
-            judgements = {
-                target: self._judge(target, reference, shown)
-                if self._is_touched(target, merged, before, shown)
-                else found
-                for target, found in judgements.items()
-                if target not in merged
-            }
-        if not (differing := _differing(judgements)):
-            return judgements
-        # The fault lies in the first of the parts that were merged with one that still differs.
-        for twin in reversed(self.twins):
-            if twin in merged and any(twin in self.feeders(target) for target in differing):
-                differing.append(twin)
-        return {t: first[t] if t in merged else judgements[t] for t in self.parts if t in judgements or t in differing}
-
-    def _is_touched(self, target: Target, merged: set[Twin], before: _Shown, after: _Shown) -> bool:
-        if isinstance(target, int) or not merged.isdisjoint(self.feeders(target)):
-            return True
-        return not np.array_equal(before[1][target.theirs.name], after[1][target.theirs.name])
-
-    def _doubtful(self, target: Target, found: Judgement, reference: Reference, merged: set[Twin]) -> list[Twin]:
-        """The twins that may be to blame for a part's difference."""
-        if feeders := [twin for twin in self._loosely_paired(target, _MAX_MERGES) if twin not in merged]:
-            return feeders
-        if isinstance(target, int):
-            return []
-        if target.kind == "levels" and (found.is_biased or (target.is_named and target.distance < _UNRELATED)):
-            return []
-        arrays = (self._expected(user, reference) for user in self.parts if target in self.feeders(user))
-        # A constant output would agree whatever came before it.
-        return [target] if all(array.size and array.min() < array.max() for array in arrays) else []
-
-    def _loosely_paired(self, target: Target, depth: int) -> list[Twin]:
-        """The looser tolerance after quantization lets a tensor pass for its neighbour, such as the same plus a bias.
-        These are the twins without a common name just before `target` that may have passed so, or follow one."""
-        found = []
-        for twin in (twin for twin in self.feeders(target) if depth and not twin.is_named):
-            if (before := self._loosely_paired(twin, depth - 1)) or self.comparator(twin).measure is Measure.NORM:
-                found += [*before, twin]
-        return found
-
-    def _run_without(
-        self, twins: set[Twin], reference: Reference, fed: dict[str, Array], shown: _Shown, plain: bool
-    ) -> _Shown:
-        """As if the file were not cut at `twins`: they get the second model's own values, until those are steady."""
-        names = [twin.theirs.name for twin in twins]
-        for _ in twins:
-            fed |= {name: shown[1][name] for name in names}
-            shown = self._run(reference, fed, plain)
-            if all(np.array_equal(fed[name], shown[1][name], equal_nan=True) for name in names):
-                break
-        return shown
-
-    def _expected(self, target: Target, reference: Reference) -> Array:
-        return reference.outputs[target] if isinstance(target, int) else reference.tensors[target.ours.value]
-
-    def _run(self, reference: Reference, fed: dict[str, Array], plain: bool) -> _Shown:
+    def run(self, reference: Reference, fed: dict[str, Array], plain: bool) -> Shown:
         second = self._pair.second
         outputs, tensors = second.run_inside(self._pair.second_inputs(reference.inputs), list(fed), fed, plain)
         if missing := fed.keys() - tensors.keys():
             raise EngineError(f'{second.title} does not show the tensor "{min(missing)}"')
-        return outputs, tensors
+        return Shown(outputs, tensors)
 
-    def _judge(self, target: Target, reference: Reference, shown: _Shown) -> Judgement:
-        expected, (outputs, tensors) = self._expected(target, reference), shown
+    def judge(self, target: Target, reference: Reference, shown: Shown) -> Judgement:
+        expected = reference.of(target)
         if isinstance(target, int):
-            return self._compare(target, reference, expected, self._pair.as_first(outputs, [target])[0])
-        return self._compare(target, reference, expected, target.to_ours(tensors[target.theirs.name], expected))
+            return self._compare(target, reference, expected, self._pair.as_first(shown.outputs, [target])[0])
+        return self._compare(target, reference, expected, target.to_ours(shown.tensors[target.theirs.name], expected))
 
     def _compare(self, target: Target, reference: Reference, expected: Array, actual: Array) -> Judgement:
         part, comparator, grid = self.parts[target], self.comparator(target), self._grids.get(self.value(target))
         if grid is not None and isinstance(target, Twin) and target.kind != "levels" and expected.shape == actual.shape:
-            ends = np.sort(
-                np.broadcast_arrays(*(grid.stored.start + n * grid.stored.step for n in (0, grid.levels - 1))), 0
-            )
-            expected, actual = (np.clip(array, *ends) for array in (expected, actual))  # the twin need not saturate
+            ends = [grid.stored.start + n * grid.stored.step for n in (0, grid.levels - 1)]
+            # The twin need not saturate.
+            expected, actual = (np.clip(x, np.minimum(*ends), np.maximum(*ends)) for x in (expected, actual))
         if grid is not None and comparator.measure is Measure.SHARE:
             expected, actual = (np.rint((x - grid.stored.start) / grid.stored.step) for x in (expected, actual))
         is_decided = any(map(is_decision, part.nodes)) or (grid is not None and comparator.measure is Measure.SHARE)
         trial = Trial(comparator, expected, actual, is_decided or comparator.measure is Measure.NORM)
-        is_recurrent = any(isinstance(node.op, ops.Recurrent) and rounds_inside(node) for node in part.nodes)
-        if is_recurrent and trial.error < _RECURRENT_DOUBT:
-            trial.doubt()
         source = (lambda: Noise(part.as_model(), self._operands(part, reference)), list)
         (found,) = judge([trial], [source], self._pair.noise_amount)
         is_stepped = comparator.measure is Measure.ELEMENTS and np.any(comparator.step) and grid is not None
@@ -283,6 +197,10 @@ class Layers:
         comparator = pair.comparator(value, is_inside, bool(np.any(step)))
         if grid is not None and grid.levels < _FEW_LEVELS:
             return Comparator(comparator.tolerance, Measure.SHARE)
+        if is_inside and grid is not None:  # a rounding inside the part may have coarser steps than the last
+            inner = (self._grids.get(node.outputs[0]) for node in self.parts[target].nodes if is_quantizer(node))
+            coarsest = max((float(each.real.step.max()) for each in inner if each), default=0)
+            step = step * min(max(coarsest / float(grid.real.step.max()), 1), _MAX_INNER_STEP)
         return replace(comparator, step=step)
 
     def _operands(self, part: Part, reference: Reference) -> list[Array]:
@@ -290,10 +208,6 @@ class Layers:
         states = (np.stack([state.initial.array()] * calls) for state in model.states)
         arrays = dict(zip(model.graph.inputs, [*self._pair.first.entering(reference.inputs), *states]))
         return [arrays[value] if value in arrays else reference.operand(value) for value in part.inputs]
-
-
-def _differing(judgements: Mapping[Target, Judgement]) -> list[Target]:
-    return [target for target, found in judgements.items() if found.outcome is Outcome.DIFFERS]
 
 
 def _calls(inputs: list[Array]) -> int:

@@ -122,8 +122,8 @@ def _made_by(node: Node, grids: dict[Value, Grid]) -> Grid | None:
         return grid if grid and (grid.stored.step == 1).all() else None
     found = [grids.get(node.inputs[n]) for n in selected_operands(node) if not is_weight(node.inputs[n])]
     first = found[0] if found else None
-    is_one = first and first.real.is_uniform and first.stored.is_uniform
-    return first if is_one and all(grid and grid.real.is_uniform and grid == first for grid in found) else None
+    is_uniform = all(grid and grid.real.is_uniform and grid.stored.is_uniform for grid in found)
+    return first if is_uniform and all(grid == first for grid in found) else None
 
 
 def _as_read(value: Value) -> Grid | None:
