@@ -22,7 +22,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from nnferry.backends.catalog import find_back_end
-from nnferry.engines.isolated import reusing_children
+from nnferry.engines import isolated
 from tests.helpers.backend_cases import FAMILIES, is_valid
 from tests.helpers.backends import as_converted, as_written
 
@@ -38,10 +38,11 @@ def main():
     parser.add_argument("--way", choices=WAYS, help="only one of the two tries")
     parser.add_argument("--json", type=Path, help="write every row here")
     args = parser.parse_args()
+    isolated.TIME_LIMIT = 30  # some faults are endless loops
     back_end, rows = find_back_end(args.target), []
     if back_end.engine is None:
         parser.error(f"{back_end.name} names no engine")
-    with tempfile.TemporaryDirectory() as folder, reusing_children():
+    with tempfile.TemporaryDirectory() as folder, isolated.reusing_children():
         for family in args.family.split(","):
             for number, case in enumerate(FAMILIES[family]()):
                 is_chosen = any(fnmatchcase(case.name, pattern) for pattern in args.only.split(","))

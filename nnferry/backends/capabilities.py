@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,16 +12,18 @@ from nnferry.backends.back_end import BackEnd, Verdict
 from nnferry.backends.own_rules import own_rules
 from nnferry.exporters.description import described
 from nnferry.exporters.interface import exporter_for
-from nnferry.ir import Model, Node, Source, SourceTensor, Weights, ops
+from nnferry.ir import Graph, Model, Node, Source, SourceTensor, Weights, ops
 from nnferry.ir.queries import is_weight
 from nnferry.options import ExportOptions
 from nnferry.passes.common import computation_of
+from nnferry.passes.quantization.fusion import fuse_integer_kernels
 from nnferry.passes.refusal import NO_SUCH_OPERATOR, Cause, Refusal, unreadable
+from nnferry.passes.rules import RewriteLog
 from nnferry.passes.target import Gap, Target
 
 CUSTOM_OPERATOR = Refusal(Cause.OPERATOR, "custom operator")
 _FLOAT16_READERS = {"onnx": "Cast", "tflite": "DEQUANTIZE"}
-_STATE_OPERATORS = {"tflite": ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE")}
+_STATE_OPERATORS = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
 
 
 class Capabilities:
@@ -95,12 +98,14 @@ class Capabilities:
             workarounds=(*base.workarounds, *rules.workarounds),
             prepare=rules.prepare,
             finish=rules.finish,
-            fuse=base.fuse if rules.has_integer_kernels else None,
-            interface_gaps=(*base.interface_gaps, *self._state_gaps(model), *self._interface_gaps(model)),
+            fuse=self._fuse(),
+            interface_gaps=(*base.interface_gaps, *self._interface_gaps(model)),
             base=base,
             falls_back=back_end.falls_back,
             postpones=self._awaits_fusion,
             reads_bfloat16=False,
+            lowers_postponed=self._picks_kernels,
+            holds_state=self._holds_state(),
             reads_float16=self._reads_float16(),
         )
 
@@ -121,12 +126,23 @@ class Capabilities:
     def _interface_gaps(self, model: Model) -> list[Gap]:
         return [Gap(None, refusal, is_fatal=refusal.is_certain) for refusal in self._rules.interface(model)]
 
-    def _state_gaps(self, model: Model) -> list[Gap]:
+    def _fuse(self) -> Callable[[Graph, RewriteLog], None] | None:
+        if self._base is None or not self._rules.has_integer_kernels:
+            return None
+        return partial(fuse_integer_kernels, refusal=self._refusal) if self._picks_kernels else self._base.fuse
+
+    @property
+    def _picks_kernels(self) -> bool:
+        """Whether only those of TFLite's integer kernels are formed that the back end has."""
+        return self.back_end.reads == "tflite" and (self._rules.prefers_float or not self.back_end.falls_back)
+
+    def _holds_state(self) -> bool:
+        """CALL_ONCE gives the first values, and that the CPU may do."""
         back_end = self.back_end
-        needed = _STATE_OPERATORS.get(back_end.reads or "", ()) if model.states and not back_end.is_format else ()
-        lacking = ", ".join(name for name in needed if f"{back_end.reads}:{name}" not in back_end.rows)
-        refusal = Refusal(Cause.STATE, f"{back_end.name} has no {lacking} for the model's state")
-        return [Gap(None, refusal, is_fatal=False)] if lacking else []
+        if back_end.reads != "tflite" or back_end.is_format:
+            return True
+        needed = _STATE_OPERATORS if back_end.falls_back else (*_STATE_OPERATORS, "CALL_ONCE")
+        return all(f"tflite:{name}" in back_end.rows for name in needed)
 
     def _reads_float16(self) -> bool:
         format = self.back_end.reads or ""

@@ -34,11 +34,12 @@ _WORDS = {
     "type": _TYPES,
     "shapes": ("fixed", "free"),
     "tensor": ("constant", "computed", "absent"),
-    **dict.fromkeys(("shrinks", "same_types", "same_quantization", "same_ranks"), _YES_OR_NO),
+    **dict.fromkeys(("shrinks", "same_types", "same_quantization", "same_ranks", "same_batch"), _YES_OR_NO),
+    **dict.fromkeys(("raises_rank", "broadcasts_computed", "broadcasts_constant"), _YES_OR_NO),
 }
 _CAUSES = {
     **dict.fromkeys(("type", "same_types"), Cause.TYPE),
-    **dict.fromkeys(("rank", "same_ranks"), Cause.RANK),
+    **dict.fromkeys(("rank", "same_ranks", "raises_rank"), Cause.RANK),
     **dict.fromkeys(("opset", "version"), Cause.VERSION),
     **dict.fromkeys(("scales", "zero_point", "scale_ratio", "scale_product", "same_quantization"), Cause.QUANTIZATION),
     **dict.fromkeys(("attr.layout", "attr.spatial"), Cause.LAYOUT),
@@ -131,7 +132,7 @@ class Condition:
 def _subject(fact: str) -> str:
     if fact.startswith("attr."):
         return "attribute"
-    return "tensor" if fact[-1].isdecimal() else fact.rpartition(".")[2]
+    return "tensor" if fact[-1].isdecimal() and "." not in fact else fact.rpartition(".")[2]
 
 
 def _choice(fact: str, word: str, *, is_ordered: bool) -> str | tuple[float, float]:

@@ -6,6 +6,7 @@ Every node is asked as a Source: that of a model file, one that an exporter woul
 from __future__ import annotations
 
 import enum
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -13,7 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nnferry.ir import Op, Source, SourceTensor
+from nnferry.ir import Op, Source, SourceTensor, TensorType
 
 Item: TypeAlias = str | float
 # Every item must meet a condition, so an empty list meets all. None is an answer that is not known.
@@ -78,12 +79,71 @@ def _all_alike(trait: Callable[[SourceTensor], object]) -> Callable[[Source], An
     return lambda source: items(len({trait(x) for x in _present([*source.inputs, *source.outputs])}) <= 1)
 
 
+def _size(axis: int) -> Callable[[SourceTensor], Answer]:
+    def size(tensor: SourceTensor) -> Answer:
+        found = tensor.type.shape[axis] if axis < tensor.type.rank else 1
+        return [found] if isinstance(found, int) else None
+
+    return size
+
+
+def _constants(source: Source) -> list[SourceTensor]:
+    return [tensor for tensor in _present(source.inputs) if tensor.weights is not None]
+
+
+def _of_result(fact: Callable[[Source, TensorType], Answer]) -> Callable[[Source], Answer]:
+    """For a fact that holds the operands against the first result."""
+
+    def asked(source: Source) -> Answer:
+        results = _present(source.outputs)
+        if not all(x.type.is_known for x in (*_present(source.inputs), *results)):
+            return None
+        return fact(source, results[0].type) if results else []
+
+    return asked
+
+
+def _constant_rank(source: Source) -> Answer:
+    return [len([*itertools.dropwhile(lambda size: size == 1, x.type.shape)]) for x in _constants(source)]
+
+
+def _constant_batch(source: Source, result: TensorType) -> Answer:
+    return [x.type.static_shape[0] if 0 < result.rank == x.type.rank else 1 for x in _constants(source)]
+
+
+def _broadcasts_computed(source: Source, result: TensorType) -> Answer:
+    return items(any(x.type.shape != result.shape for x in _computed(source)))
+
+
+def _broadcasts_constant(source: Source, result: TensorType) -> Answer:
+    return items(any(x.type.shape != result.shape and x.type.size != 1 for x in _constants(source)))
+
+
+def _raises_rank(source: Source, result: TensorType) -> Answer:
+    return items(any(x.type.rank < result.rank for x in _computed(source)))
+
+
+def _groups(source: Source) -> Answer:
+    last = [x.type.shape[-1] for x in _present(source.inputs[:2]) if x.type.is_known and x.type.rank]
+    channels = [size for size in last if isinstance(size, int) and size]
+    return [channels[0] / channels[1]] if len(channels) == 2 else None
+
+
+def _stride_remainder(source: Source, result: TensorType) -> Answer:
+    strides: list[Any] = [source.attributes.get(name, 1) for name in ("stride_h", "stride_w")]
+    shapes = [result.shape, *(x.type.shape for x in _computed(source) if x.type.rank == result.rank)]
+    pairs = [pair for shape in shapes for pair in zip(shape[1:], strides)]
+    remainders = [size % max(stride, 1) for size, stride in pairs if isinstance(size, int)]
+    return remainders if len(remainders) == len(pairs) else None
+
+
 _OF_TENSOR: dict[str, Callable[[SourceTensor], Answer]] = {
     "type": _type,
     "rank": lambda tensor: [tensor.type.rank],
     "values": _values,
     "scales": lambda tensor: [len(tensor.scales)],
     "zero_point": lambda tensor: tensor.zero_points,
+    **{f"size{axis}": _size(axis) for axis in range(4)},
 }
 _OF_NODE: dict[str, Callable[[Source], Answer]] = {
     "type": lambda source: answer("input0.type", source),
@@ -94,6 +154,7 @@ _OF_NODE: dict[str, Callable[[Source], Answer]] = {
     "inputs": lambda source: [len(_present(source.inputs))],
     "outputs": lambda source: [len(_present(source.outputs))],
     "computed_inputs": lambda source: [len(_computed(source))],
+    "constants": lambda source: [len(_constants(source))],
     "scale_ratio": _scale_ratios,
     "scale_product": _scale_product,
     "stride_over_filter": _stride_over_filter,
@@ -101,6 +162,14 @@ _OF_NODE: dict[str, Callable[[Source], Answer]] = {
     "same_types": _all_alike(lambda x: x.type.dtype),
     "same_quantization": _all_alike(lambda x: (x.scales, x.zero_points)),
     "same_ranks": lambda source: items(len({x.type.rank for x in _computed(source)}) <= 1),
+    "same_batch": lambda source: items(len({x.type.shape[:-2] for x in _present(source.inputs)}) <= 1),
+    "raises_rank": _of_result(_raises_rank),
+    "broadcasts_computed": _of_result(_broadcasts_computed),
+    "broadcasts_constant": _of_result(_broadcasts_constant),
+    "constant_rank": _constant_rank,
+    "constant_batch": _of_result(_constant_batch),
+    "groups": _groups,
+    "stride_remainder": _of_result(_stride_remainder),
 }
 FACT_NAMES = (*_OF_NODE, "input0", *(f"input0.{name}" for name in _OF_TENSOR), "attr.NAME")
 

@@ -22,13 +22,16 @@ class OwnRules:
     workarounds: tuple[Rule, ...] = ()  # for faults that no one node shows; they run last
     finish: Callable[[Graph, RewriteLog], None] | None = None  # the same, for those that need the whole graph
     interface: Callable[[Model], list[Refusal]] = lambda model: []  # what it cannot take or give
+    prefers_float: bool = False  # to an integer kernel that it would leave to the CPU
     has_integer_kernels: bool = True  # if not, nothing is fused, and Quantize is lowered like any other node
 
 
 # By name: the format that they are for, and the module in `rules` whose RULES they are.
 SHIPPED_RULES = {
+    "litert-gpu": ("tflite", "litert_gpu.rules"),
     "ort-webgl": ("onnx", "ort_webgl.rules"),
     "ort-webgpu": ("onnx", "ort_webgpu.rules"),
+    "tflite-micro": ("tflite", "tflite_micro"),
     "xnnpack": ("tflite", "xnnpack"),
 }
 

@@ -51,7 +51,9 @@ def warnings(c: Compilation) -> list[str]:
 
 def doubts(c: Compilation) -> list[str]:
     """What we do not know the back end to run."""
-    return _sentences(c, "may not run {}", [gap for gap in c.gaps if not gap.refusal.is_certain])
+    gaps = [gap for gap in c.gaps if not gap.refusal.is_certain]
+    of_interface = [f"{c.target.name} may not run the model: {gap.refusal}" for gap in gaps if gap.node is None]
+    return [*_sentences(c, "may not run {}", gaps), *of_interface]
 
 
 def _sentences(c: Compilation, outcome: str, gaps: Iterable[Gap]) -> list[str]:

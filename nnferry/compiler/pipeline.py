@@ -50,6 +50,8 @@ PIPELINE = (
     Pass("narrow-int64", steps.narrow_int64_again, when=lambda c: c.target.base, is_optional=True),
     Pass("fall-back", steps.fall_back, when=lambda c: c.target.base),
     Pass("fuse", steps.fuse),
+    Pass("legalize", steps.legalize_postponed, when=lambda c: c.target.lowers_postponed),
+    Pass("expose-state", steps.expose_state, when=lambda c: not c.target.holds_state),
     Pass("widen-weights", steps.widen_weights, when=lambda c: not c.target.reads_float16),
     Pass("tune", steps.tune, is_optional=True),
     Pass("work-around", steps.work_around, when=lambda c: c.target.workarounds or c.target.finish),

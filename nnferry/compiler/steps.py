@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from nnferry.compiler.compilation import Compilation
 from nnferry.executor.folding import FoldingBuilder
 from nnferry.executor.registry import has_kernel
@@ -15,6 +17,7 @@ from nnferry.passes.layout.selection import in_wrong_layout, settle_layout, swit
 from nnferry.passes.legalize import Legalizer
 from nnferry.passes.lowering import precision
 from nnferry.passes.quantization import removal
+from nnferry.passes.quantization.fusion import graphs_in
 from nnferry.passes.quantization.interface import set_io_type
 from nnferry.passes.refusal import Cause, Refusal
 from nnferry.passes.rules import rules_in
@@ -155,11 +158,25 @@ def fall_back(c: Compilation) -> None:
 
     settle_layout(graph, refusal, c.log)
     legalizer.run(graph)
+    # The back end will take what it can of the format's lowerings, even what it computes wrongly.
+    c.legalizer.run(graph)
 
 
 def fuse(c: Compilation) -> None:
     if c.target.fuse is not None:
         c.target.fuse(c.model.graph, c.log)
+
+
+def legalize_postponed(c: Compilation) -> None:
+    legalizer = Legalizer(c.target.refusal, c.target.lowerings, c.log)
+    for graph in graphs_in(c.model.graph):
+        legalizer.run(graph, spared={node for node in graph.nodes() if not c.target.postpones(node)})
+
+
+def expose_state(c: Compilation) -> None:
+    c.model.states = [replace(state, is_exposed=True) for state in c.model.states]
+    if c.model.states:
+        c.log.notices.append(f"{c.target.name} keeps no state between calls, so the file takes and returns it")
 
 
 def widen_weights(c: Compilation) -> None:

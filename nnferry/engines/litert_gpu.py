@@ -10,7 +10,7 @@ from typing import Any
 
 from ai_edge_litert.compiled_model import CompiledModel, Environment, GpuOptions, HardwareAccelerator, Options
 
-from nnferry.engines.base import EngineError, EngineOptions, EngineUnavailable
+from nnferry.engines.base import EngineOptions, EngineUnavailable
 from nnferry.engines.file_engine import Array, FileEngine
 from nnferry.engines.tflite_file import entry_of, reasons_from_stderr
 
@@ -33,7 +33,7 @@ class LiteRTGpuEngine(FileEngine):
         model, key = self._model, self._key
         for tensor, value in zip(self.inputs, values):
             if value.shape != tensor.shape:
-                raise EngineError(f'{self.title} takes "{tensor.names[0]}" only at the size {tensor.shape}')
+                raise ValueError(f'it is compiled for "{tensor.names[0]}" at the size {tensor.shape}')
         with reasons_from_stderr():
             sources = {x.names[-1]: model.create_input_buffer_by_name(key, x.names[-1]) for x in self.inputs}
             sinks = {y.names[-1]: model.create_output_buffer_by_name(key, y.names[-1]) for y in self.outputs}

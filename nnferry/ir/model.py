@@ -38,6 +38,7 @@ class State:
     ports: tuple[str, str] | None = None  # its names as an input and an output, where a format cannot hold it
     # The axes of `initial` that are broadcast to a size of an input: the axis, that input's name, and its axis.
     follows: tuple[tuple[int, str, int], ...] = ()
+    is_exposed: bool = False  # a file is to take and return it, even in a format that could keep it
 
     def first_value(self, inputs: Mapping[str, Array]) -> Array:
         """Before a first call on these inputs."""

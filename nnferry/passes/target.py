@@ -51,4 +51,6 @@ class Target:
     finish: Callable[[Graph, RewriteLog], None] | None = None  # works around faults that need the whole graph
     falls_back: bool = False  # what it refuses runs elsewhere
     postpones: Callable[[Node], bool] = lambda node: False  # nodes that only `base` judges until fusion is done
+    lowers_postponed: bool = False  # those of them that fusion leaves and it refuses do not go to the CPU
+    holds_state: bool = True  # if not, the state becomes inputs and outputs
     reads_float16: bool = True

@@ -6,8 +6,10 @@ import numpy as np
 
 from nnferry.errors import Error
 from nnferry.executor.scheduler import execute
-from nnferry.ir import DType, ops
+from nnferry.ir import DType, Weights, ops
+from nnferry.ir.queries import copied_operands
 from nnferry.passes.quantization.parameters import dequantize, quantize
+from tests.helpers.backend_files import graphs, tflite_operators
 from tests.helpers.graphs import noise
 from tests.helpers.operator_cases import CASES, LAST, Case, Given, Kind, Window, case, given, ints, x
 from tests.helpers.quantized import steps
@@ -190,12 +192,25 @@ def pictures(batch=1, dtype="float32"):
     )
 
 
+def transposed():
+    """Back ends have kernels of their own for the usual sizes."""
+    for size, stride, count in itertools.product((2, 3, 4, 5), (1, 2, 3, 4), (1, 4, 9)):
+        spare = max(size - stride, 0)
+        for pads in {(0, 0), (spare // 2, spare - spare // 2)}:
+            window = Window([size] * 2, [stride] * 2, pads=[pads] * 2)
+            yield case(ops.ConvTranspose(LAST, window), x(*PICTURE), noise(count, size, size, 8) / 4, noise(count))
+
+
 def windows():
-    for batch, dtype in ((1, "float32"), (2, "float32"), (1, "int8"), (1, "int32")):
-        yield from pictures(batch, dtype)
+    yield from pictures(batch=1)
+    yield from pictures(batch=2)
+    for dtype in ("int8", "int32"):
+        for candidate in filter(is_valid, pictures(dtype=dtype)):
+            if copied_operands(candidate.model().graph.nodes()[0]):
+                yield candidate
 
 
-def with_activation(base, activation):
+def followed_by(base, activation):
     return Case(f"{base.name} {activation.name}", lambda b, *xs: b.emit(activation, *base.build(b, *xs)), base.given)
 
 
@@ -211,9 +226,7 @@ def activations():
         case(ops.Conv(LAST, window, 8), data, noise(8, 2, 2, 1), noise(8)),
         case(ops.Linear(), data, noise(3, 8), noise(3)),
     ]
-    yield from itertools.starmap(
-        with_activation, itertools.product(layers, (ops.Relu(), ops.Clip(0, 6), ops.Clip(-1, 1)))
-    )
+    yield from itertools.starmap(followed_by, itertools.product(layers, (ops.Relu(), ops.Clip(0, 6), ops.Clip(-1, 1))))
 
 
 def fitted(array, dtype, axis=None, is_symmetric=False):
@@ -314,7 +327,92 @@ def is_valid(candidate):
 
 
 def forms():
-    yield from CASES.values()
+    """Without NaN, which a GPU need not keep."""
+    return (each for each in CASES.values() if not any(np.isnan(array).any() for array in each.inputs))
 
 
-FAMILIES = {f.__name__: f for f in (forms, elementwise, broadcasting, single, windows, activations, quantized)}
+def integers():
+    """Broadcasting, positions, values that float32 does not hold, and quantized inputs and outputs."""
+    shapes = ((1, 2, 3, 5), (2, 4, 3, 5), (3, 5), (2, 3, 5), (5,), (3, 1), (1, 1, 3, 1), (1, 1, 1, 5), (1, 5), ())
+    for first, second in itertools.product(shapes[:5], shapes):
+        if len(first) >= len(second) and (len(second) < 4 or first[:2] == second[:2] or second[:2] == (1, 1)):
+            a, b = Given(values(ops.Sub(), first, "int32")), Given(values(ops.Sub(), second, "int32", 1))
+            yield from (case(ops.Sub(), *pair) for pair in ((a, b), (a, b.array), (a.array, b), (b.array, a)))
+    for shape, dtype in itertools.product(SHAPES[1:8], ("float32", "int32")):
+        for axis, largest in itertools.product(range(len(shape)), (True, False)):
+            ties = Given(values(ops.Less(), shape, dtype))
+            yield followed_by(case(ops.ArgReduce(axis, largest), ties), ops.Cast(DType.INT32))
+    large = given([[2**31 - 1, -(2**31), 2**24 + 1], [-65537, 65536, -1]], "int32")
+    yield from (case(op, large) for op in (ops.Transpose((1, 0)), ops.Reverse((1,))))
+    yield case(ops.Gather(1), large, given([2, 0], "int32"))
+    yield case(ops.Div(), large, np.int32(7))
+    yield case(ops.Where(), x(2, 3, dtype="bool"), large, np.int32(2**24 + 3))
+    for source, result in itertools.product(("int8", "uint8", "int16"), repeat=2):
+
+        def requantized(b, v, source=source, result=result):
+            before, after = (fitted(np.float32([limit]), dtype) for limit, dtype in ((3, source), (4, result)))
+            return quantize(b, b.emit(ops.Relu(), dequantize(b, v, before)), after)
+
+        yield Case(f"Quantize {source} {result}", requantized, (Given((np.abs(noise(*PICTURE)) * 40).astype(source)),))
+    yield Case("Cast of steps", lambda b, v: b.cast(quantize(b, v, steps(0.1, 3)), DType.FLOAT32), (x(*PICTURE),))
+    yield Case("Other steps", lambda b, v: dequantize(b, quantize(b, v, steps(0.1)), steps(0.2, 9)), (x(*PICTURE),))
+
+
+def oddities():
+    """One tensor used twice, many operands, and outputs that no operator computes."""
+    square = x(1, 2, 4, 4)
+    for op in (*BINARY[:6], ops.SquaredDifference(), ops.MatMul(), ops.MatMul(transpose_b=True)):
+        yield Case(f"{op.name} twice", lambda b, v, op=op: b.emit(op, v, v), (square,))
+    yield Case("Where twice", lambda b, v: b.where(b.emit(ops.Less(), v, 0), v, b.mul(v, v)), (square,))
+    yield from (
+        case(ops.Concat(axis), *(x(1, 2, 2, 3, seed=n) for n in range(count)))
+        for axis in (1, 3)
+        for count in (9, 12, 40)
+    )
+    yield from (case(ops.MatMul(), x(*a), x(*b)) for a, b in (((2, 1, 3, 4), (1, 3, 4, 2)), ((1, 3, 4), (2, 4, 2))))
+    yield from (case(ops.LeakyRelu(alpha), square) for alpha in (-0.2, -1.5, 1))
+    yield case(ops.Pow(), x(*PICTURE), given(np.arange(8) - 3))
+    yield Case("Input as output", lambda b, v: [v, b.add(v, 1)], (square,))
+    yield Case("Constant output", lambda b, v: [b.constant(noise(2, 3)), b.add(v, 1)], (square,))
+    yield Case("Output twice", lambda b, v: [b.add(v, 1)] * 2, (square,))
+    yield Case("Unused input", lambda b, v, _: b.add(v, 1), (square, x(3)))
+    yield Case("Inner output", lambda b, v: [y := b.add(v, 1), b.emit(ops.Relu(), y), b.mul(y, 2)], (square,))
+
+
+def halves():
+    """Each operator with its constants stored as float16."""
+
+    def halved(base):
+        def build(b, *xs):
+            results = base.build(b, *xs)
+            for value in (v for y in results if y.node for v in y.node.inputs):
+                if value.is_constant and value.dtype is DType.FLOAT32:
+                    value.weights = Weights.of(value.array().astype(np.float16).astype(np.float32), half=True)
+            return results
+
+        return Case(base.name, build, base.given)
+
+    shapes = ((1, 3, 5), (1, 2, 3, 5))
+    bases = [*(c for shape in shapes for c in one_operand(shape, "float32")), *itertools.islice(pictures(), 0, None, 3)]
+    for op, shape in itertools.product((*BINARY[:7], ops.Less()), ((), (8,), (6, 1), PICTURE)):
+        data, constant = Given(values(op, PICTURE)), values(op, shape, seed=1)
+        bases += [case(op, data, constant), case(op, constant, data)]
+    bases.append(case(ops.Where(), x(*PICTURE, dtype="bool"), x(*PICTURE), noise(*PICTURE, seed=1)))
+    for base in filter(is_valid, bases):
+        if any(value.dtype is DType.FLOAT32 for value in base.model().graph.constants()):
+            yield halved(base)
+
+
+_OF_ONE_OPERATOR = (
+    forms,
+    elementwise,
+    broadcasting,
+    single,
+    windows,
+    transposed,
+    activations,
+    quantized,
+    integers,
+    halves,
+)
+FAMILIES = {family.__name__: family for family in (*_OF_ONE_OPERATOR, oddities, tflite_operators, graphs)}

@@ -7,11 +7,13 @@ from functools import partial
 import numpy as np
 
 import nnferry
+from nnferry.backends.back_end import Verdict
 from nnferry.backends.capabilities import Capabilities, worst
 from nnferry.backends.catalog import find_back_end
+from nnferry.backends.own_rules import own_rules
 from nnferry.compiler.writing import write_model
 from nnferry.engines.base import EngineError, EngineOptions, EngineUnavailable
-from nnferry.engines.isolated import IsolatedEngine
+from nnferry.engines.isolated import IsolatedEngine, TimeLimitError
 from nnferry.engines.registry import open_engine
 from nnferry.errors import UnsupportedError
 from nnferry.executor.scheduler import execute
@@ -47,12 +49,19 @@ def as_written(case, target, stem):
     back_end = find_back_end(target)
     path = stem.with_suffix(FORMATS[back_end.reads].suffix)
     try:
-        write_model(case.model(), path, ExportOptions(opset=back_end.preferred_opset(), skip_passes=["tune"]))
+        if getattr(case, "suffix", None) == path.suffix == ".tflite":
+            path.write_bytes(case.data)
+        else:
+            write_model(case.model(), path, ExportOptions(opset=back_end.preferred_opset(), skip_passes=["tune"]))
     except UnsupportedError:
         return None
     written = nnferry.load(path)
     sources, capabilities = SourceNodes(written), Capabilities(back_end, written, ExportOptions())
     verdict = worst(sources.verdict(source, capabilities) for source in written.sources)
+    if verdict.refusal is None:
+        verdict = Verdict(
+            refusal=next(filter(None, map(own_rules(back_end.rules).refusal, written.graph.walk())), None)
+        )
     said = "runs" if verdict.refusal is None else verdict.status
     if verdict.refusal and verdict.refusal.cause is Cause.WRONG_RESULT:
         said = "wrong"
@@ -82,8 +91,11 @@ def outcome(case, engine, path):
     options = EngineOptions(falls_back=False, threads=1)
     with closing(IsolatedEngine(engine, partial(open_engine, engine, path, options))) as runtime:
         try:
-            places = [int(tensor.names[0].removeprefix("x")) for tensor in runtime.inputs]
+            names = [port.name for port in model.inputs]
+            places = [names.index(tensor.names[0]) for tensor in runtime.inputs]
             results = runtime.run([case.inputs[place] for place in places])
+        except TimeLimitError as error:
+            return "wrong", error.message
         except EngineUnavailable:
             raise
         except EngineError as error:
@@ -99,9 +111,11 @@ def outcome(case, engine, path):
 
 
 def _tolerances(value, wanted):
-    """Relative and absolute. A quantized result may be two steps of int8 away."""
-    if value.made_by(ops.Dequantize) or (value.node and any(x.made_by(ops.Dequantize) for x in value.node.inputs)):
-        return 0, max(np.abs(wanted).max(), 1) / 50
+    """Relative and absolute. A quantized result may be two steps away, and in int16 as far as in int8."""
+    if dequantized := value.made_by(ops.Dequantize):
+        return 0, max(2.1 * dequantized[1][1].array().max(), np.abs(wanted).max() / 100)
+    if value.made_by(ops.Quantize):
+        return 0, 1 if wanted.dtype.itemsize == 1 else 256
     return (0, 0) if wanted.dtype.kind != "f" else (2e-3, 2e-3) if wanted.dtype == np.float16 else (2e-4, 2e-4)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from nnferry.ir import Dim, DType, Op, Source, TensorType, free, ops
+from nnferry.ir.op import AlongAxis
 
 
 def _count(scalar: TensorType) -> Dim:
@@ -39,6 +40,16 @@ class SourceLstm(Op):
 
     def infer(self, x: TensorType) -> TensorType:
         return x.with_size(2, self.hidden)
+
+
+@dataclass(frozen=True)
+class NarrowArgReduce(AlongAxis):
+    """ArgReduce, with the positions in int32."""
+
+    largest: bool
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.with_size(self.axis, 1).with_dtype(DType.INT32)
 
 
 class ShiftWithinWidth(ops.Binary):

@@ -75,14 +75,15 @@ def _signature(model: Model, subgraph: Subgraph, program: Program, variables: _V
 def _state_notice(states: list[State], first_input: Port, first_output: Port) -> str:
     others = f", and {len(states) - 1} more follow them" if len(states) > 1 else ""
     start = ", and start with the size 0 along the axis that grows" if 0 in states[0].initial.shape else ""
+    why = "" if states[0].is_exposed else " has free dimensions, so it"
     return (
-        f'the state "{states[0].name}" has free dimensions, so it is the input "{first_input.name}" '
+        f'the state "{states[0].name}"{why} is the input "{first_input.name}" '
         f'and the output "{first_output.name}"{others}: feed each call what the last one gave{start}'
     )
 
 
 def _fits_variable(state: State, before: Value, after: Value) -> bool:
-    return before.shape == state.initial.shape and after.type.admits(before.type)
+    return not state.is_exposed and before.shape == state.initial.shape and after.type.admits(before.type)
 
 
 class _Variables:

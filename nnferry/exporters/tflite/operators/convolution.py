@@ -154,7 +154,8 @@ _TRANSPOSED = (FLOAT, _UNGROUPED, _undilated, static_filter, _crops_only, NHWC)
 @TABLE.add(ops.ConvTranspose, "TRANSPOSE_CONV", spatial_rank(2), *_TRANSPOSED)
 def conv_transpose(call: Call) -> None:
     g, window, (x, filters, *_) = call.subgraph, _window(call.node), call.inputs
-    activation, bias, is_same = call.fuse_activation(), _bias(call), _transposes_same(window)
+    activation, bias = call.fuse_activation(), _bias(call)
+    is_same = any(map(any, window.pads)) and _transposes_same(window)
     crops = [(0, 0) if is_same else (before, max(after, 0)) for before, after in window.pads]
     result = call.output
     if any(map(any, crops)):

@@ -9,11 +9,12 @@ from nnferry.exporters.tflite import workarounds
 from nnferry.exporters.tflite.conditions import BOOL, F32, I8, I16, I32, I64, U8, last_axis
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.operators.movement import MOVABLE
-from nnferry.exporters.tflite.own_ops import FirstAppearances, SegmentReduce, SuppressOneClass
+from nnferry.exporters.tflite.own_ops import FirstAppearances, NarrowArgReduce, SegmentReduce, SuppressOneClass
 from nnferry.exporters.tflite.subgraph import Tensor, constant_sizes
 from nnferry.exporters.tflite.translation import TABLE, Call, plain
 from nnferry.formats.tflite import TYPE_CODES
 from nnferry.ir import Node, ops
+from nnferry.ir.op import AlongAxis
 from nnferry.passes.refusal import Cause, Refusal, of_attribute
 
 _NEVER_NEGATIVE = has("negative indices", wraps=False)
@@ -98,17 +99,21 @@ for kind, name, types in [
     TABLE.add(ops.Reduce, name, has("this reduction", kind=kind), types, workarounds.delegable_rank)(reduce)
 
 
-@TABLE.add(ops.ArgReduce, "ARG_MIN", has("the greatest", largest=False), dtypes(BOOL, F32, I8, U8, I32))
-@TABLE.add(ops.ArgReduce, "ARG_MAX", has("the least", largest=True), dtypes(BOOL, F32, I8, U8, I32))
 def arg_reduce(call: Call) -> None:
-    g, y, op = call.subgraph, call.output, call.node.op_as(ops.ArgReduce)
-    options = Table("ArgMaxOptions" if op.largest else "ArgMinOptions", output_type=TYPE_CODES[I64])
+    g, y, op = call.subgraph, call.output, call.node.op_as(AlongAxis)
+    kind = "ArgMaxOptions" if call.name == "ARG_MAX" else "ArgMinOptions"
+    options = Table(kind, output_type=TYPE_CODES[call.node.output.dtype])
     axis = g.constant(op.axis)
     found = g.emit(call.name, [call.inputs[0], axis], y.like(np.delete(np.array(y.shape, object), op.axis)), options)
     if constant_sizes(y.shape) is None:
         g.emit("EXPAND_DIMS", [found, axis], y)
     else:
         g.reshape(found, y)
+
+
+for search in (ops.ArgReduce, NarrowArgReduce):
+    TABLE.add(search, "ARG_MAX", has("the least", largest=True), dtypes(BOOL, F32, I8, U8, I32))(arg_reduce)
+    TABLE.add(search, "ARG_MIN", has("the greatest", largest=False), dtypes(BOOL, F32, I8, U8, I32))(arg_reduce)
 
 
 @TABLE.add(ops.Accumulate, "CUMSUM", has("a running product", kind=ops.Reduction.SUM), dtypes(F32, I32, I64))

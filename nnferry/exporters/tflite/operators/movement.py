@@ -83,6 +83,8 @@ def write_slice(g: Subgraph, x: Tensor, bounds: Mapping[int, slice], result: Ten
         starts = [bound.indices(size)[0] for bound, size in zip(slices, x.shape) if isinstance(size, int)]
         g.emit("SLICE", [x, g.constant(starts), g.shape_of(result)], result)
         return
+    if x.is_static:  # the GPU delegate does not clamp the bounds
+        slices = [slice(*s.indices(n)) if s.step > 0 and isinstance(n, int) else s for s, n in zip(slices, x.shape)]
     starts = [0 if bound.start is None else bound.start for bound in slices]
     stops = [ops.END if cut.stop is None else workarounds.stop_before_the_start(cut) or cut.stop for cut in slices]
     vectors = [starts, stops, [bound.step for bound in slices]]
