@@ -36,7 +36,7 @@ bench: $(DEV)/.installed
 
 $(DEV)/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(DEV)/pip install --quiet --disable-pip-version-check --editable '.[runtimes,dev]'
+	$(DEV)/pip install --quiet --disable-pip-version-check --editable '.[runtimes,micro,dev]'
 	touch $@
 
 $(DEMO)/.installed: pyproject.toml

@@ -39,8 +39,12 @@ def print_targets(back_ends: Sequence[BackEnd], console: Console) -> None:
     def levels(back_end: BackEnd) -> str:
         return f", levels {', '.join(name for name, _ in back_end.levels)}" if back_end.levels else ""
 
-    cells = ((each.name, each.title + levels(each), each.reads or "", each.date, each.source) for each in back_ends)
-    print_table(console, ("Target", "Back end", "Reads", "Date", "Source"), cells)
+    def facts(back_end: BackEnd) -> str:
+        return f"run: {back_end.tested}" if back_end.tested else f"only read, {back_end.date}"
+
+    cells = ((each.name, each.title + levels(each), each.reads or "", facts(each)) for each in back_ends)
+    print_table(console, ("Target", "Back end", "Reads", "Facts"), cells)
+    print_hanging(console, "", plain("`nnferry targets NAME` prints a target's file, which names its sources."))
 
 
 def _print_few_targets(console: Console, targets: Sequence[TargetReport]) -> None:

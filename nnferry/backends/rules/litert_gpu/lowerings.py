@@ -49,11 +49,8 @@ def at_rank_four(node: Node, b: Builder) -> Value | None:
     op, (x, *others) = node.op, node.inputs
     added = _RANK - node.output.rank
     if isinstance(op, ops.Elementwise):
-        if (
-            added < 0
-            or limits.refusal(node)
-            or all(operand.rank == _RANK or _is_number(operand, node) for operand in node.inputs)
-        ):
+        is_done = all(operand.rank == _RANK or _is_number(operand, node) for operand in node.inputs)
+        if added < 0 or is_done or limits.refusal(node):
             return None
         y = b.emit(
             op, *(operand if _is_number(operand, node) else b.with_rank(operand, _RANK) for operand in node.inputs)
