@@ -8,9 +8,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ai_edge_litert.compiled_model import CompiledModel, Environment, GpuOptions, HardwareAccelerator, Options
 
-from nnferry.engines.base import EngineOptions, EngineUnavailable
+from nnferry.engines.base import EngineOptions, EngineUnavailable, TensorInfo
 from nnferry.engines.file_engine import Array, FileEngine
 from nnferry.engines.tflite_file import entry_of, reasons_from_stderr
 
@@ -40,7 +41,14 @@ class LiteRTGpuEngine(FileEngine):
             for buffer, value in zip(sources.values(), values):
                 buffer.write(value)
             model.run_by_name(key, sources, sinks)
-            return [sinks[y.names[-1]].read(math.prod(y.shape), y.dtype).reshape(y.shape) for y in self.outputs]  # type: ignore[arg-type]
+            return [self._read(sinks[y.names[-1]], y) for y in self.outputs]
+
+    def _read(self, buffer: Any, tensor: TensorInfo) -> Array:
+        shape = [size or 0 for size in tensor.shape or ()]
+        try:
+            return np.reshape(buffer.read(math.prod(shape), tensor.dtype), shape)
+        except RuntimeError as error:  # this is where LiteRT waits for the GPU, and only for so long
+            raise EngineUnavailable(f"{self.title} did not finish in the time that LiteRT allows") from error
 
     def reset(self) -> None:
         self._model = _compiled(self.path, self._falls_back)

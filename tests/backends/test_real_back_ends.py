@@ -14,7 +14,7 @@ from nnferry.passes.quantization.parameters import dequantize, quantize
 from tests.helpers.backend_cases import followed_by
 from tests.helpers.backends import as_converted, as_written
 from tests.helpers.graphs import noise
-from tests.helpers.operator_cases import LAST, Case, Window, case, given, ints, x
+from tests.helpers.operator_cases import LAST, Case, Given, Window, case, given, ints, x
 from tests.helpers.quantized import quantized_weights, snap, steps
 
 PICTURE = x(1, 4, 6, 8)
@@ -53,6 +53,10 @@ FAULTS = {
         "strided int8 shortcut": on_picture(shortcut),
         "dequantized weights": on_picture(weights_only),
         "positions in int64": followed_by(case(ops.ArgReduce(3), PICTURE), ops.Cast(DType.INT32)),
+        "search among channels": followed_by(
+            case(ops.ArgReduce(1), Given(-np.abs(noise(88, 71)))), ops.Cast(DType.INT32)
+        ),
+        "halves": Case("", lambda b, v: b.mul(snap(b, v, 0.5), 100), (given([-1.25, 0.25, 1.25]),)),
         "constant output": on_picture(lambda b, v: [b.constant(noise(2, 3)), b.add(v, 1)]),
         "steps of a Quantize": on_picture(lambda b, v: b.cast(quantize(b, v, steps(0.1, 3)), DType.FLOAT32)),
     },
@@ -98,4 +102,4 @@ def test_the_fault_shows_only_without_the_target(target, name, tmp_path):
     assert converted.verdict == "ok", converted
     written = as_written(FAULTS[target][name], target, tmp_path / "written")
     assert written.did != "runs", f"this release lacks the fault, and the target file can go without: {written}"
-    assert written.said != "runs"
+    assert written.said != "runs" or name == "halves"  # only the whole graph shows that

@@ -108,9 +108,19 @@ def power_of_magnitude(node: Node, b: Builder) -> Value | None:
 def padding_kept_apart(node: Node, b: Builder) -> Value | None:
     """A maximum with the least float stands between the two."""
     x, *others = node.inputs
-    if not (limits.joins_padding(node) and (x.made_by(ops.Pad) or x.made_by(ops.Concat))):
+    if not limits.joins_padding(node) or x.node is None or not isinstance(x.node.op, ops.Pad | ops.Concat):
         return None
     return b.emit(node.op, b.maximum(x, float(np.finfo(np.float32).min)), *others)
+
+
+@rule(ops.ArgReduce, order=-7)
+def search_along_width(node: Node, b: Builder) -> Value | None:
+    (x,), op = node.inputs, node.op_as(ops.ArgReduce)
+    if op.axis != x.rank - 1:
+        return None
+    *outer, length = b.sizes(x)
+    found = b.emit(replace(op, axis=2), b.reshaped(x, [1, b.product(outer), length, 1]))
+    return b.cast(b.reshaped(b.cast(found, DType.INT32), [*outer, 1]), DType.INT64)
 
 
 @rule(ops.Cast, order=-8)
