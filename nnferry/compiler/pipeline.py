@@ -29,8 +29,10 @@ class Pass:
     is_optional: bool = False  # the result is right without it
 
 
+_SIMPLIFY = Pass("simplify", steps.simplify, is_optional=True)
 PIPELINE = (
-    Pass("simplify", steps.simplify, is_optional=True),
+    Pass("keep-custom", steps.keep_custom, when=lambda c: c.target.base, is_optional=True),
+    _SIMPLIFY,
     Pass("stateful", steps.stateful, when=lambda c: c.options.stateful),
     Pass("io-type", steps.io_type, when=lambda c: c.options.io_type),
     Pass("dequantize", steps.dequantize, when=lambda c: c.options.dequantize),
@@ -66,14 +68,14 @@ def compile_model(model: Model, target: Target, options: ExportOptions | None = 
 
 
 def simplified(model: Model) -> Model:
-    """A copy of the model after the first pass, which knows no target."""
-    return _run(PIPELINE[:1], model, Target("IR", lambda node: None), ExportOptions()).model
+    """A copy of the model after the pass that knows no target."""
+    return _run([_SIMPLIFY], model, Target("IR", lambda node: None), ExportOptions()).model
 
 
 def _run(passes: Sequence[Pass], model: Model, target: Target, options: ExportOptions) -> Compilation:
     c = Compilation(copy_model(model), target, options, RewriteLog(_skipped(options.skip_passes, target)))
     _dump(c, 0, "import", [])
-    for number, each in enumerate(passes, 1):
+    for number, each in enumerate(passes):
         if each.when(c) and each.name not in c.log.skipped:
             before = len(c.log.applied)
             each.run(c)

@@ -12,6 +12,7 @@ from nnferry.ir.copying import copy_graph
 from nnferry.passes import canonical, half_weights, int64, interface
 from nnferry.passes.caches import make_stateful
 from nnferry.passes.common import merge_common
+from nnferry.passes.custom_operators import keep_custom_operators
 from nnferry.passes.engine import rewrite
 from nnferry.passes.layout.selection import in_wrong_layout, settle_layout, switch_layout
 from nnferry.passes.legalize import Legalizer
@@ -24,6 +25,10 @@ from nnferry.passes.rules import rules_in
 from nnferry.passes.sharing import share_rearranged
 from nnferry.passes.sizes import share_sizes
 from nnferry.passes.target import Gap
+
+
+def keep_custom(c: Compilation) -> None:
+    keep_custom_operators(c.model.graph, c.target.refusal)
 
 
 def simplify(c: Compilation) -> None:

@@ -31,6 +31,7 @@ class Source:
     attributes: Mapping[str, object] = field(default_factory=dict)
     inputs: tuple[SourceTensor | None, ...] = ()  # None stands for an omitted operand
     outputs: tuple[SourceTensor | None, ...] = ()
+    payload: object = None  # of a custom operator that the IR has in parts: what writes it back as it was
 
     @property
     def qualified_op(self) -> str:

@@ -48,6 +48,8 @@ def convert_operator(scope: Scope, operator: Operator) -> None:
     if not is_converted:
         scope.program.variables.note_skipped(operator, session.b.created[-1])
         written = operator.outputs
+    elif operator.is_custom:
+        operator.source.payload = _payload(operator)
     scope.contents.update(handles)
     for tensor, result in zip(written, results):
         scope.contents[tensor] = scope.named(tensor, result)
