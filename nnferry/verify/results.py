@@ -55,7 +55,7 @@ class Comparison:
     status: Literal["verified", "unverified", "mismatch"]
     engines: tuple[str, str]
     reason: str | None = None  # why it is unverified, or what is wrong other than an error too large
-    weaker: str | None = None  # why our executor stood in for a runtime
+    weaker: str | None = None  # why our executor stood in for a runtime, or a runtime for a back end
     runs: int = 0
     sizes: list[dict[str, list[int]]] = field(default_factory=list)  # the inputs' shapes, for each size tried
     outputs: list[TensorError] = field(default_factory=list)

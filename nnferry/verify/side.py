@@ -11,7 +11,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from nnferry.engines.base import Engine, EngineOptions, EngineUnavailable, TensorInfo
 from nnferry.engines.isolated import IsolatedEngine
 from nnferry.engines.matched import Interface, MatchedEngine
-from nnferry.engines.registry import engine_for, open_engine
+from nnferry.engines.registry import EngineSpec, engine_for, open_engine
 from nnferry.errors import Error
 from nnferry.importers.reading import read_model
 from nnferry.ir import Array, Model, Port, Value
@@ -46,8 +46,12 @@ class Side:
         self._engines: dict[_Key, Engine] = {}
 
     @property
+    def spec(self) -> EngineSpec:
+        return engine_for(None if self.weaker else self.format)
+
+    @property
     def title(self) -> str:
-        return engine_for(None if self.weaker else self.format).title
+        return self.spec.title
 
     @property
     def driven(self) -> Model:
@@ -124,7 +128,7 @@ class Side:
                 self._engines.pop(other).close()
             options, interface = self._settings(*key[:2])
             options = replace(options, cut=cut)
-            open = partial(open_engine, engine_for(None if self.weaker else self.format).name, self._source, options)
+            open = partial(open_engine, self.spec.name, self._source, options)
             # Our executor has the model's interface already.
             matched = (
                 open
@@ -197,6 +201,30 @@ class CutSide(Side):
         if value.type.is_float:
             array = real_values(array, inner_encodings(self.model).get(port.name))
         return array.astype(value.dtype.numpy, copy=False)
+
+
+class BackEndSide(Side):
+    """A converted file on the back end that it was written for. Nothing stands in for that."""
+
+    can_cut = False
+
+    def __init__(self, model: Model, path: Path, reading: ImportOptions, engine: EngineSpec) -> None:
+        super().__init__(model, path, engine.format, reading, is_imported=False)
+        self._spec = engine
+
+    @property
+    def spec(self) -> EngineSpec:
+        return self._spec
+
+    def start(self) -> None:
+        if not self._spec.is_installed:
+            raise EngineUnavailable("it is not installed", f"pip install {self._spec.requirement}")
+        if not all(value.type.is_static for value in self.inputs):
+            raise EngineUnavailable("the model has free dimensions")
+        self._engine()
+
+    def run(self, inputs: Sequence[Array], plain: bool = False) -> list[Array]:
+        return super().run(inputs)
 
 
 class _LocalSide(Side):

@@ -13,6 +13,7 @@ import numpy as np
 from nnferry.compiler.writing import write_model
 from nnferry.engines.base import EngineUnavailable
 from nnferry.engines.isolated import reusing_children
+from nnferry.engines.registry import ENGINES, EngineSpec, engine_for
 from nnferry.errors import ArgumentError, Error
 from nnferry.feeds.sampling import Given, InputSpec, Sampler
 from nnferry.feeds.sizes import first_sizes
@@ -26,7 +27,7 @@ from nnferry.verify.outputs import FirstModelFails
 from nnferry.verify.pair import Pair, Settings
 from nnferry.verify.regions import RegionCheck
 from nnferry.verify.results import SUPPLY_INPUTS, Comparison, VerificationError
-from nnferry.verify.side import BrowserSide, MemorySide, Side, side_of
+from nnferry.verify.side import BackEndSide, BrowserSide, MemorySide, Side, side_of
 from nnferry.verify.stages import Verdict, run_stages
 from nnferry.verify.states import with_states_of
 
@@ -76,7 +77,11 @@ class Verifier:
             source, result = side_of(before, reading), self._result_side(after, path, other_reading, options)
             # Only on the user's word may a file be one that its own runtime does not open.
             may_stand_in = format_of(path) != "webnn" and (options.opset is not None or _has_opaque(after))
-            verdict = _compare(source, result, each, partial(self._check_region, path.suffix, options), may_stand_in)
+            check_region = partial(self._check_region, path.suffix, options)
+            verdict = _compare(source, result, each, check_region, may_stand_in)
+            if verdict.comparison.status != "mismatch" and (engine := _engine_of(options, format_of(path))):
+                sides = side_of(before, reading), BackEndSide(after, path, other_reading, engine)
+                verdict = _on_back_end(verdict, _compare(*sides, each, check_region, may_stand_in=False), engine)
             if verdict.inputs is not None and self._failure is None:
                 self._failure = source, verdict.inputs
             results.append(verdict.comparison)
@@ -127,6 +132,28 @@ def insist(verification: Comparison, destination: Path, is_strict: bool, reprodu
     else:
         return
     raise VerificationError(f"did not write {destination}: {verification}", hint, verification)
+
+
+def _engine_of(options: ExportOptions, format: str) -> EngineSpec | None:
+    """The engine of the back end that a file is for, if that is not the format's own runtime."""
+    if options.target is None:
+        return None
+    from nnferry.backends.catalog import find_back_end
+
+    name = find_back_end(options.target).engine
+    if name is not None and (name not in ENGINES or ENGINES[name].format != format):
+        choices = ", ".join(spec.name for spec in ENGINES.values() if spec.format == format)
+        raise ArgumentError(f'the target\'s engine "{name}" does not run {format} files', f"choose one of {choices}")
+    return None if name is None or ENGINES[name] is engine_for(format) else ENGINES[name]
+
+
+def _on_back_end(in_runtime: Verdict, on_back_end: Verdict, engine: EngineSpec) -> Verdict:
+    """Only the format's runtime shows the layers, so its verdict stands where the back end gives none."""
+    if on_back_end.comparison.status != "unverified":
+        return on_back_end
+    why = f"{engine.title} gave no verdict: {on_back_end.comparison.reason}"
+    weaker = " and ".join(filter(None, (in_runtime.comparison.weaker, why)))
+    return replace(in_runtime, comparison=replace(in_runtime.comparison, weaker=weaker))
 
 
 def _check_tolerance(tolerance: float | None) -> None:

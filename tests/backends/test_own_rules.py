@@ -1,5 +1,7 @@
 """What a target file gives its back end besides a list of operators. None of this needs the back end."""
 
+import struct
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,7 @@ from nnferry.ir import State, Weights, ops
 from tests.helpers.graphs import model_of, noise, tensor
 from tests.helpers.litert import operator_names
 from tests.helpers.oracles import run_file, saved
+from tests.helpers.tflite_files import T, single, write
 
 
 def target(folder, *rows, settings="fallback\tcpu"):
@@ -81,3 +84,16 @@ def test_a_back_end_without_variables_takes_and_returns_the_state(tmp_path):
 def test_a_back_end_with_variables_keeps_the_state(name, tmp_path):
     assert nnferry.gaps(accumulator(), name).status == "native"
     assert "ASSIGN_VARIABLE" in operator_names(saved(accumulator(), "tflite", tmp_path, target=name))
+
+
+def test_a_custom_operator_stays_for_a_back_end_that_has_it_and_lacks_its_parts(tmp_path):
+    settings = struct.pack("<6i16x", 1, 2, 2, 2, 2, 0)
+    pooled = [T((1, 2, 2, 3)), T((1, 2, 2, 3))]
+    model = nnferry.load(write(tmp_path, single("MaxPoolingWithArgmax2D", [T((1, 4, 4, 3))], pooled, settings)))
+    assert nnferry.gaps(model, "xnnpack").status == "native"
+
+    def written(name):
+        return {source.op for source in nnferry.load(saved(model, "tflite", tmp_path, target=name)).sources}
+
+    assert written("xnnpack") == {"MaxPoolingWithArgmax2D"}
+    assert "MaxPoolingWithArgmax2D" not in written("tflite-micro")

@@ -2,19 +2,24 @@
 
 import functools
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import nnferry
+from nnferry.backends.catalog import file_of
 from nnferry.engines.base import EngineUnavailable
 from nnferry.engines.isolated import reusing_children
+from nnferry.engines.registry import ENGINES
 from nnferry.ir import DType, ops
 from nnferry.passes.quantization.parameters import dequantize, quantize
 from tests.helpers.backend_cases import followed_by
 from tests.helpers.backends import as_converted, as_written
 from tests.helpers.graphs import noise
 from tests.helpers.operator_cases import LAST, Case, Given, Window, case, given, ints, x
+from tests.helpers.oracles import saved
 from tests.helpers.quantized import quantized_weights, snap, steps
 
 PICTURE = x(1, 4, 6, 8)
@@ -103,3 +108,31 @@ def test_the_fault_shows_only_without_the_target(target, name, tmp_path):
     written = as_written(FAULTS[target][name], target, tmp_path / "written")
     assert written.did != "runs", f"this release lacks the fault, and the target file can go without: {written}"
     assert written.said != "runs" or name == "halves"  # only the whole graph shows that
+
+
+@pytest.mark.parametrize("target", FAULTS)
+def test_convert_verifies_on_the_back_end(target, tmp_path):
+    if reason := why_absent(target):
+        pytest.skip(reason)
+    source, result = saved(case(ops.Tanh(), PICTURE).model(), "onnx", tmp_path), tmp_path / "out.tflite"
+    verification = nnferry.convert(source, result, target=target).verification
+    assert (verification.status, verification.weaker) == ("verified", None)
+    assert verification.engines[1] == ENGINES[target].title
+
+
+def test_verification_catches_a_target_file_that_promises_too_much(tmp_path):
+    if reason := why_absent("tflite-micro"):
+        pytest.skip(reason)
+    boastful = tmp_path / "mine.tsv"
+    boastful.write_text(file_of("tflite-micro").read_text() + "GELU\n")
+    source = saved(case(ops.Gelu(), PICTURE).model(), "onnx", tmp_path, opset=20)
+    with pytest.raises(nnferry.Error, match="Microcontrollers cannot open"):
+        nnferry.convert(source, tmp_path / "out.tflite", target=boastful)
+
+
+def test_the_verdict_says_when_the_back_end_is_not_installed(tmp_path, monkeypatch):
+    monkeypatch.setitem(ENGINES, "tflite-micro", replace(ENGINES["tflite-micro"], module="absent"))
+    source = saved(case(ops.Tanh(), PICTURE).model(), "onnx", tmp_path)
+    verification = nnferry.convert(source, tmp_path / "out.tflite", target="tflite-micro").verification
+    assert (verification.status, verification.engines[1]) == ("verified", "LiteRT")
+    assert "it is not installed: pip install --pre tflite-micro" in str(verification)
