@@ -163,8 +163,14 @@ def fall_back(c: Compilation) -> None:
 
     settle_layout(graph, refusal, c.log)
     legalizer.run(graph)
-    # The back end will take what it can of the format's lowerings, even what it computes wrongly.
-    c.legalizer.run(graph)
+
+    def may_stay(node: Node) -> bool:
+        """A delegate takes what it can of the format's lowerings, even what it computes wrongly."""
+        found = c.refusal(node)
+        return c.target.falls_back and (found is None or found.cause is not Cause.WRONG_RESULT)
+
+    for _ in range(2):  # an operand that the first round makes a constant can change the verdict on its user
+        c.legalizer.run(graph, spared={node for node in graph.nodes() if may_stay(node)})
 
 
 def fuse(c: Compilation) -> None:
