@@ -69,3 +69,9 @@ def test_the_size_of_a_head_may_be_free(tmp_path):
     text = "g (float[2,3,w] q) => (float[2,3,w] y) { y = com.microsoft.MultiHeadAttention <num_heads = 2> (q, q, q) }"
     path = written(tmp_path, text)
     np.testing.assert_allclose(run_as(check_import(path, Q), "onnx", [Q])[0], run_file(path, [Q])[0], atol=2e-5)
+
+
+def test_the_embedding_counts_only_the_ones_of_its_mask(tmp_path):
+    ids, mask = np.int32([[1, 2, 3, 0]]), np.int32([[1, 5, 1, -1]])
+    operands = [ids, None, noise(4, 8), noise(4, 8, seed=1), None, noise(8), noise(8, seed=1), mask]
+    check_import(one_node(tmp_path, "com.microsoft.EmbedLayerNormalization", operands, outputs=2), ids)

@@ -131,7 +131,9 @@ def embed_layer_norm(call: Call) -> list[Value]:
     if call.optional(1):
         total = b.add(total, b.gather(call.input(4), call.input(1)))
     result = layer_normalized(b, total, call.input(5), call.input(6), 2, call.number("epsilon", 1e-12))
-    lengths = b.reduce(ops.Reduction.SUM, mask, [1], keep=False) if mask else b.full([b.dim(words, 0)], 0, DType.INT32)
+    # Only a 1 counts as a token.
+    ones = mask and b.cast(b.emit(ops.Equal(), mask, 1), DType.INT32)
+    lengths = b.reduce(ops.Reduction.SUM, ones, [1], keep=False) if ones else b.full([b.dim(words, 0)], 0, DType.INT32)
     return [result, lengths, total]
 
 
