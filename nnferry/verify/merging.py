@@ -56,7 +56,7 @@ class _Merger:
             differing = _differing(current)
             earliest = [target for target in differing if set(differing).isdisjoint(layers.feeders(target))]
             doubtful = [self._doubtful(target, current[target]) for target in earliest]
-            if not doubtful or not all(doubtful):
+            if not any(doubtful):
                 break
             before = self._shown
             self._merge({twin for twins in doubtful for twin in twins})

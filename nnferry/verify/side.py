@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
-from nnferry.engines.base import Engine, EngineOptions, EngineUnavailable, TensorInfo
+from nnferry.engines.base import Engine, EngineError, EngineOptions, EngineUnavailable, TensorInfo
 from nnferry.engines.isolated import IsolatedEngine
 from nnferry.engines.matched import Interface, MatchedEngine
 from nnferry.engines.registry import EngineSpec, engine_for, open_engine
@@ -108,8 +108,15 @@ class Side:
             TensorInfo((name,), tuple(n if isinstance(n, int) else None for n in declared[name]), array.dtype)
             for name, array in (fed or {}).items()
         )
-        engine = self._engine(plain, tuple(names), cut)
-        arrays = engine.apply(run_calls, [*inputs, *(fed or {}).values()])
+        try:
+            engine = self._engine(plain, tuple(names), cut)
+            arrays = engine.apply(run_calls, [*inputs, *(fed or {}).values()])
+        except EngineError as error:
+            # A custom operator may run only in a delegate, and a fusion may fail on a cut file.
+            if self.weaker or isinstance(error, EngineUnavailable) or self.driven is not self.model:
+                raise
+            self.stand_in(f"{self.title} cannot run {self.path.name} a layer at a time")
+            return self.run_inside(inputs, names, fed, plain)
         return self._own(arrays), {name: array for port, array in zip(engine.outputs, arrays) for name in port.names}
 
     def _own(self, arrays: list[Array]) -> list[Array]:

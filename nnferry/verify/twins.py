@@ -23,6 +23,7 @@ from nnferry.verify.tensors import Line, Tensor
 _SAMPLE_SIZE = 1024
 _MIN_DISTINCT = 3  # values, for a tensor to be known by them
 _NAME_BONUS = 4
+_SAME_STEP_REACH = 0.9
 _AS_NEAR, _ROUNDING = 1.2, 1e-6
 _MAX_PERMUTED_RANK = 4
 _AS_STORED = Line.of(0, 1)
@@ -126,11 +127,22 @@ def _candidates(ours: Mapping[Tensor, Array], theirs: Mapping[Tensor, Array], re
         is_telling = len(np.unique(own[-1])) >= min(_MIN_DISTINCT, tensor.grid.levels if tensor.grid else _MIN_DISTINCT)
         names = set(map(stem, tensor.names))
         for (other, perm, kind, is_likeliest), distance in zip(options, distances.tolist()):
-            is_named = not names.isdisjoint(stems[other])
-            if distance < np.inf and ((is_named and is_likeliest) or (is_telling and distance <= reach)):
+            # A converter may name a quantizer after the layer that reads it. Its step says more.
+            has_step = _has_same_step(tensor, other)
+            is_named = not names.isdisjoint(stems[other]) and has_step is not False
+            if distance < np.inf and (
+                (is_named and is_likeliest) or (is_telling and distance <= (_SAME_STEP_REACH if has_step else reach))
+            ):
                 found = theirs[other]
                 other_shape = None if permute(shape, perm) == found.shape else found.shape
                 yield Twin(tensor, other, kind, perm, other_shape, found.dtype, is_named, distance)
+
+
+def _has_same_step(one: Tensor, other: Tensor) -> bool | None:
+    """None unless each has one step."""
+    if not (one.grid and other.grid and one.grid.real.is_uniform and other.grid.real.is_uniform):
+        return None
+    return math.isclose(one.grid.real.step.item(), other.grid.real.step.item(), rel_tol=1e-4)
 
 
 def _perms(shape: Sequence[int], other: Sequence[int]) -> list[Perm]:
