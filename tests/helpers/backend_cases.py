@@ -11,6 +11,7 @@ from nnferry.ir.queries import copied_operands
 from nnferry.passes.quantization.parameters import dequantize, quantize
 from tests.helpers.backend_files import graphs, tflite_operators
 from tests.helpers.graphs import noise
+from tests.helpers.neighbour_cases import neighbours
 from tests.helpers.operator_cases import CASES, LAST, Case, Given, Kind, Window, case, given, ints, x
 from tests.helpers.quantized import steps
 
@@ -415,4 +416,4 @@ _OF_ONE_OPERATOR = (
     integers,
     halves,
 )
-FAMILIES = {family.__name__: family for family in (*_OF_ONE_OPERATOR, oddities, tflite_operators, graphs)}
+FAMILIES = {family.__name__: family for family in (*_OF_ONE_OPERATOR, oddities, tflite_operators, neighbours, graphs)}
