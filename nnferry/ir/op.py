@@ -47,6 +47,11 @@ class Op:
     moves_data: ClassVar[bool] = False
 
     @property
+    def rounds_its_input(self) -> bool:
+        """Whether it is a target's own kernel that quantizes a float operand as it runs."""
+        return False
+
+    @property
     def name(self) -> str:
         return type(self).__name__
 

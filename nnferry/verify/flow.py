@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nnferry.ir import DType, Model, Node, Source, Value, ops
+from nnferry.passes.quantization.dynamic import was_hybrid, was_rounding_nbits
 
 # A tiny change of an operand can change their results by much.
 _DECISIONS = (
@@ -29,7 +30,6 @@ APPROXIMATED = (
     *(ops.Gelu, ops.Swish, ops.HardSwish, ops.Softplus, ops.Mish, ops.Elu, ops.Softmax, ops.LogSoftmax),
     *(ops.Asin, ops.Acos, ops.Atan, ops.Sinh, ops.Asinh, ops.Acosh, ops.Atanh),
 )
-_INT8_ACCURACY_LEVEL = 4  # of ONNX Runtime's MatMulNBits
 
 
 def is_decision(node: Node) -> bool:
@@ -52,14 +52,14 @@ def rounds_inside(node: Node) -> bool:
         return not any(node.op.outputs)
     if isinstance(node.op, ops.Recurrent):
         return any(tensor and tensor.scales for source in node.sources for tensor in source.inputs)
-    return isinstance(node.op, ops.Filtering | ops.Linear | ops.MatMul) and any(map(_is_hybrid, node.sources))
+    is_layer = isinstance(node.op, ops.Filtering | ops.Linear | ops.MatMul)
+    return node.op.rounds_its_input or (is_layer and any(map(_is_hybrid, node.sources)))
 
 
 def _is_hybrid(source: Source) -> bool:
     x, *others = source.inputs or (None,)
     has_integer_weights = any(tensor and tensor.scales for tensor in others)
-    is_asked_for = source.attributes.get("accuracy_level") == _INT8_ACCURACY_LEVEL
-    return is_asked_for or bool(x and x.type.is_float and has_integer_weights)
+    return was_rounding_nbits(source) or was_hybrid(source) or bool(x and x.type.is_float and has_integer_weights)
 
 
 class Flow:

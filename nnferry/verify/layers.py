@@ -118,7 +118,7 @@ class Layers:
 
         The rounding error of such a layer follows its largest operand, so that one outlier could outweigh a fault.
         """
-        hybrid = (target for target, part in self.parts.items() if any(map(rounds_inside, part.nodes)))
+        hybrid = filter(self._is_hybrid, self.parts)
         rng, fed = np.random.default_rng(seed), {}
         for twin in dict.fromkeys(twin for target in hybrid for twin in self.feeders(target) if not twin.ours.grid):
             like = self.first_reference.tensors[twin.ours.value]
@@ -177,14 +177,20 @@ class Layers:
     def _is_lossy(self) -> bool:
         return self._pair.settings.has_rounded_weights or self._pair.settings.tolerance is not None
 
+    def _other_rounding(self, target: Target) -> Rounding:
+        if isinstance(target, Twin):
+            return self._other_roundings.get(target.theirs.value, Rounding.NONE)
+        link, outputs = self._pair.bridge.outputs[target], self._pair.second.imported.graph.outputs
+        return self._other_roundings.get(outputs[link.position], Rounding.NONE) if link else Rounding.NONE
+
+    def _is_hybrid(self, target: Target) -> bool:
+        """Whether either model's part quantizes its operands as it runs."""
+        is_theirs = not self._other_flow.has_quantizers and self._other_rounding(target) is Rounding.INSIDE
+        return is_theirs or any(map(rounds_inside, self.parts[target].nodes))
+
     def comparator(self, target: Target) -> Comparator:
         pair, value = self._pair, self.value(target)
-        if isinstance(target, int):
-            link = pair.bridge.outputs[target]
-            theirs = pair.second.imported.graph.outputs[link.position] if link else value
-        else:
-            theirs = target.theirs.value
-        rounding = max(self._roundings.get(value, Rounding.NONE), self._other_roundings.get(theirs, Rounding.NONE))
+        rounding = max(self._roundings.get(value, Rounding.NONE), self._other_rounding(target))
         grid = self._grids.get(value)
         if isinstance(target, Twin):
             step = target.step()

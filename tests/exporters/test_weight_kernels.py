@@ -1,5 +1,7 @@
 """Quantized and tied weights keep their size and their meaning in every format's own runtime."""
 
+import copy
+
 import numpy as np
 import onnx
 import pytest
@@ -190,3 +192,28 @@ def test_activations_of_2_bits_saturate(dtype, format):
 
     (result,) = run_as(model_of(build, tensor(*X.shape)), format, [X])
     np.testing.assert_array_equal(result, (np.clip(np.rint(X * 2) + 1, *dtype.limits) - 1) / 2)
+
+
+@pytest.mark.parametrize("is_spoiled", [False, True])
+@pytest.mark.parametrize("form", ["uint4", "uint8 by row"])
+def test_verification_tells_a_dynamic_kernels_rounding_from_a_fault(tmp_path, form, is_spoiled):
+    """One huge input, which the weights ignore, leaves few steps for the others."""
+
+    def source(folder, factor):
+        blocks = copy.deepcopy(FORMS[form])
+        blocks.integers[:, 0], blocks.scales = blocks.zero_points[:, 0], blocks.scales * np.float32(factor)
+
+        def build(b, x):
+            spiked = b.add(b.emit(ops.Tanh(), x), b.constant(np.eye(1, COLUMNS, dtype=np.float32) * 150))
+            spiked.name = "spiked"
+            return b.emit(ops.Linear(), spiked, blocks.weights(b))
+
+        folder.mkdir()
+        return saved(model_of(build, tensor(4, COLUMNS)), "onnx", folder, target="onnxruntime")
+
+    right, path = source(tmp_path / "right", 1), tmp_path / "dynamic.tflite"
+    if is_spoiled:
+        nnferry.convert(source(tmp_path / "spoiled", 1.1), path, dynamic_kernels=True, verify=False)
+        assert nnferry.compare(right, path).status == "mismatch"
+    else:
+        assert nnferry.convert(right, path, dynamic_kernels=True).verification.status == "verified"

@@ -9,6 +9,7 @@ from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor
 from nnferry.formats.onnx import MICROSOFT
 from nnferry.ir import Builder, Model, Node, Op, TensorType, Value
 from nnferry.options import ExportOptions
+from nnferry.passes.quantization.dynamic import INT8_ACCURACY
 
 
 def allows_contrib(model: Model, options: ExportOptions) -> bool:
@@ -27,6 +28,10 @@ class Contrib(Op):
     attributes: tuple[tuple[str, int | float], ...]
     is_given: tuple[bool, ...]  # for each of its inputs
     results: tuple[TensorType | None, ...]  # None for an output that is left out
+
+    @property
+    def rounds_its_input(self) -> bool:
+        return ("accuracy_level", INT8_ACCURACY) in self.attributes
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         return tuple(result for result in self.results if result is not None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnferry.exporters.onnx.contrib import Contrib, contrib
+from nnferry.exporters.onnx.contrib import contrib
 from nnferry.formats.onnx import MICROSOFT
 from nnferry.ir import Array, Builder, DType, Graph, Node, Value, Weights, ops
 from nnferry.ir.packing import pack
@@ -15,7 +15,6 @@ from nnferry.passes.quantization.matrices import BLOCK_SIZES, Matrix, matrix_of,
 from nnferry.passes.refusal import Check
 from nnferry.passes.rules import RewriteLog, rule
 
-_ROUNDING = "accuracy_level", dynamic.INT8_ACCURACY
 _QUANT_TYPES = {ops.Codebook.FP4: 0, ops.Codebook.NF4: 1}
 _FUSED_BY_THE_RUNTIME = (
     "ONNX Runtime rounds the inputs of products with weights in blocks to int8, "
@@ -42,8 +41,7 @@ def select_kernels(graph: Graph, log: RewriteLog, refusal: Check, *, has_contrib
 
 
 def _rounds_anew(node: Node) -> bool:
-    rounds = isinstance(node.op, Contrib) and node.op.op_type == "MatMulNBits" and _ROUNDING in node.op.attributes
-    return rounds and not any(map(dynamic.was_rounding_nbits, node.sources))
+    return node.op.rounds_its_input and not any(map(dynamic.was_rounding_nbits, node.sources))
 
 
 def _in_blocks(matrix: Matrix | None, node: Node) -> Matrix | None:
@@ -85,7 +83,7 @@ def _matmul_nbits(node: Node, b: Builder, rounds: bool) -> Value | None:
     packed = _packed(b, matrix.integers, blocks * matrix.block, (rows, blocks, matrix.block * bits // 8), matrix.name)
     operands = [x, packed, b.constant(matrix.scales), _zero_points(b, matrix), None, *bias]
     attributes = {"K": columns, "N": rows, "bits": bits, "block_size": matrix.block}
-    attributes |= [_ROUNDING] if rounds else []
+    attributes |= {"accuracy_level": dynamic.INT8_ACCURACY} if rounds else {}
     return contrib(b, "MatMulNBits", operands, [node.output.type], MICROSOFT, **attributes)[0]
 
 

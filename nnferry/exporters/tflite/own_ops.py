@@ -81,6 +81,10 @@ class BlockLinear(Op):
 
     block: int
 
+    @property
+    def rounds_its_input(self) -> bool:
+        return True
+
     def infer(self, x: TensorType, weights: TensorType, scales: TensorType, *bias: TensorType) -> TensorType:
         return ops.Linear().infer(x, weights.with_dtype(x.dtype), *bias)
 
