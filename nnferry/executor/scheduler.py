@@ -9,7 +9,8 @@ import numpy as np
 
 from nnferry.errors import ArgumentError, Error, UnsupportedError
 from nnferry.executor.registry import evaluate, has_kernel
-from nnferry.ir import Array, Graph, Node, Value, ops
+from nnferry.ir import Array, DType, Graph, Node, Value, ops
+from nnferry.ir.packing import bfloat16_bits, from_bfloat16_bits
 
 # Sees every input and every computed value, those inside regions each time. It must not write to the array.
 Observer = Callable[[Value, Array], object]
@@ -47,7 +48,7 @@ class Schedule:
 
     def run(self, arrays: Sequence[Array], observe: Observer | None = None) -> list[Array]:
         """The graph's outputs. They may share memory with the inputs, the weights or each other."""
-        inputs = [np.asarray(array, value.dtype.numpy) for value, array in zip(self.graph.inputs, arrays, strict=True)]
+        inputs = [_as_type(array, value.dtype) for value, array in zip(self.graph.inputs, arrays, strict=True)]
         return self._run(inputs, observe)
 
     def _run(self, arrays: Sequence[Array], observe: Observer | None) -> list[Array]:
@@ -72,6 +73,10 @@ class Schedule:
             # BLAS needs aligned elements, which weights in a mapped file may not be.
             self._constants[constant] = np.require(constant.array(), requirements=["C", "A"])
         return self._constants[constant]
+
+
+def _as_type(array: Array, dtype: DType) -> Array:
+    return from_bfloat16_bits(bfloat16_bits(array)) if dtype is DType.BFLOAT16 else np.asarray(array, dtype.numpy)
 
 
 def execute(graph: Graph, arrays: Sequence[Array], observe: Observer | None = None) -> list[Array]:

@@ -15,6 +15,7 @@ from nnferry.engines.registry import open_engine
 from nnferry.errors import ArgumentError, context
 from nnferry.executor.scheduler import Observer
 from nnferry.feeds.array_files import are_unnamed, is_array_file, read_arrays
+from nnferry.feeds.decoders import Decoder, Step, decoder_of
 from nnferry.feeds.inputs import checked_inputs
 from nnferry.feeds.sampling import Given, InputSpec, Sampler
 from nnferry.feeds.sizes import first_sizes
@@ -25,6 +26,7 @@ from nnferry.options import PathLike
 _Sample: TypeAlias = Path | Mapping[str, ArrayLike]
 SampleSource: TypeAlias = PathLike | Sequence[PathLike | Mapping[str, ArrayLike]]
 Progress: TypeAlias = Callable[[str, int, int], object]
+_PROMPT_LENGTH = 64
 
 
 class Samples:
@@ -134,7 +136,16 @@ def _is_picture(path: Path) -> bool:
     return is_picture_file(path)
 
 
+def _prompt(decoder: Decoder) -> Mapping[str, Array]:
+    """Random tokens for a language model, whose mask and positions must agree with its empty cache."""
+    shape = [size if isinstance(size, int) else free for size, free in zip(decoder.tokens.shape, (1, _PROMPT_LENGTH))]
+    step = Step(np.random.default_rng(0).integers(0, decoder.words, shape), np.ones(shape), np.arange(shape[0]))
+    return dict(zip(decoder.inputs, decoder.feed(step, None)))
+
+
 def _generated(model: Model) -> Mapping[str, Array]:
+    if decoder := decoder_of(model):
+        return _prompt(decoder)
     shapes = next(first_sizes(model, {}), None)
     if shapes is None:
         raise ArgumentError("no sizes were found that the model takes", "give a sample with --calibrate")

@@ -56,6 +56,14 @@ def rounds_inside(node: Node) -> bool:
     return node.op.rounds_its_input or (is_layer and any(map(_is_hybrid, node.sources)))
 
 
+def is_partial_sum(value: Value) -> bool:
+    """Whether it is a dynamic product that still lacks its zero points' term, and so only resembles the whole one."""
+    user = value.sole_user
+    if value.node is None or user is None or not isinstance(user.op, ops.Add) or not rounds_inside(value.node):
+        return False
+    return any(term.node and isinstance(term.node.op, ops.Linear) and term is not value for term in user.inputs)
+
+
 def _is_hybrid(source: Source) -> bool:
     x, *others = source.inputs or (None,)
     has_integer_weights = any(tensor and tensor.scales for tensor in others)

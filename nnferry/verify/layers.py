@@ -15,7 +15,7 @@ from nnferry.engines.base import EngineError
 from nnferry.ir import Array, Value
 from nnferry.verify.bias import bias_of
 from nnferry.verify.comparator import Comparator, Measure, as_floats
-from nnferry.verify.flow import Flow, is_decision, is_quantizer, rounds_inside
+from nnferry.verify.flow import Flow, is_decision, is_partial_sum, is_quantizer, rounds_inside
 from nnferry.verify.judgement import Judgement, Outcome, Trial, judge
 from nnferry.verify.noise import InvalidInput, Noise
 from nnferry.verify.pair import Pair
@@ -68,7 +68,7 @@ class Layers:
             self._tensors = [tensor for tensor in self._tensors if tensor.value in near]
         self._grids, self._other_grids = grids_of(model), grids_of(other)
         self.first_reference = reference = self.reference(inputs)
-        theirs = inner_tensors(other, self._other_flow)
+        theirs = [tensor for tensor in inner_tensors(other, self._other_flow) if not is_partial_sum(tensor.value)]
         outputs, arrays = pair.second.run_inside(pair.second_inputs(inputs), [tensor.name for tensor in theirs])
         self.whole_outputs = dict(zip(pair.paired, pair.as_first(outputs, pair.paired)))  # without fusions
         ours = {each: reference.tensors[each.value] for each in self._tensors if each.value in reference.tensors}

@@ -6,9 +6,10 @@ import nnferry
 from nnferry.cli import main
 from nnferry.ir import DType, ops
 from nnferry.quantizer.blocks import in_blocks
+from tests.helpers.decoders import decoder
 from tests.helpers.graphs import noise
 from tests.helpers.onnx_files import written
-from tests.helpers.oracles import run_file
+from tests.helpers.oracles import run_file, saved
 
 TIED = """g (int64[1,n] ids) => (float[1,n,200] y) {
     e = Gather(table, ids)  a = MatMul(e, up)  r = Relu(a)  c = MatMul(r, down)
@@ -76,3 +77,9 @@ def test_the_column_that_meets_a_large_input_is_rounded_finely():
     real, energies = noise(256, 32), [1000.0] + [1.0] * 31
     weighed, plain = (np.linalg.norm((restored(real, each) - real)[:, 0]) for each in (energies, None))
     assert weighed < plain / 2
+
+
+def test_a_language_model_gets_a_valid_prompt(tmp_path):
+    source = saved(decoder(), "onnx", tmp_path)
+    result = nnferry.quantize(source, tmp_path / "small.onnx", weights_only=True, bits=4, block=16)
+    assert result.four_bit_layers and 0 < result.errors["logits"] < 0.3
