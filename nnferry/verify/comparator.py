@@ -12,6 +12,7 @@ from nnferry.verify.scales import scales_of
 
 FLOAT_TOLERANCE = 1e-3
 HALF_TOLERANCE = 1e-2
+BFLOAT16_TOLERANCE = 2**-6  # two of its steps: the runtimes do not all round to the nearest
 ROUNDED_TOLERANCE = 0.05  # one model has the other's weights, rounded to float16
 QUANTIZED_TOLERANCE = 0.04  # something was quantized on the way that could not be compared
 # One model has quantized activations and the other has not, or an integer LSTM rounds where no graph shows it.

@@ -84,6 +84,7 @@ class Flow:
         self.has_quantized_weights = False
         self.has_quantized_recurrence = False
         self.has_half_arithmetic = False
+        self.has_bfloat16 = False
         for node in graph.nodes():
             if not isinstance(node.op, ops.ShapeOf):
                 self._follow(node)
@@ -111,4 +112,4 @@ class Flow:
         self.has_quantized_weights |= any(isinstance(n.op, ops.Affine | ops.FakeQuantize | ops.Fused) for n in nodes)
         self.has_quantized_recurrence |= any(isinstance(each.op, ops.Recurrent) for each in hidden)
         self.has_half_arithmetic |= is_varying and any(value.dtype is DType.FLOAT16 for value in node.outputs)
-        self.has_half_arithmetic |= any(value.dtype is DType.BFLOAT16 for value in (*node.inputs, *node.outputs))
+        self.has_bfloat16 |= any(value.dtype is DType.BFLOAT16 for value in (*node.inputs, *node.outputs))

@@ -36,7 +36,8 @@ class Pair:
         self.sampler = Sampler(first.driven, settings.given)
         self.bridge = Bridge(first, second, settings.is_foreign)
         self._is_settled = not self.bridge.is_ambiguous
-        self._is_half = self.flow.has_half_arithmetic or other.has_half_arithmetic
+        self._has_bfloat16 = self.flow.has_bfloat16 or other.has_bfloat16
+        self._is_half = self.flow.has_half_arithmetic or other.has_half_arithmetic or self._has_bfloat16
         # Such a range holds its zero point only to the precision of float16.
         self._has_half_ranges = any(
             isinstance(node.op, ops.FakeQuantize) and any(map(is_half, node.inputs[1:]))
@@ -73,6 +74,8 @@ class Pair:
             found = Comparator(limits.ROUNDED_TOLERANCE, keeps_offsets=True)
         elif value in self.flow.quantized and self._has_half_ranges and not is_stepped:
             found = Comparator(limits.HALF_TOLERANCE)
+        elif self._has_bfloat16:
+            found = Comparator(limits.BFLOAT16_TOLERANCE)
         else:
             found = Comparator(limits.HALF_TOLERANCE if self._is_half else limits.FLOAT_TOLERANCE)
         if value in self.flow.approximated or self._is_half:

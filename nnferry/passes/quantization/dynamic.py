@@ -98,14 +98,26 @@ def spans_its_input(x: Value, scale: Value, zero_point: Value) -> bool:
     step = _operands(choice[2], ops.Div()) if bounds else []
     if not step or not is_filled_with(step[1], 255) or _operands(step[0], ops.Sub()) != bounds[::-1]:
         return False
-    everything = tuple(range(x.rank))
     low, high = (ops.Clip(-math.inf, 0), ops.Reduction.MIN), (ops.Relu(), ops.Reduction.MAX)
     for bound, (with_zero, kind) in zip(bounds, (low, high)):
-        if _behind(bound, with_zero, ops.Reshape(), ops.Reduce(everything, kind)) is not x:
+        extreme = _behind(bound, with_zero, ops.Reshape())
+        made = extreme.made_by(ops.Reduce) if extreme else None
+        if (
+            not made
+            or made[0] != ops.Reduce(tuple(range(made[1][0].rank)), kind)
+            or _unmoved(made[1][0]) is not _unmoved(x)
+        ):
             return False
     unrounded = _behind(zero_point, ops.Cast(DType.UINT8), ops.Round(), ops.Clip(0, 255))
     ratio = _operands(unrounded, ops.Div()) if unrounded else []
     return bool(ratio) and ratio[1] is scale and _behind(ratio[0], ops.Neg()) is bounds[0]
+
+
+def _unmoved(x: Value) -> Value:
+    """The tensor that has the same elements: a reduction over all of them may have been put before a Reshape."""
+    while x.node is not None and isinstance(x.node.op, ops.Reshape | ops.Transpose):
+        x = x.node.inputs[0]
+    return x
 
 
 def _behind(value: Value, *chain: Op) -> Value | None:

@@ -1,6 +1,7 @@
 """ONNX Runtime's operators on weights in blocks, and on inputs that are rounded as the model runs."""
 
 import numpy as np
+import onnx
 import pytest
 
 import nnferry
@@ -52,6 +53,15 @@ def test_packed_weights_that_are_too_short_are_named(tmp_path):
     path = one_node(tmp_path, "com.microsoft.MatMulNBits", inputs, K=48, N=5, bits=4, block_size=16)
     with pytest.raises(nnferry.Error, match=r"do not hold \[5, 48\] elements of uint4"):
         nnferry.load(path)
+
+
+def test_dynamic_int8_after_a_reshape_is_written_back_whole(tmp_path):
+    text = """g (float[n,2,3,4] x) => (float[n,3,5] y) {
+        t = Transpose<perm=[0,2,1,3]>(x)  r = Reshape(t, shape)  q, s, z = DynamicQuantizeLinear(r)
+        sums = MatMulInteger(q, w, z)  real = Cast<to=1>(sums)  y = Mul(real, s) }"""
+    path = tmp_path / "again.onnx"
+    nnferry.convert(written(tmp_path, text, w=random_bytes(8, 5), shape=np.array([0, 3, 8])), path, verify=False)
+    assert {"DynamicQuantizeLinear", "MatMulInteger"} <= {node.op_type for node in onnx.load(path).graph.node}
 
 
 SPELLED_OUT = """q, s, z = DynamicQuantizeLinear(x) sums = MatMulInteger(q, w, z, zero) real = Cast<to=1>(sums)
