@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnferry.engines.base import EngineError
+from nnferry.errors import Error
 from nnferry.ir import Array, Value
 from nnferry.verify.bias import bias_of
 from nnferry.verify.comparator import Comparator, Measure, as_floats
@@ -26,6 +27,7 @@ from nnferry.verify.twins import Twin, find_twins
 # How far apart, as a ratio of L2 norms, two tensors without a common name may be and still be taken for twins.
 _REACH, _QUANTIZED_REACH = 0.02, 0.4
 _MAX_INNER_STEP = 8  # times the last one
+_TIE_NOISE = 2**-18
 _FEW_LEVELS = 16  # below this, one step is no small difference
 
 Target = Twin | int  # an inner tensor, or the position of an output
@@ -167,11 +169,23 @@ class Layers:
         is_stepped = comparator.measure is Measure.ELEMENTS and np.any(comparator.step) and grid is not None
         if found.outcome is Outcome.AGREES and is_stepped and grid and grid.levels <= 256 and not self._is_lossy:
             bias, limit = bias_of(as_floats(expected), as_floats(actual), comparator.step, part.nodes)
+            if bias > limit:  # runtimes round exact ties differently, and a tensor may be made of them
+                actual = np.where(self._ties(part, reference), expected, actual)
+                bias, limit = bias_of(as_floats(expected), as_floats(actual), comparator.step, part.nodes)
             if bias > limit:
                 return Judgement(
                     Outcome.DIFFERS, bias, limit, reason=f"is off by {bias:.2g} steps on average", is_biased=True
                 )
         return found
+
+    def _ties(self, part: Part, reference: Reference) -> Array:
+        """The elements that the least noise rounds the other way."""
+        try:
+            noise = Noise(part.as_model(), self._operands(part, reference))
+            up, down = (noise.disturbed(_TIE_NOISE, number)[0] for number in range(2))
+        except Error:
+            return np.array(False)
+        return np.asarray(up != down)
 
     @property
     def _is_lossy(self) -> bool:
