@@ -37,6 +37,10 @@ def shortcut(b, v):
     )
 
 
+def two_ranks(b, row, vector):
+    return snap(b, b.add(*(snap(b, b.cast(v, DType.FLOAT32), 0.3) for v in (row, vector))), 0.3)
+
+
 def weights_only(b, v):
     return b.emit(ops.Conv(LAST, Window([2, 2]), 2), v, quantized_weights(b, (4, 2, 2, 4)))
 
@@ -62,6 +66,7 @@ FAULTS = {
             case(ops.ArgReduce(1), Given(-np.abs(noise(88, 71)))), ops.Cast(DType.INT32)
         ),
         "halves": Case("", lambda b, v: b.mul(snap(b, v, 0.5), 100), (given([-1.25, 0.25, 1.25]),)),
+        "two ranks": Case("", two_ranks, (x(1, 17, dtype="int32"), x(17, dtype="int32"))),
         "constant output": on_picture(lambda b, v: [b.constant(noise(2, 3)), b.add(v, 1)]),
         "steps of a Quantize": on_picture(lambda b, v: b.cast(quantize(b, v, steps(0.1, 3)), DType.FLOAT32)),
     },
