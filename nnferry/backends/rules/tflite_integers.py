@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
+import math
+
 from nnferry.exporters.tflite.own_ops import NarrowArgReduce
-from nnferry.ir import Builder, DType, Node, Op, Value, ops
+from nnferry.ir import Builder, DType, Graph, Node, Op, Value, ops
 from nnferry.ir.queries import copied_operands
 from nnferry.passes.bounds import Bounds
 from nnferry.passes.lowering.support import GENERIC
-from nnferry.passes.rules import rule
+from nnferry.passes.quantization.emulation import emulate_rounding
+from nnferry.passes.quantization.parameters import parameters_of
+from nnferry.passes.rules import RewriteLog, rule
 
 _EXACT_IN_FLOAT32 = -(2**24), 2**24
 _HALF = 2**16
+
+
+def round_ties_exactly(graph: Graph, log: RewriteLog) -> None:
+    """Their kernels do not round halves to even. With scales that are powers of two, so many arise that it adds up.
+
+    An operator that was an integer kernel in the source has no other rounding to keep.
+    """
+    rounding = [node for node in graph.walk() if parameters_of(node, ops.Quantize)]
+    free = [node for node in rounding if not any(y and y.scales for source in node.sources for y in source.outputs)]
+    if 2 * sum(math.frexp(node.inputs[1].array().flat[0])[0] == 0.5 for node in free) > len(rounding):
+        emulate_rounding(graph, log)
 
 
 @rule(ops.ArgReduce, description="ArgMax with its positions in int32", order=-8, is_final=True)

@@ -16,6 +16,7 @@ _PLAIN_BYTES = ops.Quantization.of(DType.UINT8, 1, 0)
 
 
 def _prepare(graph: Graph, log: RewriteLog) -> None:
+    tflite_integers.round_ties_exactly(graph, log)
     rewrite(graph, [_copy_before_rounding, _signed_activations], log)
 
 
