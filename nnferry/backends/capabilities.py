@@ -105,6 +105,7 @@ class Capabilities:
             postpones=self._awaits_fusion,
             reads_bfloat16=False,
             lowers_postponed=self._picks_kernels,
+            has_signatures=rules.has_signatures,
             holds_state=self._holds_state(),
             reads_float16=self._reads_float16(),
         )

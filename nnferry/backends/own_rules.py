@@ -22,6 +22,7 @@ class OwnRules:
     workarounds: tuple[Rule, ...] = ()  # for faults that no one node shows; they run last
     finish: Callable[[Graph, RewriteLog], None] | None = None  # the same, for those that need the whole graph
     interface: Callable[[Model], list[Refusal]] = lambda model: []  # what it cannot take or give
+    has_signatures: bool = True  # if not, a file gets only the chosen one
     prefers_float: bool = False  # to an integer kernel that it would leave to the CPU
     has_integer_kernels: bool = True  # if not, nothing is fused, and Quantize is lowered like any other node
 

@@ -34,7 +34,7 @@ def write_model(model: Model, path: Path, options: ExportOptions) -> Written:
         raise ArgumentError("--stateful is for OpenVINO, whose state can grow", "end the destination's name with .xml")
     main = _compiled(model, format, options)
     notices = [*main.model.notices, *main.log.notices, *doubts(main)]
-    others = model.other_signatures if FORMATS[format].has_signatures else []
+    others = model.other_signatures if FORMATS[format].has_signatures and main.target.has_signatures else []
     main.model.other_signatures = [_compiled(m, format, replace(options, dump_passes=None)).model for m in others]
     if model.other_signatures and not others:
         names = ", ".join(f'"{other.signature}"' for other in model.other_signatures)

@@ -52,5 +52,6 @@ class Target:
     falls_back: bool = False  # what it refuses runs elsewhere
     postpones: Callable[[Node], bool] = lambda node: False  # nodes that only `base` judges until fusion is done
     lowers_postponed: bool = False  # those of them that fusion leaves and it refuses do not go to the CPU
+    has_signatures: bool = True  # if not, it runs one of a file's
     holds_state: bool = True  # if not, the state becomes inputs and outputs
     reads_float16: bool = True

@@ -97,3 +97,11 @@ def test_a_custom_operator_stays_for_a_back_end_that_has_it_and_lacks_its_parts(
 
     assert written("xnnpack") == {"MaxPoolingWithArgmax2D"}
     assert "MaxPoolingWithArgmax2D" not in written("tflite-micro")
+
+
+def test_micro_gets_one_signature(tmp_path):
+    subgraphs = [single(kind, [T((1, 4))], [T((1, 4))]) for kind in ("TANH", "LOGISTIC")]
+    source = write(tmp_path, *subgraphs, signatures=["first", "second"])
+    result = nnferry.convert(source, tmp_path / "one.tflite", target="tflite-micro", verify=False)
+    assert nnferry.load(result.destination).other_signatures == []
+    assert any("--signature" in notice for notice in result.notices)

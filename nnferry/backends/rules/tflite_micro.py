@@ -58,5 +58,6 @@ RULES = OwnRules(
     prepare=_prepare,
     lowerings=(unsigned_from_signed, unsigned_cast, *rules_in(tflite_integers)),
     tuning=(keep_float32_between_operators, one_hot_product_as_lookup),
+    has_signatures=False,  # it runs the first subgraph alone, and can crash on loading another signature
     interface=lambda model: free_inputs(model, "LiteRT for Microcontrollers"),
 )
