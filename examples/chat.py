@@ -117,6 +117,7 @@ def main():
     parser.add_argument("question", nargs="?", default="Why is the sky blue?")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="its name on the hub")
     parser.add_argument("--source", type=Path, help="a file of that model to start from, such as a 4-bit one")
+    parser.add_argument("--dynamic-kernels", action="store_true", help="for TFLite: much faster on 4-bit weights")
     parser.add_argument("--folder", type=Path, default=Path("out/chat"), help="where the files go")
     parser.add_argument("--tokens", type=int, default=32, help="how many to generate at most")
     parser.add_argument("--threads", type=int, default=2)
@@ -132,7 +133,9 @@ def main():
     answers = []
     for suffix in RUNTIMES:
         path = args.folder / f"chat{suffix}"
-        print(f"{path}: {nnferry.convert(source, path, stateful=suffix == '.xml').verification}")
+        kernels = True if args.dynamic_kernels and suffix == ".tflite" else None
+        conversion = nnferry.convert(source, path, stateful=suffix == ".xml", dynamic_kernels=kernels)
+        print(f"{path}: {conversion.verification}")
         tokens = islice(generate(path, prompt, cache_shape(config, 0), args.threads), args.tokens)
         answers.append(list(takewhile(lambda token: token != tokenizer.eos_token_id, tokens)))
         print(f"  {tokenizer.decode(answers[-1])}")
