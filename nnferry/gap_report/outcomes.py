@@ -101,7 +101,8 @@ class Outcomes:
 
     def _is_from(self, source: Source, node: Node) -> bool:
         op = node.op.op if isinstance(node.op, ops.Fused) else node.op
-        return any(part.op.name == op.name for part in self._sources.core.get(source, ()))
+        name = ops.Quantize().name if isinstance(op, ops.Identity) else op.name  # a requantization
+        return any(part.op.name == name for part in self._sources.core.get(source, ()))
 
 
 def _in_terms_of(core: Sequence[Node], gap: Node, refusal: Refusal) -> Refusal:
