@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 from nnferry.errors import ArgumentError
 
@@ -55,3 +55,26 @@ class ExportOptions:
             raise ArgumentError(f"there is no io_layout {self.io_layout!r}", f"choose one of {', '.join(IO_LAYOUTS)}")
         if self.io_type not in (None, *IO_TYPES):
             raise ArgumentError(f"there is no io_type {self.io_type!r}", f"choose one of {', '.join(IO_TYPES)}")
+
+
+def flags(options: ImportOptions | ExportOptions) -> list[tuple[str, ...]]:
+    """The flags that give these options on a command line, each with its argument."""
+    found: list[tuple[str, ...]] = []
+    for name, value in vars(options).items():
+        flag = "--" + {"shapes": "shape", "dims": "dim", "skip_passes": "skip-pass"}.get(name, name.replace("_", "-"))
+        if value == getattr(type(options), name, None):  # the default
+            continue
+        if isinstance(value, bool):
+            found.append((flag if value else flag.replace("--", "--no-"),))
+        elif value:
+            found += [(flag, text) for text in _arguments(name, value)]
+    return found
+
+
+def _arguments(name: str, value: Any) -> list[str]:
+    def text(item: object) -> str:
+        return ",".join(map(str, item)) if isinstance(item, Sequence) and not isinstance(item, str) else str(item)
+
+    if isinstance(value, Mapping):
+        return [f"{key}={text(item)}" for key, item in value.items()]
+    return list(value) if name == "skip_passes" else [text(value)]

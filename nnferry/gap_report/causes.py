@@ -11,10 +11,10 @@ from nnferry.errors import Error
 from nnferry.formats.registry import FORMATS
 from nnferry.gap_report import figures, remedies
 from nnferry.gap_report.dry_run import DryRun, Finding
-from nnferry.gap_report.remedies import Remedy, flags
+from nnferry.gap_report.remedies import Remedy
 from nnferry.gap_report.results import Cause
 from nnferry.importers.reading import read_model
-from nnferry.options import ExportOptions, ImportOptions
+from nnferry.options import ExportOptions, ImportOptions, flags
 from nnferry.passes import refusal
 
 _SHOWN_DETAILS = 3

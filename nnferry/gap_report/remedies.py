@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from nnferry.compiler.diagnostics import cut_before
 from nnferry.feeds.sizes import first_sizes
 from nnferry.gap_report.dry_run import DryRun
 from nnferry.ir import DType, Free, Model, ops
-from nnferry.options import ExportOptions, ImportOptions
+from nnferry.options import ExportOptions, ImportOptions, flags
 from nnferry.passes.refusal import Cause
 
 _USUAL_SIDE = 224
@@ -70,24 +69,3 @@ def _with_sizes(model: Model, reading: ImportOptions) -> ImportOptions | None:
     return min(
         [by_input] if "" in dims else [by_input, by_name], key=lambda each: sum(len(" ".join(f)) for f in flags(each))
     )
-
-
-def flags(options: ImportOptions | ExportOptions) -> list[tuple[str, ...]]:
-    """The flags that give these options on a command line, each with its argument."""
-    found: list[tuple[str, ...]] = []
-    for name, value in ((field.name, getattr(options, field.name)) for field in fields(options)):
-        flag = "--" + {"shapes": "shape", "dims": "dim", "skip_passes": "skip-pass"}.get(name, name.replace("_", "-"))
-        if value is True:
-            found.append((flag,))
-        elif value and value != getattr(type(options), name, None):
-            found += [(flag, text) for text in _arguments(name, value)]
-    return found
-
-
-def _arguments(name: str, value: Any) -> list[str]:
-    def text(item: object) -> str:
-        return ",".join(map(str, item)) if isinstance(item, Sequence) and not isinstance(item, str) else str(item)
-
-    if isinstance(value, Mapping):
-        return [f"{key}={text(item)}" for key, item in value.items()]
-    return list(value) if name == "skip_passes" else [text(value)]

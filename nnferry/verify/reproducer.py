@@ -9,7 +9,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 
 from nnferry.compiler.writing import write_model
@@ -28,7 +28,6 @@ from nnferry.verify.tensors import inner_tensors
 # Whether the conversion of a file is wrong on these inputs.
 Fails = Callable[[Path, dict[str, Array]], bool]
 _MAX_SINGLE_OUTPUTS = 8
-_FLAGS = {"skip_passes": "--skip-pass"}
 
 
 def write_reproducer(source: Side, inputs: list[Array], fails: Fails, folder: Path, command: Sequence[str]) -> str:
@@ -46,17 +45,6 @@ def write_reproducer(source: Side, inputs: list[Array], fails: Fails, folder: Pa
             stage.with_name("command.txt").write_text(shlex.join(words) + "\n", "utf-8")
     count = f"{len(part.sources(reducer.flow))} of the {len(source.model.sources)} nodes"
     return f"{folder} has a part with {count} that fails too, with its input and the command"
-
-
-def flags_of(options: ExportOptions, tolerance: float | None) -> list[str]:
-    """The options of `nnferry convert` that write a file so."""
-    words = [] if tolerance is None else ["--tolerance", str(tolerance)]
-    for field in fields(options):
-        value, flag = getattr(options, field.name), _FLAGS.get(field.name, "--" + field.name.replace("_", "-"))
-        if value and value != field.default:
-            values = value if isinstance(value, list | tuple) else [value]
-            words += [flag] if value is True else [word for each in values for word in (flag, str(each))]
-    return words
 
 
 class _Reducer:

@@ -20,7 +20,7 @@ from nnferry.feeds.sizes import first_sizes
 from nnferry.formats.registry import format_of
 from nnferry.importers.reading import read_model
 from nnferry.ir import Array, DType, Model, ops
-from nnferry.options import ExportOptions, ImportOptions
+from nnferry.options import ExportOptions, ImportOptions, flags
 from nnferry.verify.decoding import with_decoding
 from nnferry.verify.given import Inputs, read_given
 from nnferry.verify.outputs import FirstModelFails
@@ -107,14 +107,16 @@ class Verifier:
 
     def write_reproducer(self, folder: Path, suffix: str, options: ExportOptions) -> str:
         """After a mismatch. Returns what to tell the user."""
-        from nnferry.verify.reproducer import flags_of, write_reproducer
+        from nnferry.verify.reproducer import write_reproducer
 
         def fails(part: Path, inputs: dict[str, Array]) -> bool:
             return self._converted(read_model(part, ImportOptions()), inputs, suffix, options).status == "mismatch"
 
         if self._failure is None:
             return "no reproducer was written, since no input of the whole model shows the fault"
-        command = [suffix, *flags_of(replace(options, dump_passes=None), self._settings.tolerance)]
+        command = [suffix, *(word for flag in flags(replace(options, dump_passes=None)) for word in flag)]
+        if self._settings.tolerance is not None:
+            command += ["--tolerance", str(self._settings.tolerance)]
         try:
             with reusing_children(), np.errstate(all="ignore"):
                 return write_reproducer(*self._failure, fails, folder, command)
