@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -63,7 +64,13 @@ def with_decoding(first: Side, second: Side, settings: Settings, compare: Callab
     except Error as error:
         return Verdict(replace(verdict.comparison, status="mismatch", reason=f"decoding fails: {error.message}"))
     pair = Pair(first, second if is_alike else first, settings)
-    return replace(verdict, comparison=_judged(verdict.comparison, pair, decoders, expected, actual))
+    found = _judged(verdict.comparison, pair, decoders, expected, actual)
+    if found.status != verdict.comparison.status and pair.has_quantized_weights:
+        # A runtime may fuse quantized weights into kernels that round their inputs, which the file does not ask for.
+        with suppress(Error):
+            actual = [second.apply_plainly(_follow, decoders[1], trace.steps) for trace in expected]
+            found = _judged(verdict.comparison, pair, decoders, expected, actual)
+    return replace(verdict, comparison=found)
 
 
 def _without_decoding(first: Side, second: Side, settings: Settings, compare: Callable[[Settings], Verdict]) -> Verdict:

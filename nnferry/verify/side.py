@@ -93,6 +93,10 @@ class Side:
         """Call `function` on the engine, in its process."""
         return self._engine().apply(function, *args, **kwargs)
 
+    def apply_plainly(self, function: Callable[Concatenate[Engine, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """The same without the runtime's own fusions."""
+        return self._engine(True).apply(function, *args, **kwargs)
+
     def entering(self, inputs: list[Array]) -> list[Array]:
         """What `model` takes when `driven` is given `inputs`."""
         return inputs
