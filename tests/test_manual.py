@@ -19,6 +19,7 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 def parsed_commands(text):
     """The subcommands that the text's lines call. Raises if one has an option that it does not take."""
+    text = text.replace("\\\n", " ")
     calls = [shlex.split(line.partition(" > ")[0]) for line in re.findall(r"^ *(?:\$ )?nnferry (.+)", text, re.M)]
     for name, *arguments in calls:
         COMMANDS[name].make_context(name, arguments)

@@ -129,7 +129,7 @@ def _hull(intervals: Iterable[Interval]) -> Interval:
 def _rounded_outwards(low: float, high: float, dtype: DType) -> Interval:
     with np.errstate(over="ignore"):
         least, most = np.array([low, high], np.float64).astype(dtype.numpy)
-    below, above = np.nextafter(least, -np.inf), np.nextafter(most, np.inf)
+        below, above = np.nextafter(least, -np.inf), np.nextafter(most, np.inf)
     return float(below if float(least) > low else least), float(above if float(most) < high else most)
 
 

@@ -23,6 +23,7 @@ def objects(model, target, folder):
         return True
 
 
+@pytest.mark.conformance
 @pytest.mark.parametrize("target", WRITABLE)
 def test_every_small_model(target, tmp_path):
     answers = {

@@ -20,7 +20,9 @@ VECTOR, MATRIX = noise(32), noise(32, 32)
 @pytest.mark.parametrize("spread", [1, 0])
 def test_a_large_mean_and_an_epsilon_survive(spread, suffix, tmp_path):
     mean = 1000 + noise(1, 32, 1) / 3
-    source = written(tmp_path, NORMALIZATION, 17, mean=mean, epsilon=np.full((1, 32, 1), 1e-12, np.float32))
+    # One number for all rows would become the attribute of an RmsNorm, and be no weight at all.
+    epsilon = np.linspace(1e-12, 2e-12, 32, dtype=np.float32).reshape(1, 32, 1)
+    source = written(tmp_path, NORMALIZATION, 17, mean=mean, epsilon=epsilon)
     result, x = (
         nnferry.convert(source, tmp_path / f"half{suffix}", fp16=True, verify=False),
         mean + spread * noise(1, 32, 8),
