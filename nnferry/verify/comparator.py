@@ -61,7 +61,7 @@ class Comparator:
         if np.any(self.step):
             differences = np.maximum(differences - np.float32(1.001) * self.step, 0)
         if not differences.any():
-            return differences
+            return np.asarray(differences)
         if self.measure is Measure.ELEMENTS:
             floor = np.maximum(_MIN_STEPS * self.step, self.floor)
             return np.asarray(differences / np.maximum(scales_of(expected, elsewhere, self.keeps_offsets), floor))
