@@ -28,9 +28,11 @@ def literal(data: object) -> str:
     if isinstance(data, list | tuple):
         return f"[{', '.join(map(literal, data))}]"
     if isinstance(data, float | np.floating) and math.isfinite(data):
-        # The fewest digits that give the same float32, if they survive the way through a double.
+        # The fewest digits that give the same float32, if they survive the way through a double. Those of the greatest
+        # float32 are a little more than it, which WebNN casts to infinity.
         short = float(str(data))
-        return repr(short if type(data)(short) == data else float(data)).removesuffix(".0")
+        is_same = type(data)(short) == data and abs(short) <= float(np.finfo(type(data)).max)
+        return repr(short if is_same else float(data)).removesuffix(".0")
     if isinstance(data, np.integer | np.bool_):
         return f"{int(data)}{'n' if abs(int(data)) > _MAX_EXACT_INTEGER else ''}"
     return json.dumps(data.item() if isinstance(data, np.generic) else data)

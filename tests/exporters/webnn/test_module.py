@@ -119,3 +119,8 @@ def test_literals():
     assert literal([np.float32(0.1), 2.0, -np.inf, np.float32("nan")]) == "[0.1, 2, -Infinity, NaN]"
     assert literal([np.int64(2**60), np.int64(7), np.True_, True, None]) == f"[{2**60}n, 7, 1, true, null]"
     assert literal({"name": "</script>\u2028`${x}`"}) == '{ name: "\\u003c/script>\\u2028`${x}`" }'
+
+
+def test_the_greatest_float_is_not_written_as_a_greater_number():
+    greatest = np.finfo(np.float32).max
+    assert (float(literal(-greatest)), literal(np.float32(0.1))) == (-float(greatest), "0.1")
