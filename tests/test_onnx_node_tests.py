@@ -20,7 +20,7 @@ pytestmark = pytest.mark.conformance
 OUT_OF_SCOPE = re.compile(
     "training|bernoulli|random|adagrad|adam|momentum|gradient|image_dec|tfidf|onnx_ml|_sce_|nllloss"
 )
-# The share of the cases that must be right. The others must be refused.
+# The share of the cases that must be right. The others must be refused, or have their fault named.
 LEAST_RIGHT = {None: 0.99, "onnx": 0.99, "tflite": 0.93, "openvino": 0.97}
 
 
@@ -77,11 +77,15 @@ def outcome(case, inputs, outputs, format, source):
                 results = engine.run(list(feeds.values()))
         if all(is_right(got, want, case.rtol) for got, want in zip(results, outputs, strict=True)):
             return "right"
+        if format is None:
+            return "wrong"
         # A runtime may depart from the specification, if `convert` then says so.
-        checked = nnferry.convert(source, converted, verify="strict", verify_with=feeds) if format else None
+        checked = nnferry.convert(source, converted, verify="strict", verify_with=feeds)
     except nnferry.Error:
         return "refused"
-    return "wrong" if checked is None or not checked.warnings else "refused"
+    has_infinity = any(array.dtype.kind == "f" and np.isinf(array).any() for array in (*inputs, *outputs))
+    is_noted = has_infinity and any("infinity as the greatest" in notice for notice in checked.notices)
+    return "refused" if checked.warnings or is_noted else "wrong"
 
 
 @pytest.mark.parametrize("format", LEAST_RIGHT)

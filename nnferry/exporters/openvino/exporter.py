@@ -111,8 +111,11 @@ def _notices(model: Model, net: Net) -> list[str]:
         notices.append("XML cannot hold control characters: those in names and properties became U+FFFD")
     if extensions := sorted({layer.type for layer in net.layers if not layer.version.startswith("opset")}):
         notices.append(f"kept the layers {', '.join(extensions)} as they were: the runtime must have their extension")
-    if wide := next((node for node in model.graph.walk() if any(x.dtype is DType.FLOAT64 for x in node.inputs)), None):
-        notices.append(f'on a processor, OpenVINO computes float64 as float32, as in "{wide.label}"')
+    if wide := next((node for node in model.graph.walk() if _has_float64(node)), None):
+        notices.append(
+            f'on a processor, OpenVINO computes float64 as float32, as in "{wide.label}", '
+            "and takes or gives an infinity as the greatest float32"
+        )
     if rounded := next(filter(_is_rounded, model.graph.walk()), None):
         notices.append(
             f'on a processor, OpenVINO divides and reduces integers as float32: "{rounded.label}" is exact up to 2^24'
@@ -126,3 +129,7 @@ def _is_rounded(node: Node) -> bool:
         return False
     x = node.inputs[0]
     return x.dtype.is_integer and x.type.contents is None and not (x.made_by(ops.Cast) or is_integer_sum(node))
+
+
+def _has_float64(node: Node) -> bool:
+    return any(value.dtype is DType.FLOAT64 for value in (*node.inputs, *node.outputs))
