@@ -16,8 +16,9 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"),
 ]
 WAITING_WORKERS = """
-import os, time
+import os, signal, time
 from nnferry.gap_report import parallel
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background jobs ignore it
 parallel.PATIENCE_SECONDS = 0
 os.sched_getaffinity = lambda pid: {0, 1}
 parallel.in_order(lambda index: (os.write(1, b"started\\n"), time.sleep(600)), 2)
