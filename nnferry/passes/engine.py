@@ -35,7 +35,8 @@ def rewrite(
 ) -> None:
     """Rewrite `graph` and its regions in place. With `refusal`, keep only rewrites whose nodes it all accepts."""
     log = log or RewriteLog()
-    _rewrite(graph, RuleIndex(rules, log.skipped), log, refusal)
+    if rules := list(rules):
+        _rewrite(graph, RuleIndex(rules, log.skipped), log, refusal)
 
 
 def _rewrite(graph: Graph, rules: RuleIndex, log: RewriteLog, refusal: Check | None) -> None:

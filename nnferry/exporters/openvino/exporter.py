@@ -132,4 +132,4 @@ def _is_rounded(node: Node) -> bool:
 
 
 def _has_float64(node: Node) -> bool:
-    return any(value.dtype is DType.FLOAT64 for value in (*node.inputs, *node.outputs))
+    return DType.FLOAT64 in [value.type.dtype for value in node.inputs + node.outputs]

@@ -35,7 +35,7 @@ def _quoted(value: object) -> str:
     if isinstance(value, str):
         return value if value.isidentifier() else _NOT_IN_XML.sub("\ufffd", value).translate(_ESCAPES)
     if isinstance(value, (list, tuple)):
-        return ",".join(map(_quoted, value))
+        return ",".join([str(item) if type(item) is int else _quoted(item) for item in value])
     return str(value).lower()
 
 

@@ -30,7 +30,7 @@ def steps_of(graph: GraphProto | FunctionProto) -> list[Step]:
     for position, node in enumerate(graph.node):
         op, inputs, outputs = node.op_type, node.input[:], node.output[:]
         name = node.name or next(filter(None, outputs), f"{op}_{position}")
-        if not all(isinstance(text, str) for text in (name, op, node.domain, *inputs, *outputs)):
+        if bytes in map(type, (name, op, node.domain, *inputs, *outputs)):
             raise DamagedError(f"a name in node {position} is not valid UTF-8")
         captured = [name for inner in subgraphs(node) for name in _outer_names(inner)]
         steps.append(Step(node, name, op, inputs, outputs, list(dict.fromkeys(captured))))

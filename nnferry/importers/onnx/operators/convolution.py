@@ -44,8 +44,9 @@ def _with_short_sides(call: Call, window: ops.Window, x: Value) -> ops.Window:
     for size, extent, stride, (before, after) in zip(x.shape[2:], window.extents, window.strides, window.pads):
         lack = extent - before - size - after
         pads.append((before, after + lack if isinstance(lack, int) and size != 0 and 0 < lack < stride else after))
-    if tuple(pads) != window.pads:
-        call.reader.session.note("its window is larger than the input: ONNX Runtime gives one result, as does nnferry")
+    if tuple(pads) == window.pads:
+        return window
+    call.reader.session.note("its window is larger than the input: ONNX Runtime gives one result, as does nnferry")
     return replace(window, pads=tuple(pads))
 
 
