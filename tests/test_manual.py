@@ -9,6 +9,7 @@ import pytest
 
 import nnferry
 from nnferry.cli import main
+from nnferry.compiler.pipeline import PIPELINE
 from tests.helpers.commands import nnferry_command
 
 ROOT = Path(__file__).parent.parent
@@ -64,3 +65,7 @@ def test_links_lead_somewhere():
             if anchor:
                 headings = re.findall(r"^#+ (.+)", target.read_text("utf-8"), re.MULTILINE)
                 assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], page.name
+
+
+def test_every_pass_is_described():
+    assert [each.name for each in PIPELINE if f"`{each.name}`" not in PAGES[ROOT / "docs" / "architecture.md"]] == []
