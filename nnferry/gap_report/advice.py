@@ -8,6 +8,7 @@ from dataclasses import replace
 from nnferry.backends.catalog import SHIPPED, find_back_end
 from nnferry.gap_report.causes import rank
 from nnferry.gap_report.dry_run import DryRun
+from nnferry.gap_report.remedies import remedies
 from nnferry.ir import Model
 from nnferry.options import ExportOptions
 from nnferry.support.collector import collector_paused
@@ -18,8 +19,10 @@ def advice(model: Model, format: str, options: ExportOptions) -> str | None:
     """The options that a dry run has shown to help, if there are any."""
     if options.target is None and format not in SHIPPED:
         return None
-    options = replace(options, dump_passes=None)
-    ranking = rank(DryRun(model, find_back_end(options.target or format), options), options)
+    options, back_end = replace(options, dump_passes=None), find_back_end(options.target or format)
+    if not any(remedies(model, back_end, options)):  # with nothing to try, a second compilation would be wasted
+        return None
+    ranking = rank(DryRun(model, back_end, options), options)
     if not ranking.options:
         return None
     text = f"{' and '.join(ranking.advice)} with {shlex.join(ranking.options)}"

@@ -88,7 +88,7 @@ def _groups(findings: Iterable[Finding]) -> list[list[Finding]]:
 
 
 def _worth_trying(run: DryRun, writing: ExportOptions) -> Iterable[Remedy]:
-    return remedies.remedies(run, writing) if _missing(run) else ()
+    return remedies.remedies(run.model, run.back_end, writing) if _missing(run) else ()
 
 
 def _tried(run: DryRun, remedy: Remedy) -> _Trial | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from nnferry.backends.back_end import BackEnd
 from nnferry.compiler.diagnostics import cut_before
 from nnferry.feeds.sizes import first_sizes
 from nnferry.gap_report.dry_run import DryRun
@@ -24,13 +25,13 @@ class Remedy:
     writing: ExportOptions
 
 
-def remedies(run: DryRun, writing: ExportOptions) -> Iterator[Remedy]:
-    """Those that keep the whole model, each on top of the options that `run` had."""
-    model, reading = run.model, run.model.import_options or ImportOptions()
+def remedies(model: Model, back_end: BackEnd, writing: ExportOptions) -> Iterator[Remedy]:
+    """Those that keep the whole model, each on top of `writing` and the options that the model was read with."""
+    reading = model.import_options or ImportOptions()
     ports = [*model.graph.inputs[: len(model.inputs)], *model.graph.outputs[: len(model.outputs)]]
     if model.import_options and (sized := _with_sizes(model, reading)):
         yield Remedy(Cause.FREE_DIMENSION, "free dimensions", "fix the size", sized, writing)
-    if run.back_end.reads is None:  # there is no conversion to give the other options to
+    if back_end.reads is None:  # there is no conversion to give the other options to
         return
     as_float32 = replace(writing, io_type=writing.io_type or "float32")
     if as_float32 != writing and any(value.dtype is DType.FLOAT16 for value in ports):
