@@ -117,9 +117,9 @@ def legalize(c: Compilation) -> None:
     c.has_attention = any(isinstance(node.op, ops.ATTENTION_OPERATORS) for node in model.graph.walk())
     while True:
         loops, wrong = _loop_count(model), in_wrong_layout(model.graph, c.refusal)
-        gaps = c.legalizer.run(model.graph, spared=wrong)
+        c.legalizer.run(model.graph, spared=wrong)
         switch_layout(model.graph, wrong, c.refusal)
-        if not gaps or _loop_count(model) >= loops:
+        if _loop_count(model) >= loops:
             return
         # Unrolling a loop makes the sizes of its results known: infer the nodes after it again.
         model.graph = copy_graph(model.graph, b=FoldingBuilder())

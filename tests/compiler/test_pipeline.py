@@ -5,10 +5,13 @@ import pytest
 
 import nnferry
 from nnferry.compiler.pipeline import PIPELINE
+from nnferry.engines.base import EngineOptions
+from nnferry.engines.litert import LiteRTEngine
+from nnferry.ir import DType, ops
 from tests.helpers.commands import nnferry_command, write_onnx
-from tests.helpers.graphs import noise, sample_inputs
+from tests.helpers.graphs import model_of, noise, sample_inputs, tensor
 from tests.helpers.mutations import seed_files
-from tests.helpers.oracles import READABLE, run_as, run_file
+from tests.helpers.oracles import READABLE, run_as, run_file, saved
 
 OPTIONAL = sorted({each.name for each in PIPELINE if each.is_optional})
 
@@ -54,3 +57,17 @@ def test_the_result_is_right_without_the_optional_passes(skipped, format, tmp_pa
 def test_only_what_is_optional_can_be_skipped(name, message, source, tmp_path):
     result = nnferry_command("convert", source, tmp_path / "m.tflite", "--skip-pass", name)
     assert (result.exit_code, message in result.stderr, (tmp_path / "m.tflite").exists()) == (1, True, False)
+
+
+def test_sizes_after_an_unrolled_loop_are_known(tmp_path):
+    """A GPU's buffers have the sizes that the file declares."""
+
+    def build(b, x):
+        def body(carried):
+            return [b.add(carried[0], 1), b.concat([carried[1], x], 0)]
+
+        _, rows = b.loop([b.scalar(0, DType.INT32), x], lambda carried: b.emit(ops.Less(), carried[0], 3), body)
+        return b.emit(ops.Exp(), b.emit(ops.Tanh(), rows))
+
+    path = saved(model_of(build, tensor(1, 4)), "tflite", tmp_path, target="litert-gpu")
+    assert LiteRTEngine(path, EngineOptions()).outputs[0].shape == (4, 4)
