@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from nnferry.engines.base import Engine, EngineError, EngineOptions
+from nnferry.engines.base import Engine, EngineError, EngineOptions, EngineUnavailable
 from nnferry.errors import Error
 
 Array: TypeAlias = NDArray[Any]  # the IR's would make each child process load the IR
@@ -44,6 +44,8 @@ class FileEngine(Engine):
             yield
         except Error:
             raise
+        except ImportError as error:
+            raise EngineUnavailable(f"{self.title} does not load: {error}") from error
         except Exception as error:  # the runtimes' exceptions have no other common base
             lines = [line for line in str(error).splitlines() if not line.startswith("Exception from src/")]
             cause = " ".join(" ".join(lines).split())[:_MAX_MESSAGE] or type(error).__name__

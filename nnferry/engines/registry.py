@@ -93,7 +93,10 @@ def open_engine(name: str, source: Model | PathLike, options: EngineOptions | No
     """
     spec, options = ENGINES[name], options or EngineOptions()
     _require(spec)
-    opener = pkgutil.resolve_name(f"{__package__}.{spec.opener}")
+    try:
+        opener = pkgutil.resolve_name(f"{__package__}.{spec.opener}")
+    except ImportError as error:
+        raise EngineUnavailable(f"{spec.title} does not load: {error}", f"pip install {spec.requirement}") from error
     engine: Engine
     if isinstance(source, str | os.PathLike):
         engine = opener(Path(source), options)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -70,3 +71,10 @@ def test_a_missing_runtime_gets_the_install_command(monkeypatch):
     monkeypatch.setitem(ENGINES, "litert", replace(ENGINES["litert"], module="absent"))
     with pytest.raises(EngineUnavailable, match="pip install ai-edge-litert"):
         open_engine("litert", "model.tflite")
+
+
+def test_a_runtime_that_does_not_load_is_no_fault_of_the_model(monkeypatch, tmp_path):
+    monkeypatch.delitem(sys.modules, "nnferry.engines.litert", raising=False)
+    monkeypatch.setitem(sys.modules, "ai_edge_litert.interpreter", None)
+    with pytest.raises(EngineUnavailable, match="LiteRT does not load"):
+        open_engine("litert", tmp_path / "m.tflite")
