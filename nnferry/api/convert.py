@@ -74,8 +74,8 @@ def convert(
 
     A result that is wrong raises VerificationError and is not written; with `verify="strict"`, so does one that
     cannot be checked. `reproducer` is a folder for the smallest part of the source whose result is wrong too.
-    The other keywords are those of `load`, of `save` and, for the page that `demo` adds to a WebNN
-    module, of `run_picture`.
+    The other keywords are those of `load`, of `save` and of `run_picture`. The last are stored in the result's
+    metadata, and are the first settings of the page that `demo` adds to a WebNN module.
     """
     reading = ImportOptions(shapes or {}, dims or {}, inputs, outputs, signature, weights)
     writing = ExportOptions(
@@ -86,14 +86,16 @@ def convert(
     is_webnn = format_of(destination) == "webnn"
     if (demo or browser) and not is_webnn:
         raise ArgumentError("--demo and --browser are for WebNN", "end the destination's name with .mjs")
-    if pictures != PictureOptions() and not demo:
-        raise ArgumentError("the options for pictures are the first settings of a demo page", "add --demo")
     if verify not in (True, False, "strict"):
         raise ArgumentError(f'verify is {verify!r}, but must be True, False or "strict"')
     if reproducer is not None and not verify:
         raise ArgumentError("a reproducer comes from a mismatch, so it needs verification", "leave out --no-verify")
     check_destination(destination, [source])
     model = read_at_size(source, reading)
+    if pictures != PictureOptions():
+        from nnferry.images.detection import with_preprocessing
+
+        model = with_preprocessing(model, pictures)
     size_before = sum(file.stat().st_size for file in set(model.files))
     verifier = verification = None
     if verify:

@@ -45,4 +45,4 @@ def run_picture(
     )
     paths = [None if path is None else Path(path) for path in (output, side_by_side)]
     result = runner.run(picture, paths[0], paths[1], reference, repeat)
-    return replace(result, notices=[*runner.notices, *result.notices])
+    return replace(result, notices=[*runner.notices, *result.notices], warnings=[*runner.warnings, *result.warnings])

@@ -84,6 +84,7 @@ class Job:
             self.model, self.options, self.engine, self.tile, name, {**inputs.arrays, **named}, others
         )
         tell("note", runner.notices)
+        tell("warning", runner.warnings)
         if subject.is_dir():
             self._to_folder(runner, subject, output)
             return

@@ -34,6 +34,8 @@ TYPE_CODES = {
 
 # The metadata entry that holds `Model.properties`, as a JSON object.
 PROPERTIES_ENTRY = "properties"
+# The entry of the TFLite Support library, which describes the inputs and outputs.
+SUPPORT_ENTRY = "TFLITE_METADATA"
 # Entries that describe how the file itself is laid out, and would be false in a copy.
 LAYOUT_ENTRIES = frozenset(
     {

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nnferry.errors import ArgumentError
+from nnferry.feeds.matching import find_input
 from nnferry.images.colours import bicubic, to_unit, with_channels
 from nnferry.images.files import PictureSource, read_picture
 from nnferry.images.preprocessing import PictureOptions, Preprocessing, Range
@@ -65,6 +66,13 @@ class PicturePort:
             raise ArgumentError(f'the input "{self.name}" has one channel, so it takes one mean and one deviation')
         return result
 
+    def beside(self, subject: PicturePort, preprocessing: Preprocessing) -> Preprocessing:
+        """The preprocessing of this input, given that of another. They differ only where their types do."""
+        own = self.natural_range()
+        if own == subject.natural_range() and (self.channels > 1 or len(preprocessing.mean + preprocessing.std) == 2):
+            return preprocessing
+        return replace(preprocessing, value_range=own or (0, 1), mean=(0,), std=(1,))
+
     def encode(self, unit: Array, preprocessing: Preprocessing) -> Array:
         """The input's tensor for pixels in 0..1, as [height, width, channels]."""
         gain, offset = _scaling(preprocessing, None)
@@ -113,6 +121,20 @@ def picture_input(model: Model, index: int) -> PicturePort:
             return port
     hint = f"a picture has height, width, and one or three channels; give an array with -i {name}=FILE.npy"
     raise ArgumentError(f'the input "{name}" is {value.type}, which is no picture', hint)
+
+
+def open_picture_inputs(model: Model, taken: Collection[str], wanted: int) -> dict[int, PicturePort]:
+    """By position, the inputs that are not taken and can be pictures. There must be at least `wanted`."""
+    used = {find_input(model.inputs, name) for name in taken if name not in {state.name for state in model.states}}
+    ports, failures = {}, []
+    for index in (index for index in range(len(model.inputs)) if index not in used):
+        try:
+            ports[index] = picture_input(model, index)
+        except ArgumentError as error:
+            failures.append(error)
+    if len(ports) < wanted:
+        raise failures[0] if failures else ArgumentError("there are more pictures than inputs to take them")
+    return ports
 
 
 def picture_output(name: str, value: Value, axes: tuple[int, int]) -> PicturePort | None:

@@ -87,13 +87,7 @@ def render(
     progress: Progress | None = None,
 ) -> Array:
     """The result's bytes. `overlays` are the pixels of other aligned inputs; one that has none gets the picture's."""
-    size = pixels.shape[0], pixels.shape[1]
-    canvas = _Canvas(pixels, size, plan, (Fraction(1), Fraction(1)))
-    sources = [
-        (feed, _Canvas(overlays[index], size, plan, feed.ratios) if index in overlays else canvas)
-        for index, feed in sized.feeds.items()
-        if feed.port.name not in tensors
-    ]
+    size, feeder = pixels.shape[:2], Feeder(sized, plan, pixels, overlays, tensors)
     keeps_colour = (
         preprocessing.one_channel == "luma" and sized.subject.channels == sized.output.channels == 1 < pixels.shape[-1]
     )
@@ -103,13 +97,12 @@ def render(
         if progress:
             progress(done, plan.count)
         corner = rows.start, columns.start
-        inputs = {f.port.name: f.port.encode(c.tile(corner, f.size_for(plan.tile)), preprocessing) for f, c in sources}
-        output = list(plan.runner.run({**tensors, **inputs}).values())[sized.output_index]
+        output = list(plan.runner.run(feeder.inputs(corner, plan.tile, preprocessing)).values())[sized.output_index]
         unit = sized.output.decode(output, preprocessing)[rows.source, columns.source]
         if keeps_colour:
             height, width = (int(length * side.scale) for side, length in zip(plan.sides, plan.tile))
             kept = [_shifted(span.source, side.lead) for span, side in zip((rows, columns), plan.sides)]
-            unit = with_luma(canvas.tile(corner, (height, width))[kept[0], kept[1]], unit)
+            unit = with_luma(feeder.canvas.tile(corner, plan.tile, (height, width))[kept[0], kept[1]], unit)
         result[rows.target, columns.target] = to_bytes(unit)
     return result
 
@@ -118,11 +111,34 @@ def _shifted(span: slice, offset: int) -> slice:
     return slice(span.start + offset, span.stop + offset)
 
 
+class Feeder:
+    """Gives the model's inputs for any tile of one picture."""
+
+    def __init__(
+        self, sized: SizedModel, plan: Plan, pixels: Array, overlays: Mapping[int, Array], tensors: Mapping[str, Array]
+    ) -> None:
+        size = pixels.shape[0], pixels.shape[1]
+        self.canvas = _Canvas(pixels, size, plan, (Fraction(1), Fraction(1)))
+        self._tensors, self._subject = tensors, sized.subject
+        self._sources = [
+            (feed, _Canvas(overlays[index], size, plan, feed.ratios) if index in overlays else self.canvas)
+            for index, feed in sized.feeds.items()
+            if feed.port.name not in tensors
+        ]
+
+    def inputs(self, corner: Size, tile: Size, preprocessing: Preprocessing) -> dict[str, Array]:
+        found = dict(self._tensors)
+        for feed, canvas in self._sources:
+            unit = canvas.tile(corner, tile, feed.size_for(tile))
+            found[feed.port.name] = feed.port.encode(unit, feed.port.beside(self._subject, preprocessing))
+        return found
+
+
 class _Canvas:
     """A picture at `ratios` times `size`, mirrored at its edges as far as the tiles go."""
 
     def __init__(self, pixels: Array, size: Size, plan: Plan, ratios: Sequence[Fraction]) -> None:
-        self._tile, self._ratios = plan.tile, ratios
+        self._ratios = ratios
         height, width = (math.ceil(length * ratio) for length, ratio in zip(size, ratios))
         if pixels.shape[:2] != (height, width):
             pixels = resampled(pixels, (height, width))
@@ -132,10 +148,10 @@ class _Canvas:
             pads.append((before, max(math.ceil((cut[-1].start + tile) * ratio) - before - length, 0)))
         self._pixels = np.pad(pixels, [*pads, (0, 0)], "symmetric") if any(map(any, pads)) else pixels
 
-    def tile(self, corner: Size, size: Size) -> Array:
+    def tile(self, corner: Size, tile: Size, size: Size) -> Array:
         """The tile at `corner` in 0..1, resampled to `size` as the whole picture would be."""
         top, left = (int(start * ratio) for start, ratio in zip(corner, self._ratios))
-        height, width = (int(length * ratio) for length, ratio in zip(self._tile, self._ratios))
+        height, width = (int(length * ratio) for length, ratio in zip(tile, self._ratios))
         if size == (height, width):
             return to_unit(self._pixels[top : top + height, left : left + width])
         reach = _BICUBIC_REACH * math.ceil(max(height / size[0], width / size[1]))

@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
 from nnferry.engines.registry import check_engine
 from nnferry.engines.runner import latency
 from nnferry.errors import ArgumentError
-from nnferry.feeds.inputs import checked_arrays
-from nnferry.feeds.matching import find_input
 from nnferry.images import rendering
-from nnferry.images.colours import bicubic, resampled, to_unit, with_channels
+from nnferry.images.colours import resampled
+from nnferry.images.detection import choose
+from nnferry.images.feeding import feeding
 from nnferry.images.files import Picture, PictureSource, check_picture_path, read_picture, write_picture
-from nnferry.images.ports import picture_input
-from nnferry.images.preprocessing import PRESETS, PictureOptions, Preprocessing
+from nnferry.images.preprocessing import PictureOptions
 from nnferry.images.quality import Quality, quality, symptom
-from nnferry.images.sizing import SizedModel
+from nnferry.images.renderer import Renderer
 from nnferry.images.tiling import Size
-from nnferry.images.whole import describe_enlargement, describe_input, describe_output, open_picture_inputs
+from nnferry.images.whole import describe_input, describe_output
 from nnferry.ir import Array, Model
 
 MAX_RESULT_PIXELS = 400_000_000
-_THUMBNAIL = 96
 
 
 @dataclass(frozen=True)
@@ -62,50 +58,17 @@ class PictureRunner:
         check_engine(engine)
         if tile is not None and tile < 0:
             raise ArgumentError("the tile size cannot be negative")
-        inputs = inputs or {}
-        named: dict[str, PictureSource] = {
-            key: item for key, item in inputs.items() if isinstance(item, str | os.PathLike | Image.Image)
-        }
-        arrays = checked_arrays(model, model.inputs, {k: np.asarray(v) for k, v in inputs.items() if k not in named})
-        given = {find_input(model.inputs, key): source for key, source in named.items()}
-        first = {} if name is None else {(index := find_input(model.inputs, name)): picture_input(model, index)}
-        left = open_picture_inputs(model, [*inputs, *filter(None, [name])], len(pictures) + (name is None))
-        given.update(zip(list(left)[name is None :], pictures))
-        ports = {**first, **left, **{index: picture_input(model, index) for index in given}}
-        types = {index: model.graph.inputs[index].type.with_shape(array.shape) for index, array in arrays.items()}
-        self._model, self._options = model, options
-        self._sized = sized = SizedModel(model, ports, types, smallest_first=name is None and not given)
-        self._preprocessing = self._resolved(options)
-        self._plan = functools.lru_cache(2)(lambda size: rendering.plan(sized, size, engine, tile))
-        self._tensors = {model.inputs[index].name: array for index, array in arrays.items()}
-        self._overlays: dict[int, Array] = {}
-        self.notices = [describe_input(sized.subject, self._preprocessing, options)]
-        self._feed_others({index: read_picture(source).pixels for index, source in given.items()})
-        self.notices.append(describe_output(sized.output, self._preprocessing, options))
-
-    def _resolved(self, options: PictureOptions) -> Preprocessing:
-        result = self._sized.subject.preprocessing(options)
-        if options.preset is None and options.output_range is None:
-            return replace(result, output_range=self._sized.output.natural_range())
-        return result
-
-    def _feed_others(self, given: Mapping[int, Array]) -> None:
-        subject, *_ = self._sized.feeds
-        for index, (port, value) in enumerate(zip(self._model.inputs, self._model.graph.inputs)):
-            feed = self._sized.feeds.get(index)
-            if index == subject or port.name in self._tensors:
-                continue
-            if feed is not None and index in given and feed.is_aligned:
-                self._overlays[index] = given[index]
-                self.notices.append(f'the input "{port.name}" takes its picture at {feed.ratios[0]} times the size')
-            elif feed is not None and index in given:
-                unit = bicubic(to_unit(given[index]), self._sized.size_of(index))
-                self._tensors[port.name] = feed.port.encode(unit, feed.port.preprocessing(self._options))
-            elif feed is not None and feed.is_aligned and min(feed.ratios) > 1:
-                self.notices.append(describe_enlargement(feed.port))
-            else:
-                hint = f"give it with -i {port.name}=FILE"
-                raise ArgumentError(f'no value is given for the input "{port.name}" ({value.type})', hint)
+        self._model, fed = model, feeding(model, name, inputs, pictures)
+        self._renderer = renderer = Renderer(fed, engine, tile)
+        self._sized = sized = renderer.sized
+        found = choose(model, sized.subject, sized.output, options, renderer.trial, list(fed.ports.values()))
+        self._preprocessing, self.warnings = found.preprocessing, found.warnings
+        self.notices = [
+            describe_input(sized.subject, found.preprocessing, found.is_stated),
+            *renderer.notices,
+            describe_output(sized.output, found.preprocessing),
+            *found.notices,
+        ]
 
     def run(
         self,
@@ -122,14 +85,16 @@ class PictureRunner:
         picture = read_picture(source)
         size = self._result_size(picture.size)
         truth = None if reference is None else _read_reference(reference, size)
-        plan = self._plan(picture.size)
-        pixels = self._render(picture.pixels, self._preprocessing, progress)
+        plan = self._renderer.plan(picture.size)
+        pixels = self._renderer.render(picture.pixels, self._preprocessing, progress)
         result = PictureResult(
             replace(picture, pixels=pixels).image(),
             plan.count,
             _tiling_notices(plan),
             self._tiling_warnings(plan) + self._range_warnings(pixels, picture.pixels),
-            latency=latency(lambda: self._render(picture.pixels, self._preprocessing), repeat) if repeat else None,
+            latency=latency(lambda: self._renderer.render(picture.pixels, self._preprocessing), repeat)
+            if repeat
+            else None,
         )
         if truth is not None:
             baseline = quality(resampled(picture.pixels, size), truth)
@@ -142,15 +107,11 @@ class PictureRunner:
         return result
 
     def _result_size(self, size: Size) -> Size:
-        height, width = (side.result_length(length) for side, length in zip(self._sized.sides, size))
+        height, width = self._renderer.result_size(size)
         if height * width > MAX_RESULT_PIXELS:
             limit = MAX_RESULT_PIXELS // 10**6
             raise ArgumentError(f"the result would be {width}x{height}: the limit is {limit} megapixels")
         return height, width
-
-    def _render(self, pixels: Array, preprocessing: Preprocessing, progress: rendering.Progress | None = None) -> Array:
-        plan = self._plan(pixels.shape[:2])
-        return rendering.render(self._sized, plan, pixels, self._overlays, self._tensors, preprocessing, progress)
 
     def _tiling_warnings(self, plan: rendering.Plan) -> list[str]:
         if plan.count > 1 and self._sized.is_global:
@@ -162,23 +123,10 @@ class PictureRunner:
         problem = symptom(result, pixels)
         if problem is None:
             return []
-        preset = self._likeliest_preset(pixels)
-        advice = f"try --preset {preset}" if preset else "check --range, --mean, --std and --output-range"
+        found = choose(self._model, self._sized.subject, self._sized.output, PictureOptions(), self._renderer.trial)
+        flags = [each.flags(self._sized.subject.channels) for each in (found.preprocessing, self._preprocessing)]
+        advice = f"try {flags[0]}" if flags[0] != flags[1] else "check --range, --mean, --std and --output-range"
         return [f"the result is {problem}: {advice}"]
-
-    def _likeliest_preset(self, pixels: Array) -> str | None:
-        """The preset whose result on a thumbnail is most like the thumbnail."""
-        thumbnail, distances = resampled(pixels, (_THUMBNAIL, _THUMBNAIL)), {}
-        has_one_channel = self._sized.subject.channels == 1
-        for name, preset in PRESETS.items():
-            if name == ("unit" if has_one_channel else "luma") or (has_one_channel and len(preset.mean) > 1):
-                continue
-            result = self._render(thumbnail, preset)
-            if symptom(result, thumbnail) is None:
-                a, b = (with_channels(to_unit(x), 1) for x in (resampled(result, (_THUMBNAIL, _THUMBNAIL)), thumbnail))
-                distances[name] = float(np.abs(a - b).mean())
-        best = min(distances, key=distances.__getitem__, default=None)
-        return None if best == self._options.preset else best
 
 
 def _read_reference(source: PictureSource, size: Size) -> Array:

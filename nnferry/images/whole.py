@@ -3,28 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from nnferry.errors import ArgumentError
 from nnferry.feeds.matching import find_input
 from nnferry.images.files import PictureSource
-from nnferry.images.ports import PicturePort, picture_input, picture_tensor
+from nnferry.images.ports import PicturePort, open_picture_inputs, picture_input, picture_tensor
 from nnferry.images.preprocessing import PictureOptions, Preprocessing, range_text
 from nnferry.ir import Array, Model
-
-
-def open_picture_inputs(model: Model, taken: Collection[str], wanted: int) -> dict[int, PicturePort]:
-    """By position, the inputs that are not taken and can be pictures. There must be at least `wanted`."""
-    used = {find_input(model.inputs, name) for name in taken if name not in {state.name for state in model.states}}
-    ports, failures = {}, []
-    for index in (index for index in range(len(model.inputs)) if index not in used):
-        try:
-            ports[index] = picture_input(model, index)
-        except ArgumentError as error:
-            failures.append(error)
-    if len(ports) < wanted:
-        raise failures[0] if failures else ArgumentError("there are more pictures than inputs to take them")
-    return ports
 
 
 def picture_tensors(
@@ -44,12 +29,12 @@ def picture_tensors(
     if len(pictures) == 1:
         left.sort(key=lambda port: math.prod(size or 0 for size in port.size))
     given += zip(left, pictures)
-    tensors, notices = {}, []
+    tensors, notices, is_stated = {}, [], bool(options.preset or options.value_range)
     for port, source in given:
         preprocessing = port.preprocessing(options)
         tensors[port.name] = picture_tensor(source, port, preprocessing)
         resampled = f", resampled to {port.size[1]}x{port.size[0]}" if None not in port.size else ""
-        notices.append(describe_input(port, preprocessing, options) + resampled)
+        notices.append(describe_input(port, preprocessing, is_stated) + resampled)
     if len(given) == 1:
         ((small, source),) = given
         for port in left[len(pictures) :]:
@@ -59,11 +44,10 @@ def picture_tensors(
     return tensors, notices
 
 
-def describe_input(port: PicturePort, preprocessing: Preprocessing, options: PictureOptions) -> str:
-    is_assumed = options.preset is None and options.value_range is None
+def describe_input(port: PicturePort, preprocessing: Preprocessing, is_stated: bool) -> str:
     guess = ", as its sizes suggest" if port.is_guessed else ""
     axis = "" if port.channel_axis is None else f", with channels on axis {port.channel_axis}{guess}"
-    verb = "is assumed to take" if is_assumed else "takes"
+    verb = "takes" if is_stated else "is assumed to take"
     return f'the input "{port.name}" {verb} {preprocessing.describe(port.channels)}{axis}'
 
 
@@ -71,7 +55,6 @@ def describe_enlargement(port: PicturePort) -> str:
     return f'the input "{port.name}" takes the picture\'s bicubic enlargement'
 
 
-def describe_output(port: PicturePort, preprocessing: Preprocessing, options: PictureOptions) -> str:
-    verb = "is assumed to be" if options.preset is None and options.output_range is None else "is"
-    scaling = f"in {range_text(preprocessing.output_range)}" if preprocessing.output_range else "scaled as the input is"
-    return f'the output "{port.name}" {verb} {scaling}'
+def describe_output(port: PicturePort, preprocessing: Preprocessing) -> str:
+    scaling = range_text(preprocessing.output_range) if preprocessing.output_range else "scaled as the input is"
+    return f'the output "{port.name}" is read as {scaling}'

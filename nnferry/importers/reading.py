@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from nnferry.errors import ArgumentError, Error, InvalidModelError, context
+from nnferry.formats.preprocessing import OUTPUT_RANGE, PRESET, without_preprocessing
 from nnferry.formats.registry import READABLE
 from nnferry.importers.files import read_head
 from nnferry.importers.session import ImportSession
@@ -28,6 +29,10 @@ def read_model(path: Path, options: ImportOptions, given: Mapping[str, Array] | 
         )
     for each in (model, *model.other_signatures):
         each.format, each.path, each.files = format, path, [path, *each.files]
+    if options.inputs:
+        model.properties = without_preprocessing(model.properties)
+    elif options.outputs and OUTPUT_RANGE in model.properties:
+        model.properties = {key: text for key, text in model.properties.items() if key not in (PRESET, OUTPUT_RANGE)}
     changes = (given, options.shapes, options.dims, options.inputs, options.outputs, options.weights)
     model.import_options = options
     model.is_as_in_file = not any(changes)

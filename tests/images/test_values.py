@@ -73,9 +73,9 @@ def test_quantized_ports_follow_their_parameters(dtype, scale, zero_point):
 
 def test_a_mistaken_range_names_the_likely_preset():
     picture = Image.open(MODELS / "photo.jpg").resize((48, 32))
-    (dark,) = nnferry.run_picture(scaling_model(1 / 255), picture).warnings
-    assert dark == "the result is nearly black: try --preset intel-sr"
-    (clipped,) = nnferry.run_picture(nnferry.load(MODELS / "stained_glass.onnx"), picture).warnings
+    (dark,) = nnferry.run_picture(scaling_model(1 / 255), picture, preset="unit").warnings
+    assert dark == "the result is nearly black: try --preset intel-sr --rgb"
+    (clipped,) = nnferry.run_picture(nnferry.load(MODELS / "stained_glass.onnx"), picture, preset="unit").warnings
     assert clipped == "the result is nearly all clipped: try --preset fast-style"
 
 

@@ -10,11 +10,10 @@ from pathlib import Path
 
 from nnferry.errors import ArgumentError
 from nnferry.exporters.webnn.script import file_url, literal
-from nnferry.images.ports import PicturePort, picture_output
+from nnferry.images.ports import PicturePort, open_picture_inputs, picture_output
 from nnferry.images.preprocessing import PRESETS, PictureOptions
 from nnferry.images.sizing import SizedModel
 from nnferry.images.tiling import Side
-from nnferry.images.whole import open_picture_inputs
 from nnferry.ir import Model, Port, Value
 
 _HINT = "--demo is for models that turn one picture into another"

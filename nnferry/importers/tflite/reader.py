@@ -5,14 +5,17 @@ from __future__ import annotations
 from pathlib import Path
 
 from nnferry.errors import ArgumentError, UnsupportedError, context
+from nnferry.formats import preprocessing
 from nnferry.importers.files import map_file
 from nnferry.importers.session import ImportSession
 from nnferry.importers.tflite.attachments import read_attachments, read_properties
 from nnferry.importers.tflite.dispatch import convert_operator
 from nnferry.importers.tflite.file import File, Signature
+from nnferry.importers.tflite.normalization import read_normalization
 from nnferry.importers.tflite.scope import Program, Scope
 from nnferry.importers.tflite.tensors import Tensor
 from nnferry.ir import Model, Port, Value
+from nnferry.passes.quantization.interface import input_quantization
 
 _MAX_SIGNATURES = 256
 
@@ -23,6 +26,8 @@ def read(path: Path, session: ImportSession) -> Model:
     model = _read_signature(file, chosen, session)
     model.name = path.stem
     model.properties = read_properties(file)
+    if model.properties.keys().isdisjoint(preprocessing.KEYS) and all(map(_has_real_values, model.graph.inputs)):
+        model.properties |= read_normalization(file)
     model.attachments = read_attachments(file, path, model.notices)
     if not (options.signature or options.inputs or options.outputs or session.given):
         others = [signature for signature in file.signatures if signature is not chosen]
@@ -32,6 +37,11 @@ def read(path: Path, session: ImportSession) -> Model:
             with context(f'signature "{other.key}"'):
                 model.other_signatures.append(_read_signature(file, other, ImportSession()))
     return model
+
+
+def _has_real_values(value: Value) -> bool:
+    """Integers without a scale are pixels as they are, whatever the metadata says of the float model."""
+    return not value.dtype.is_integer or input_quantization(value) is not None
 
 
 def _chosen_signature(file: File, key: str | None) -> Signature:

@@ -1,0 +1,163 @@
+"""Finds a model's preprocessing: from what is stated, then from the model's hints and a trial of the candidates."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from nnferry.errors import ArgumentError, Error
+from nnferry.images.feeding import feeding
+from nnferry.images.hints import Hints, hints, is_near
+from nnferry.images.metadata import stated_options, with_options
+from nnferry.images.ports import PicturePort
+from nnferry.images.preprocessing import CONVENTIONS, PictureOptions, Preprocessing, Range
+from nnferry.images.renderer import Renderer
+from nnferry.ir import Model
+
+_OUTPUT_RANGES: tuple[Range, ...] = ((0, 1), (0, 255), (-1, 1))
+
+
+class Trial(Protocol):
+    def beats(self, candidate: Preprocessing, other: Preprocessing) -> bool: ...
+
+    def differ(self, candidate: Preprocessing, other: Preprocessing) -> bool: ...
+
+    def misfit(self, candidate: Preprocessing) -> tuple[float, ...]: ...
+
+
+@dataclass(frozen=True)
+class Finding:
+    preprocessing: Preprocessing
+    options: PictureOptions  # state all of `preprocessing`
+    is_stated: bool = False  # by the user or the metadata, so nothing was assumed
+    notices: list[str] = field(default_factory=list)  # where it comes from, as the options that repeat it
+    warnings: list[str] = field(default_factory=list)  # what fits about as well
+
+
+def find_preprocessing(model: Model, options: PictureOptions | None = None, engine: str = "numpy") -> Finding:
+    """For the input that takes the picture. `options` win over the metadata, and the rest is found."""
+    options, fed = options or PictureOptions(), feeding(model)
+    try:
+        sized = fed.sized
+    except Error:
+        return choose(model, next(iter(fed.ports.values())), None, options, lambda: None)
+
+    def trial() -> Trial | None:
+        with suppress(ArgumentError):  # the model needs further inputs
+            return Renderer(fed, engine).trial()
+        return None
+
+    return choose(model, sized.subject, sized.output, options, trial, list(fed.ports.values()))
+
+
+def with_preprocessing(model: Model, options: PictureOptions) -> Model:
+    """The model with the options in its metadata. Raises an error if they do not suit it."""
+    ports = feeding(model).ports.values()
+    max(ports, key=lambda port: port.channels).preprocessing(stated_options(model, options))
+    return with_options(model, options)
+
+
+def choose(
+    model: Model,
+    port: PicturePort,
+    output: PicturePort | None,
+    options: PictureOptions,
+    make_trial: Callable[[], Trial | None],
+    ports: Sequence[PicturePort] = (),
+) -> Finding:
+    """`output` is the picture that the model gives, if any. `ports` are all the inputs that get a picture."""
+    stated = stated_options(model, options)
+    port.preprocessing(stated)
+    value = model.graph.outputs[[each.name for each in model.outputs].index(output.name)] if output else None
+    found = Hints() if stated.preset else hints(model, port, value)
+    is_colour = min(each.channels for each in (port, *ports)) > 1
+    candidates = _candidates(port, output, stated, found, is_colour)
+    ranks = {candidate: _rank(candidate, found) for candidate in candidates}
+    candidates.sort(key=ranks.__getitem__)
+    has_open_order = stated.preset is None and stated.bgr is None and is_colour
+
+    def flags(candidate: Preprocessing) -> str:
+        return candidate.flags(port.channels, has_output=output is not None)
+
+    choice, source = candidates[0], "the metadata gives"
+    notices: list[str] = []
+    warnings: list[str] = []
+    is_open = len(candidates) > 1 or has_open_order
+    if is_open and (trial := make_trial()) is not None:
+        choice, rival = _best(candidates, ranks, trial)
+        if has_open_order and trial.beats(swapped := _in_order(choice, not choice.bgr), choice):
+            choice, rival = swapped, rival and _in_order(rival, swapped.bgr)
+        elif has_open_order and found.bgr is None and _is_close(swapped, choice, trial):
+            notices.append(f"nothing shows the channel order, and {flags(swapped)} would give another result")
+        if rival is not None:
+            told = warnings if trial.misfit(rival) <= trial.misfit(choice) else notices
+            told.append(f"{flags(rival)} fits about as well, and gives another result")
+        source = "a trial on a small photograph chose"
+    elif is_open:
+        source = "the model suggests" if found != Hints() or port.natural_range() else "nothing in the model is against"
+    if is_open or stated != options:
+        notices.insert(0, f"{source} {flags(choice)}")
+    is_stated = stated.preset is not None or stated.value_range is not None
+    return Finding(choice, choice.as_options(stated.preset), is_stated, notices, warnings)
+
+
+def _candidates(
+    port: PicturePort, output: PicturePort | None, stated: PictureOptions, found: Hints, is_colour: bool
+) -> list[Preprocessing]:
+    """All that agree with what is stated, each in its likelier channel order."""
+    if stated.preset is not None:
+        return [stated.resolved()]
+    if stated.value_range is not None or port.natural_range():
+        inputs = [port.preprocessing(stated)]
+    elif stated.has_scaling:
+        inputs = [stated.resolved(each) for each in CONVENTIONS[:2]]
+    else:
+        inputs = [each for each in CONVENTIONS if is_colour or len(each.mean) == 1]
+    if (bgr := found.bgr if stated.bgr is None else stated.bgr) is not None and is_colour:
+        inputs = [replace(each, bgr=bgr) if stated.has_scaling else _in_order(each, bgr) for each in inputs]
+    known = stated.resolved().output_range or (output.natural_range() if output else None)
+    if known or output is None:
+        return [replace(each, output_range=known) for each in inputs]
+    candidates = []
+    for each in inputs:
+        others = (bounds for bounds in _OUTPUT_RANGES if bounds != each.extremes)
+        candidates += [replace(each, output_range=bounds) for bounds in (None, *others)]
+    if port.channels == output.channels == 1 and not stated.has_scaling:
+        # The preset of these ranges is for a model of text, whose result is grey.
+        is_text = [(each.value_range, each.output_range) == ((0, 255), (0, 1)) for each in candidates]
+        return [replace(each, one_channel="grey") if text else each for each, text in zip(candidates, is_text)]
+    return candidates
+
+
+def _in_order(candidate: Preprocessing, bgr: bool) -> Preprocessing:
+    """A convention's mean goes with its colours. One that the user gives is in the model's order, whichever that is."""
+    is_convention = any((candidate.mean, candidate.bgr) == (each.mean, each.bgr) for each in CONVENTIONS)
+    if bgr != candidate.bgr and is_convention:
+        return replace(candidate, bgr=bgr, mean=candidate.mean[::-1], std=candidate.std[::-1])
+    return replace(candidate, bgr=bgr)
+
+
+def _rank(candidate: Preprocessing, found: Hints) -> tuple[bool, ...]:
+    """Lower is likelier: what agrees with the hints, and then an output that is scaled as the input is."""
+    output = Preprocessing(candidate.output_range) if candidate.output_range else candidate
+    return (
+        not any(is_near(candidate.extremes, each) for each in found.inputs),
+        found.output is None or not is_near(found.output, output),
+        not is_near(output.extremes, candidate),
+    )
+
+
+def _best(
+    candidates: Sequence[Preprocessing], ranks: dict[Preprocessing, tuple[bool, ...]], trial: Trial
+) -> tuple[Preprocessing, Preprocessing | None]:
+    """The likeliest candidate unless another is clearly better, and one that is about as good but differs."""
+    unbeaten = [each for each in candidates if not any(trial.beats(other, each) for other in candidates)]
+    unbeaten = sorted(unbeaten or candidates, key=lambda each: (each != candidates[0], ranks[each], trial.misfit(each)))
+    choice, *others = unbeaten
+    return choice, next((each for each in others if ranks[each] == ranks[choice] and trial.differ(each, choice)), None)
+
+
+def _is_close(candidate: Preprocessing, choice: Preprocessing, trial: Trial) -> bool:
+    return not trial.beats(choice, candidate) and trial.differ(candidate, choice)
