@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nnferry.api.storage import check_model
 from nnferry.ir import Dim, Model, Node, Port, Value, ops
+from nnferry.ir.queries import unreadable_operators
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class Inspection:
     parameters: int
     multiply_adds: int | None  # for one call; None if that depends on free sizes. A loop's body counts once.
     properties: dict[str, str]
+    unsupported_signatures: dict[str, dict[str, str]] = field(
+        default_factory=dict
+    )  # `unsupported`, of other signatures
 
 
 def inspect(model: Model) -> Inspection:
@@ -45,10 +49,13 @@ def inspect(model: Model) -> Inspection:
         states=[_describe(Port(state.name), v) for state, v in zip(model.states, graph.inputs[len(model.inputs) :])],
         signatures=[each.signature for each in (model, *model.other_signatures) if each.signature],
         operators=dict(Counter(names).most_common()),
-        unsupported={n.op.name: n.op.reason for n in nodes if isinstance(n.op, ops.Opaque) and not n.op.is_consequence},
+        unsupported=unreadable_operators(model),
         parameters=sum(math.prod(each.shape) for each in weights if each is not None),
         multiply_adds=sum(n for n in work if isinstance(n, int)) if all(isinstance(n, int) for n in work) else None,
         properties=dict(model.properties),
+        unsupported_signatures={
+            each.signature or "": found for each in model.other_signatures if (found := unreadable_operators(each))
+        },
     )
 
 

@@ -8,6 +8,7 @@ from nnferry.compiler.compilation import Compilation
 from nnferry.errors import UnsupportedError
 from nnferry.ir import Model, Node, Value, ops
 from nnferry.ir.graph import dependencies
+from nnferry.ir.queries import unreadable_operators
 from nnferry.passes.refusal import unreadable
 from nnferry.passes.target import Gap
 
@@ -33,6 +34,8 @@ def refuse_gaps(action: str, model: Model, gaps: Sequence[Gap]) -> None:
         lines.append(f'  {op:{width}}  {how_many} "{labels[0]}": {detail}')
     cut = cut_before(model, {gap.node for gap in fatal if gap.node})
     hint = f"take the part before {'it' if count == 1 else 'them'} with --outputs {','.join(cut)}" if cut else None
+    if readable := [f'"{each.signature}"' for each in model.other_signatures if not unreadable_operators(each)]:
+        hint = ", or ".join(filter(None, (f"choose {' or '.join(readable)} with --signature", hint)))
     # A name may hold a newline, which would start a row of its own.
     raise RefusedError("\n".join(line.replace("\n", "\\n") for line in lines), hint)
 

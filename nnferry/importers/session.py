@@ -102,16 +102,20 @@ class ImportSession:
         declared: Callable[[], Sequence[TensorType | None]],
         payload: Callable[[], object] = lambda: None,
         is_known: bool = True,
+        obstacle: str | None = None,
     ) -> list[Value]:
         """The results of `build`; or if that raises UnsupportedError, of an Opaque node of the `declared` types.
 
         `is_known` says whether the importer has the operator at all, which matters when `build` cannot be tried.
+        `obstacle` is a reason not to try it, whatever its operands are.
         """
         self.sources.append(source)
         outer, self.b.sources = self.b.sources, (source,)
         operands = [value for value in inputs if value is not None]
         try:
-            if DType.UNKNOWN not in [value.type.dtype for value in operands]:
+            if obstacle is not None:
+                reason, is_consequence = obstacle, False
+            elif DType.UNKNOWN not in [value.type.dtype for value in operands]:
                 try:
                     return list(build())
                 except UnsupportedError as error:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -74,6 +74,8 @@ class Model:
     notices: list[str] = field(default_factory=list)  # what the user should know about the import
     # Imports the file again for given inputs, where a rank or an axis depends on them.
     specialize: Callable[[Mapping[str, Array]], Model] | None = None
+    # Imports this signature again with these variables as state, if it holds any of them as a constant.
+    sharing: Callable[[Collection[str]], Model | None] | None = None
 
     @property
     def label(self) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from nnferry.ir import ops
 from nnferry.ir.graph import Node, Value
+from nnferry.ir.model import Model
 from nnferry.ir.op import Op
 
 
@@ -81,3 +82,9 @@ def copied_operands(node: Node) -> Sequence[int]:
         return (0, 2)
     copied: dict[type[Op], Sequence[int]] = {ops.Pad: (0, 3), ops.Where: (1, 2), ops.Concat: range(len(node.inputs))}
     return copied.get(type(op), ())
+
+
+def unreadable_operators(model: Model) -> dict[str, str]:
+    """The source's operators that could not be imported, with the reason."""
+    found = [node.op for node in model.graph.walk() if isinstance(node.op, ops.Opaque)]
+    return {op.name: op.reason for op in found if not op.is_consequence}

@@ -26,6 +26,11 @@ def render_inspection(found: Inspection) -> str:
         *_section("state", _types(found.states)),
         *_section(f"operators ({sum(found.operators.values())})", found.operators),
         *_section("not supported", found.unsupported),
+        *(
+            line
+            for key, rows in found.unsupported_signatures.items()
+            for line in _section(f"not supported in the signature {key}", rows)
+        ),
         *_section("properties", properties),
         f"parameters: {found.parameters:,}",
         f"multiply-adds: {work}",

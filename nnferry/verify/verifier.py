@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nnferry.compiler.signatures import sharing
 from nnferry.compiler.writing import write_model
 from nnferry.engines.base import EngineUnavailable
 from nnferry.engines.isolated import reusing_children
@@ -69,11 +70,14 @@ class Verifier:
         """Compare every signature that the file at `path` has, and give the least good result."""
         settings = replace(self._settings, has_rounded_weights=options.fp16, is_dequantized=options.dequantize)
         signatures = [(self._model, self._reading, written, ImportOptions(), settings)]
-        for before, after in zip(self._model.other_signatures, written.other_signatures):
+        by_key = {each.signature: each for each in self._model.other_signatures}
+        for after in written.other_signatures:
+            before = by_key[after.signature]
             reading = ImportOptions(signature=before.signature)
             signatures.append((before, reading, after, reading, replace(settings, given=Given())))
-        results = []
+        results: list[Comparison] = []
         for before, reading, after, other_reading, each in signatures:
+            before = sharing(before, {state.name for state in after.states})
             source, result = side_of(before, reading), self._result_side(after, path, other_reading, options)
             # Only on the user's word may a file be one that its own runtime does not open.
             may_stand_in = format_of(path) != "webnn" and (options.opset is not None or _has_opaque(after))
@@ -84,7 +88,7 @@ class Verifier:
                 verdict = _on_back_end(verdict, _compare(*sides, each, check_region, may_stand_in=False), engine)
             if verdict.inputs is not None and self._failure is None:
                 self._failure = source, verdict.inputs
-            results.append(verdict.comparison)
+            results.append(_of_signature(verdict.comparison, after.signature) if results else verdict.comparison)
         return min(results, key=lambda result: ("mismatch", "unverified", "verified").index(result.status))
 
     def _result_side(self, written: Model, path: Path, reading: ImportOptions, options: ExportOptions) -> Side:
@@ -122,6 +126,10 @@ class Verifier:
                 return write_reproducer(*self._failure, fails, folder, command)
         except Error as error:
             return f"no reproducer was written: {error.message}"
+
+
+def _of_signature(comparison: Comparison, key: str | None) -> Comparison:
+    return replace(comparison, reason=comparison.reason and f'the signature "{key}": {comparison.reason}')
 
 
 def insist(verification: Comparison, destination: Path, is_strict: bool, reproducer: str | None = None) -> None:

@@ -200,3 +200,14 @@ def assert_close(got, expected, steps=1):
         else:
             allowed = steps if ours.dtype.kind != "b" and ours.dtype.itemsize <= 2 else 0
             assert np.abs(ours.astype(np.int64) - theirs).max(initial=0) <= allowed
+
+
+def handle(name="total"):
+    resource = T(dtype="resource")
+    return resource, Operator("VAR_HANDLE", [], [resource], options("VarHandle", container="", sharedName=name))
+
+
+def initializer(*names):
+    handles = [handle(name) for name in names]
+    assignments = [Operator("ASSIGN_VARIABLE", [resource, const([1.0, 2.0])], []) for resource, _ in handles]
+    return Subgraph([], [], [*(operator for _, operator in handles), *assignments])

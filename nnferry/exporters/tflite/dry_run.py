@@ -30,7 +30,10 @@ def written_as(node: Node, activation: Op | None = None) -> list[Source]:
         if _unpacked(operator.outputs[0]) is not None and not isinstance(node.op, ops.Dequantize):
             continue
         code, fields = operator.code, operator.options.fields if operator.options else {}
-        op, domain, version = (code, "", version_of(operator)) if isinstance(code, str) else (code.code, "custom", 1)
+        if isinstance(code, str):
+            op, domain, version = code, "", version_of(operator)
+        else:
+            op, domain, version = code.code, "custom" if code.is_custom else "", 1 if code.is_custom else code.version
         attributes = {name: _named(name, value) for name, value in fields.items()}
         inputs, outputs = (
             tuple(_tensor(x) if x else None for x in side) for side in (operator.inputs, operator.outputs)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,9 +16,10 @@ from nnferry.exporters.tflite.lowerings.recurrent import keeping_source_lstms
 from nnferry.exporters.tflite.signatures import translate
 from nnferry.exporters.tflite.translation import TABLE
 from nnferry.exporters.tflite.weight_kernels import select_kernels
-from nnferry.formats.tflite import TYPE_CODES
-from nnferry.ir import Model, Node, Value
-from nnferry.options import ExportOptions
+from nnferry.formats.tflite import TYPE_CODES, needs_flex, needs_its_file
+from nnferry.ir import Model, Node, Value, ops
+from nnferry.ir.queries import unreadable_operators
+from nnferry.options import ExportOptions, ImportOptions
 from nnferry.passes.quantization.fusion import fuse_integer_kernels
 from nnferry.passes.refusal import Cause, Refusal
 from nnferry.passes.rules import rules_in
@@ -31,6 +34,8 @@ list(modules_in(operators))  # importing them fills the table
 
 
 def target(model: Model, options: ExportOptions) -> Target:
+    if _may_be_copied(model, options):
+        return Target("TFLite", lambda node: None)
     return Target(
         "TFLite",
         _refusal,
@@ -45,8 +50,19 @@ def target(model: Model, options: ExportOptions) -> Target:
     )
 
 
+def _may_be_copied(model: Model, options: ExportOptions) -> bool:
+    """Whether only a copy of the source keeps some operator, and the user has asked for no change."""
+    is_whole = model.is_as_in_file and len(model.files) == 1 and model.import_options == ImportOptions()
+    if not is_whole or replace(options, skip_passes=(), dump_passes=None) != ExportOptions():
+        return False
+    return needs_its_file(model) and not any(needs_flex(node.op) for node in model.graph.walk())
+
+
 def _interface_refusals(model: Model) -> Iterator[Refusal]:
     graph = model.graph
+    for port, value in zip(model.inputs, graph.inputs):
+        if not value.type.is_known and not any(isinstance(user.op, ops.Opaque) for user in value.users):
+            yield Refusal(Cause.TYPE, f'the input "{port.name}" is a string, or has no declared rank')
     for port, value in [*zip(model.inputs, graph.inputs), *zip(model.outputs, graph.outputs)]:
         if value.type.is_known and (value.dtype not in TYPE_CODES or value.dtype.bits < 8):
             yield Refusal(Cause.TYPE, f'TFLite cannot take or give a tensor of type {value.dtype}, as "{port.name}" is')
@@ -55,6 +71,11 @@ def _interface_refusals(model: Model) -> Iterator[Refusal]:
 
 
 def write(model: Model, path: Path, options: ExportOptions) -> WriteResult:
+    if needs_its_file(model):
+        assert model.path is not None
+        shutil.copyfile(model.path, path)
+        names = ", ".join(unreadable_operators(model))
+        return WriteResult(len(model.sources), [f"copied the file as it is, as nothing less keeps {names}"])
     program = translate(model)
     write_file(program, model, path)
     return WriteResult(sum(len(subgraph.needed_operators()) for subgraph in program.subgraphs), program.notices)

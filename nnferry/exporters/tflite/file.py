@@ -7,6 +7,7 @@ import math
 import zipfile
 from collections.abc import Hashable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -81,6 +82,21 @@ def _operator_code(name: str, custom_code: str | None, version: int) -> Table:
     )
 
 
+def _as_table(options: tflite.Options) -> Table:
+    """An empty vector is left out, as LiteRT takes one for a setting."""
+    fields = {name: x for name, x in options.fields.items() if not (isinstance(x, np.ndarray) and not x.size)}
+    return Table(options.kind, **fields)
+
+
+def _builtin_options(options: Table | None) -> dict[str, Any]:
+    """The fields of an operator that hold them. The schema has two unions, as one takes 255 members at most."""
+    if options is None:
+        return {}
+    is_first = hasattr(tflite.schema("BuiltinOptions").BuiltinOptions, options.kind)
+    union, field = ("BuiltinOptions", "builtin_options") if is_first else ("BuiltinOptions2", "builtin_options2")
+    return {f"{field}_type": tflite.enum_value(union, options.kind), field: options}
+
+
 class _Layout:
     """Numbers the tensors, buffers and operator codes."""
 
@@ -122,21 +138,25 @@ class _Layout:
         )
 
     def _operator(self, operator: Operator, indices: dict[Tensor, int]) -> Table:
-        code, options = operator.code, operator.options
+        code = operator.code
         key: tuple[str, str | None, int]
         if isinstance(code, str):
-            key, custom_options = (code, None, version_of(operator)), None
+            key, options = (code, None, version_of(operator)), _builtin_options(operator.options)
+        elif isinstance(code.options, bytes):
+            key, options = (
+                ("CUSTOM", code.code, code.version),
+                {"custom_options": np.frombuffer(code.options, np.uint8)},
+            )
         else:
-            key, custom_options = ("CUSTOM", code.code, code.version), np.frombuffer(code.options, np.uint8)
+            key = code.code, None, code.version
+            options = _builtin_options(_as_table(code.options) if code.options else None)
         return Table(
             "Operator",
             opcode_index=self.codes.setdefault(key, len(self.codes)),
             inputs=[-1 if tensor is None else indices[tensor] for tensor in operator.inputs],
             outputs=[indices[tensor] for tensor in operator.outputs],
             intermediates=[indices[tensor] for tensor in operator.intermediates] or None,
-            builtin_options_type=options and tflite.enum_value("BuiltinOptions", options.kind),
-            builtin_options=options,
-            custom_options=custom_options,
+            **options,
         )
 
     def _tensor(self, tensor: Tensor, name: str, indices: dict[Tensor, int]) -> Table:
@@ -147,7 +167,7 @@ class _Layout:
             type=dtype.value if isinstance(dtype, ExtraType) else tflite.TYPE_CODES[dtype],
             shape=[self._default_size(size) for size in tensor.shape] if -1 in signature else signature,
             shape_signature=signature if -1 in signature else None,
-            has_rank=True,
+            has_rank=tensor.has_rank,
             is_variable=tensor.is_variable or None,
             buffer=tensor.data and self._weights_buffer(tensor.data),
             quantization=_quantization(tensor, indices),

@@ -52,8 +52,10 @@ def _signature(model: Model, subgraph: Subgraph, program: Program, variables: _V
         if state.name in held:
             continue
         if _fits_variable(state, before, graph.outputs[index]):
-            assigned[index] = variables.handle(state, subgraph)
-            subgraph.add("READ_VARIABLE", [assigned[index]], [translation.declared(before)])
+            handle = variables.handle(state, subgraph)
+            subgraph.add("READ_VARIABLE", [handle], [translation.declared(before)])
+            if graph.outputs[index] is not before:
+                assigned[index] = handle
         else:
             returned.append(index)
             subgraph.inputs.append(translation.declared(before))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnferry.exporters.tflite.flatbuffer import Table
-from nnferry.formats.tflite import CustomOperator
+from nnferry.formats.tflite import SourceOperator
 from nnferry.ir import Dim, DType, Perm, Shape, Weights, ops
 from nnferry.ir.types import permute
 
@@ -44,6 +44,7 @@ class Tensor:
     producer: Operator | None = None
     is_variable: bool = False
     blocks: Blocks | None = None
+    has_rank: bool = True
 
     @property
     def rank(self) -> int:
@@ -61,7 +62,7 @@ class Tensor:
 
 @dataclass(eq=False, slots=True)
 class Operator:
-    code: str | CustomOperator
+    code: str | SourceOperator
     inputs: Sequence[Tensor | None]
     outputs: Sequence[Tensor]
     options: Table | None = None
@@ -88,7 +89,7 @@ class Subgraph:
 
     def add(
         self,
-        code: str | CustomOperator,
+        code: str | SourceOperator,
         inputs: Sequence[Tensor | None],
         outputs: Sequence[Tensor],
         options: Table | None = None,

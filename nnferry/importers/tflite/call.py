@@ -11,14 +11,13 @@ import numpy as np
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.composites import as_sizes, widened
 from nnferry.importers.tflite.file import Operator
-from nnferry.importers.tflite.scope import Scope
+from nnferry.importers.tflite.scope import Content, Scope
 from nnferry.importers.tflite.tensors import Tensor
-from nnferry.importers.tflite.variables import Handle
 from nnferry.importers.validation import at_least, check_operand_count, exactly, whole_numbers
 from nnferry.ir import Builder, DType, Op, Value, ops
 from nnferry.passes.quantization.parameters import quantize
 
-Converter: TypeAlias = Callable[["Call", Builder], Value | Sequence[Value | Handle]]
+Converter: TypeAlias = Callable[["Call", Builder], Content | Sequence[Content]]
 
 _ACTIVATIONS: dict[str, Op | None] = {
     "NONE": None,

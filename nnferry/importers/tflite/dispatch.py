@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from nnferry.errors import InvalidModelError, UnsupportedError
-from nnferry.formats.tflite import CustomOperator
+from nnferry.formats.tflite import TYPE_CODES, SourceFile, SourceOperator
 from nnferry.importers.tflite import operators
 from nnferry.importers.tflite.call import CONVERTERS, Call
 from nnferry.importers.tflite.file import Operator
-from nnferry.importers.tflite.scope import Scope
+from nnferry.importers.tflite.lists import TensorList
+from nnferry.importers.tflite.scope import Content, Scope, values_in
 from nnferry.importers.tflite.tensors import Tensor
+from nnferry.importers.tflite.unread import UNREAD
 from nnferry.importers.tflite.variables import Handle
 from nnferry.importers.validation import exactly
 from nnferry.ir import DType, Value
@@ -18,67 +22,82 @@ modules_in(operators)
 
 
 def convert_operator(scope: Scope, operator: Operator) -> None:
-    session, tensors = scope.program.session, [tensor for tensor in operator.inputs if tensor]
+    session = scope.program.session
     if operator.kind == "VAR_HANDLE" and not operator.is_custom:
         session.sources.append(operator.source)
         scope.contents.update(dict.fromkeys(operator.outputs, Handle.of(operator)))
         return
-    obstacles = [t.unsupported for t in (*tensors, *operator.outputs) if t.unsupported and not t.is_resource]
-    contents = [scope.content(t) for t in tensors if t.is_resource or not t.unsupported]
-    handles: dict[Tensor, Handle] = {}
-    is_converted = False
+    contents = [
+        scope.content(tensor) for tensor in operator.inputs if tensor and not _is_foreign_constant(scope, tensor)
+    ]
+    converted: list[Content] | None = None
 
     def build() -> list[Value]:
-        nonlocal is_converted
-        if obstacles:
-            raise UnsupportedError(obstacles[0])
-        results = _results(scope, operator, handles)
-        is_converted = True
-        return results
+        nonlocal converted
+        converted = _results(scope, operator)
+        return []
 
-    written = [tensor for tensor in operator.outputs if not tensor.is_resource]
-    results = session.convert(
+    stand_ins = session.convert(
         operator.source,
-        [content for content in contents if isinstance(content, Value)],
+        [value for content in contents for value in values_in(content)],
         build,
-        lambda: [tensor.declared_type() for tensor in operator.outputs],
-        lambda: _payload(operator) if operator.is_custom and not obstacles else None,
-        is_known=operator.source.qualified_op in CONVERTERS,
+        lambda: [tensor.result_type() for tensor in operator.outputs],
+        lambda: _payload(scope, operator) or SourceFile(),
+        obstacle=_obstacle(scope, operator),
     )
-    if not is_converted:
-        scope.program.variables.note_skipped(operator, session.b.created[-1])
-        written = operator.outputs
-    elif operator.is_custom:
-        operator.source.payload = _payload(operator)
-    scope.contents.update(handles)
-    for tensor, result in zip(written, results):
-        scope.contents[tensor] = scope.named(tensor, result)
+    if converted is None:
+        scope.program.note_skipped(operator, session.b.created[-1])
+    elif operator.is_custom and not operator.kind.startswith("Flex"):
+        operator.source.payload = _payload(scope, operator)
+    for tensor, result in zip(operator.outputs, converted or stand_ins):
+        scope.contents[tensor] = scope.named(tensor, result) if isinstance(result, Value) else result
 
 
-def _results(scope: Scope, operator: Operator, handles: dict[Tensor, Handle]) -> list[Value]:
-    """The operator's tensors. Handles that it passes on go into `handles`."""
-    entry = CONVERTERS.get(operator.source.qualified_op)
-    if entry is None:
-        raise UnsupportedError("a custom operator" if operator.is_custom else "no equivalent")
+def _is_foreign_constant(scope: Scope, tensor: Tensor) -> bool:
+    return (
+        tensor.unsupported is not None and tensor not in scope.contents and not (tensor.is_resource or tensor.is_list)
+    )
+
+
+def _obstacle(scope: Scope, operator: Operator) -> str | None:
+    """Why the operator cannot be tried at all."""
+    for tensor in filter(None, (*operator.inputs, *operator.outputs)):
+        if tensor.unsupported and not (tensor.is_resource or tensor.is_list):
+            return tensor.unsupported
+        if tensor in scope.program.unranked:
+            return f'the input "{tensor.name}" has no declared rank; give it with --shape {tensor.name}=SIZE,SIZE,...'
+    if operator.source.qualified_op not in CONVERTERS:
+        return "a custom operator" if operator.is_custom else UNREAD.get(operator.kind, "not implemented")
+    return None
+
+
+def _results(scope: Scope, operator: Operator) -> list[Content]:
+    entry = CONVERTERS[operator.source.qualified_op]
     if not entry.takes_complex and any(t and t.is_complex for t in (*operator.inputs, *operator.outputs)):
         raise UnsupportedError("complex tensors")
     call = Call(operator, scope, copies=entry.copies)
     converted = entry.convert(call, scope.b)
-    results = [converted] if isinstance(converted, Value) else converted
+    results = list(converted) if isinstance(converted, Sequence) else [converted]
     exactly(len(results), operator.outputs, "results")
-    values = []
-    for result, tensor in zip(results, operator.outputs):
-        if isinstance(result, Handle) != tensor.is_resource:
+    for n, (result, tensor) in enumerate(zip(results, operator.outputs)):
+        if isinstance(result, Value) and result.dtype is DType.UNKNOWN:
+            continue
+        if (isinstance(result, Handle), isinstance(result, TensorList)) != (tensor.is_resource, tensor.is_list):
             raise InvalidModelError(f'the result "{tensor.name}" has the wrong type')
-        if isinstance(result, Handle):
-            handles[tensor] = result
-        else:
-            values.append(result if result.dtype is DType.UNKNOWN else call.stored(result, tensor))
-    return values
+        if isinstance(result, Value):
+            results[n] = call.stored(result, tensor)
+    return results
 
 
-def _payload(operator: Operator) -> CustomOperator | None:
+def _payload(scope: Scope, operator: Operator) -> SourceOperator | None:
+    """What writes the operator back on its own, if it needs nothing but tensors that the IR holds as the file does."""
     tensors = [tensor for tensor in (*operator.inputs, *operator.outputs) if tensor]
-    if None in operator.inputs or any(t.is_variable or t.is_complex or t.is_resource for t in tensors):
+    if operator.subgraphs or "intermediates" in operator.options or operator.kind.startswith("BUILTIN_"):
         return None
-    return CustomOperator(operator.kind, operator.custom_options, operator.version)
+    if any(t.unsupported or t.is_variable or t.is_complex or t.blocks or t.dtype not in TYPE_CODES for t in tensors):
+        return None
+    if any(t in scope.program.unranked or (t.quantization and t.quantization.axis) for t in tensors):
+        return None
+    omitted = tuple(n for n, tensor in enumerate(operator.inputs) if tensor is None)
+    dtypes = tuple(tensor.dtype for tensor in operator.outputs)
+    return SourceOperator(operator.kind, operator.stored_options, operator.version, omitted, dtypes)

@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import Any
 
 from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.formats.tflite import Options
 from nnferry.importers.tflite.flatbuffer import Bytes, Table, damaged
-from nnferry.importers.tflite.schema import OPERATOR_NAMES, item, read_options
+from nnferry.importers.tflite.schema import OPERATOR_NAMES, item, read_options, with_names
 from nnferry.importers.tflite.tensors import Tensor, read_tensor
 from nnferry.ir import Array, Source
 
@@ -25,7 +26,17 @@ class Operator:
     inputs: list[Tensor | None]
     outputs: list[Tensor]
     options: dict[str, Any]
-    custom_options: bytes
+    stored_options: bytes | Options | None  # bytes for a custom operator
+
+    @property
+    def custom_options(self) -> bytes:
+        return self.stored_options if isinstance(self.stored_options, bytes) else b""
+
+    @property
+    def subgraphs(self) -> list[int]:
+        """The numbers of those that it calls."""
+        single = [index for name, index in self.options.items() if name.endswith(("subgraph_index", "subgraph"))]
+        return [*single, *self.options.get("branch_subgraph_indices", ()), *self.options.get("called_computations", ())]
 
     @cached_property
     def source(self) -> Source:
@@ -75,6 +86,8 @@ class File:
         self.subgraphs = [self._subgraph(table) for table in model.tables("Subgraphs", "SubGraph")]
         if not self.subgraphs:
             raise InvalidModelError("the model has no graph")
+        # Writers that came before the field leave it out everywhere.
+        self.declares_ranks = any(tensor.has_rank for subgraph in self.subgraphs for tensor in subgraph.tensors)
         self.signatures = [self._signature(table) for table in model.tables("SignatureDefs", "SignatureDef")]
         self.description = model.text("Description")
         self.metadata: dict[str, Array] = {
@@ -104,10 +117,11 @@ class File:
         if is_custom:
             custom = self._data(table, "CustomOptions", "LargeCustomOptionsOffset", "LargeCustomOptionsSize").tobytes()
             self._bytes.spend(len(custom))
-        options = read_options(table)
+        stored = read_options(table)
+        options = with_names(stored)
         if intermediates := table.numbers("Intermediates"):
             options["intermediates"] = tuple(item(tensors, n, "tensor").source for n in intermediates)
-        return Operator(kind, is_custom, version, inputs, outputs, options, custom)
+        return Operator(kind, is_custom, version, inputs, outputs, options, custom if is_custom else stored)
 
     def _signature(self, table: Table) -> Signature:
         subgraph = self.subgraph(table.number("SubgraphIndex"))

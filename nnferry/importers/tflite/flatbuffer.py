@@ -164,8 +164,11 @@ class Table:
         return [Table(self._bytes, self._bytes.follow(start + 4 * n), kind) for n in range(count)]
 
     def values(self) -> dict[str, Any]:
-        """Every field of a table that holds no other tables."""
+        """Every field of a table that holds no other tables. A vector is an array of its own type."""
         return {
-            name: self.numbers(name) if field.is_vector else self.number(name) if field.packer else self.text(name)
+            name: self._array(name) if field.is_vector else self.number(name) if field.packer else self.text(name)
             for name, field in self._fields.items()
         }
+
+    def _array(self, name: str) -> Array:
+        return np.array(self.numbers(name), self._fields[name].packer.format)

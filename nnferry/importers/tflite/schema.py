@@ -7,8 +7,10 @@ import re
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from nnferry.errors import InvalidModelError
-from nnferry.formats.tflite import schema
+from nnferry.formats.tflite import Options, schema
 from nnferry.importers.tflite.flatbuffer import Table, fields_of
 
 T = TypeVar("T")
@@ -20,13 +22,18 @@ def names_of(enum: str) -> dict[int, str]:
 
 
 OPERATOR_NAMES = names_of("BuiltinOperator")
-TYPE_NAMES = names_of("TensorType") | {19: "INT2", 20: "UINT4"}  # two are newer than the package
+TYPE_NAMES = names_of("TensorType")
 _ENUMS = {
     "FusedActivationFunction": "ActivationFunctionType",
     "Padding": "Padding",
     "Mode": "MirrorPadMode",
     "KernelType": "LSTMKernelType",
     "WeightsFormat": "FullyConnectedOptionsWeightsFormat",
+    "Combiner": "CombinerType",
+    "ReduceFunction": "ReduceWindowFunction",
+    "ComparisonDirection": "StablehloComparisonDirection",
+    "CompareType": "StablehloComparisonType",
+    "Algorithm": "RngAlgorithm",
 }
 
 
@@ -36,21 +43,30 @@ def item(items: Sequence[T], index: int, what: str) -> T:
     return items[index]
 
 
-def read_options(operator: Table) -> dict[str, Any]:
-    """A built-in operator's options, under the schema's names."""
+def read_options(operator: Table) -> Options | None:
     for union in ("BuiltinOptions", "BuiltinOptions2"):
-        name = names_of(union).get(operator.number(f"{union}Type"), "NONE")
-        if name != "NONE" and (table := operator.table(union, name)):
-            values = table.values()
-            for field, names in _enum_fields(name).items():
-                values[field] = names.get(values[field], values[field])
-            return dict(zip(_option_names(name), values.values()))
-    return {}
+        kind = names_of(union).get(operator.number(f"{union}Type"), "NONE")
+        if kind != "NONE" and (table := operator.table(union, kind)):
+            return Options(kind, dict(zip(_option_names(kind), table.values().values())))
+    return None
+
+
+def with_names(options: Options | None) -> dict[str, Any]:
+    """A built-in operator's options, with the schema's names for the members of enums."""
+    if options is None:
+        return {}
+    values: dict[str, Any] = options.fields | {
+        name: tuple(x.tolist()) for name, x in options.fields.items() if isinstance(x, np.ndarray)
+    }
+    for option, names in _enum_options(options.kind).items():
+        values[option] = names.get(values[option], values[option])
+    return values
 
 
 @functools.cache
-def _enum_fields(table: str) -> dict[str, dict[int, str]]:
-    return {field: names_of(_ENUMS[field]) for field in fields_of(table) if field in _ENUMS}
+def _enum_options(table: str) -> dict[str, dict[int, str]]:
+    pairs = zip(_option_names(table), fields_of(table).items())
+    return {option: names_of(_ENUMS[name]) for option, (name, field) in pairs if name in _ENUMS and not field.is_vector}
 
 
 @functools.cache

@@ -3,38 +3,61 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.formats.tflite import SourceFile
 from nnferry.importers.session import ImportSession
 from nnferry.importers.tflite.file import File, Operator, Subgraph
+from nnferry.importers.tflite.lists import TensorList
 from nnferry.importers.tflite.schema import item
 from nnferry.importers.tflite.tensors import Tensor
 from nnferry.importers.tflite.variables import Handle, Variables
-from nnferry.ir import UNKNOWN, DType, Value, Weights, ops
+from nnferry.ir import UNKNOWN, DType, Node, Value, Weights, ops
 from nnferry.passes.quantization.parameters import dequantize, quantize
 
-Content: TypeAlias = Value | Handle
+Content: TypeAlias = Value | Handle | TensorList
 
 _MAX_NESTING = 16
 # Subgraphs that call each other several times multiply. The limit is on operators converted beyond the file's own.
 _MAX_REPEATED = 200_000
 
 
+def values_in(content: Content) -> list[Value]:
+    """The tensor that holds it, if one does."""
+    if isinstance(content, TensorList):
+        return [] if content.stacked is None else [content.stacked]
+    return [content] if isinstance(content, Value) else []
+
+
 class Program:
     """What the scopes of one signature share."""
 
     def __init__(
-        self, file: File, session: ImportSession, main: Subgraph, convert: Callable[[Scope, Operator], None]
+        self,
+        file: File,
+        session: ImportSession,
+        main: Subgraph,
+        convert: Callable[[Scope, Operator], None],
+        shared: Collection[str],
     ) -> None:
         self.convert = convert
         self.file = file
         self.session = session
-        self.variables = Variables(file, session, main)
+        self.variables = Variables(file, session, main, shared)
+        self.unranked: set[Tensor] = set()  # inputs whose rank neither the file nor the user gives
+        self.last_skipped = ""  # the last operator that could not be read, and why
         self.budget = _MAX_REPEATED + sum(len(subgraph.operators) for subgraph in file.subgraphs)
+
+    def note_skipped(self, operator: Operator, stand_in: Node) -> None:
+        opaque = stand_in.op_as(ops.Opaque)
+        if not opaque.is_consequence:
+            self.last_skipped = f"{opaque.name} ({opaque.reason})"
+        if not self.variables.note_skipped(operator, stand_in) and not operator.outputs and operator.is_custom:
+            self.session.notices.append(f'left out {opaque.name} "{operator.source.name}", which gives no result')
 
 
 class Scope:
@@ -70,12 +93,12 @@ class Scope:
     def value(self, tensor: Tensor) -> Value:
         content = self.content(tensor)
         if not isinstance(content, Value):
-            raise UnsupportedError("a variable's handle used as a tensor")
+            raise UnsupportedError("a variable's handle or a list used as a tensor")
         return content
 
     def handle(self, tensor: Tensor) -> Handle:
         content = self.content(tensor)
-        if isinstance(content, Value):
+        if not isinstance(content, Handle):
             raise UnsupportedError("a variable that is chosen at run time")
         return content
 
@@ -115,7 +138,7 @@ class Scope:
         if tensor.weights is not None:
             return self.named(tensor, self.b.constant(tensor.weights, name=tensor.name))
         if tensor.unsupported:
-            return self.b.emit_all(ops.Opaque("constant", tensor.unsupported, (UNKNOWN,)))[0]
+            return self.b.emit_all(ops.Opaque("constant", tensor.unsupported, (UNKNOWN,), payload=SourceFile()))[0]
         if tensor.is_variable:
             if self.depth:
                 raise UnsupportedError("a stateful layer inside a loop or branch")

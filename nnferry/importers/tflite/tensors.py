@@ -36,6 +36,7 @@ class Tensor:
     shape: tuple[int, ...]
     signature: tuple[int, ...]  # the shape, with -1 for a free size
     is_variable: bool
+    has_rank: bool  # without it, an empty shape is a scalar's only in an old file
     quantization: ops.Quantization | None = None
     blocks: Blocks | None = None
     weights: Weights | None = None
@@ -45,6 +46,15 @@ class Tensor:
         self.dtype = _DTYPES.get(self.type_name, DType.UNKNOWN)
         self.is_complex = self.type_name.startswith("COMPLEX")
         self.is_resource = self.type_name == "RESOURCE"
+        self.is_list = self.type_name == "VARIANT"
+
+    @property
+    def may_lack_rank(self) -> bool:
+        return not (self.has_rank or self.shape or self.weights)
+
+    def result_type(self) -> TensorType:
+        """What is certain of the result of an operator that cannot be read."""
+        return UNKNOWN if self.may_lack_rank else self.declared_type()
 
     def declared_type(self) -> TensorType:
         if self.dtype is DType.UNKNOWN:
@@ -67,6 +77,7 @@ def read_tensor(table: Table, index: int, buffers: Sequence[Array]) -> Tensor:
         if len(signature) == len(shape)
         else shape,
         table.number("IsVariable"),
+        table.number("HasRank"),
     )
     if tensor.is_complex:
         tensor.shape, tensor.signature = (*tensor.shape, 2), (*tensor.signature, 2)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.executor.registry import evaluate
+from nnferry.formats.tflite import SourceFile
 from nnferry.importers.session import ImportSession
 from nnferry.importers.tflite.file import File, Operator, Subgraph
 from nnferry.importers.tflite.tensors import Tensor
@@ -32,7 +33,9 @@ class Handle:
 
 
 class Variables:
-    def __init__(self, file: File, session: ImportSession, main: Subgraph) -> None:
+    def __init__(self, file: File, session: ImportSession, main: Subgraph, shared: Collection[str]) -> None:
+        """`shared` names the variables that other signatures of the same result assign."""
+        self._shared = shared
         self.current: dict[Handle | Tensor, Value] = {}
         self._file = file
         self._session = session
@@ -52,20 +55,23 @@ class Variables:
             raise InvalidModelError(f'the state "{tensor.name}" has the shape {list(tensor.shape)}')
         return self._declare(tensor, Weights(dtype, tensor.shape, lambda: np.zeros(tensor.shape, dtype.numpy)))
 
+    @property
+    def used(self) -> set[Handle]:
+        return {Handle.of(op) for op in self._operators(self._main) if op.kind == "VAR_HANDLE"}
+
     def declare_initialized(self) -> None:
-        """After the subgraph that runs once: what this signature uses and any may assign becomes state."""
-        handles = {Handle.of(op) for op in self._operators(self._main) if op.kind == "VAR_HANDLE"}
-        entries = [self._main, *(signature.subgraph for signature in self._file.signatures)]
-        assigned = set().union(*(self.assigned_by(subgraph) for subgraph in dict.fromkeys(entries)))
+        """After the subgraph that runs once: what may be assigned becomes state, and the rest stays constant."""
+        changing = self.used & {*self.assigned_by(self._main), *map(Handle, self._shared)}
         for key, value in list(self.current.items()):
-            if key in handles and key in assigned and key not in self._states:
+            if key in changing and key not in self._states:
                 self._declare(key, _evaluated(value))
 
     def assigned_by(self, subgraph: Subgraph) -> set[Handle]:
         """The variables that a subgraph, or one that it calls, may write."""
         operators = list(self._operators(subgraph))
         handles = {t: Handle.of(op) for op in operators if op.kind == "VAR_HANDLE" for t in op.outputs}
-        targets = [tensor for op in operators if op.kind == "ASSIGN_VARIABLE" for tensor in op.inputs[:1] if tensor]
+        writers = [op for op in operators if op.kind == "ASSIGN_VARIABLE" or op.is_custom]
+        targets = [tensor for op in writers for tensor in op.inputs if tensor and tensor.is_resource]
         if all(tensor in handles for tensor in targets):
             return {handles[tensor] for tensor in targets}
         return {key for key in self.current if isinstance(key, Handle)}
@@ -81,17 +87,18 @@ class Variables:
                 raise UnsupportedError(f'the variable "{key.name}" changes from {type} to {after}')
         return [self.current[key] for key in self._states]
 
-    def note_skipped(self, operator: Operator, opaque: Node) -> None:
+    def note_skipped(self, operator: Operator, opaque: Node) -> bool:
         """An operator that could not be converted may have written any variable: they now depend on it."""
         touches = any(tensor and (tensor.is_resource or tensor.is_variable) for tensor in operator.inputs)
-        if operator.kind.startswith("HASHTABLE") or not (touches or operator.kind in ("CALL_ONCE", "IF", "WHILE")):
-            return
+        if operator.kind.startswith("HASHTABLE") or not (touches or operator.subgraphs):
+            return False
         blocker = opaque.op_as(ops.Opaque)
         for key, value in self.current.items():
-            stand_in = ops.Opaque(blocker.source_op, blocker.reason, (value.type,), blocker.is_consequence)
+            stand_in = replace(blocker, results=(value.type,), payload=SourceFile())
             node = Node(stand_in, opaque.inputs, opaque.sources)
             self._session.b.created.append(node)
             self.current[key] = node.output
+        return True
 
     def _declare(self, key: Handle | Tensor, initial: Weights) -> Value:
         self.current[key] = self._session.add_state(self._names.get(key, key.name), initial)
@@ -104,11 +111,10 @@ class Variables:
         while pending:
             for operator in pending.pop().operators:
                 yield operator
-                for option, index in operator.options.items():
-                    if option.endswith("subgraph_index") and operator.kind != "CALL_ONCE":
-                        called = self._file.subgraph(index)
-                        pending += [called] if called not in seen else []
-                        seen.add(called)
+                for index in operator.subgraphs if operator.kind != "CALL_ONCE" else ():
+                    called = self._file.subgraph(index)
+                    pending += [called] if called not in seen else []
+                    seen.add(called)
 
 
 def _evaluated(value: Value) -> Weights:

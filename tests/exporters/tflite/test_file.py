@@ -11,7 +11,7 @@ from ai_edge_litert.interpreter import Interpreter
 import nnferry
 from nnferry.compiler.writing import write_model
 from nnferry.exporters.tflite import file
-from nnferry.formats.tflite import AppendedFiles, CustomOperator, Metadata
+from nnferry.formats.tflite import AppendedFiles, Metadata, SourceOperator
 from nnferry.ir import DType, Layout, Port, State, Weights, ops
 from nnferry.options import ExportOptions
 from tests.helpers.graphs import model_of, noise, tensor
@@ -169,7 +169,7 @@ def test_metadata_and_appended_files_survive(tmp_path):
 
 
 def test_a_custom_operator_is_written_back(tmp_path):
-    op = ops.Opaque("Acme", "unknown", (tensor(2),), payload=CustomOperator("Acme", b"\1\2\3", 2))
+    op = ops.Opaque("Acme", "unknown", (tensor(2),), payload=SourceOperator("Acme", b"\1\2\3", 2))
     written = parsed(saved(model_of(lambda b, x: b.emit(op, x), tensor(2)), "tflite", tmp_path))
     assert (written.OperatorCodes(0).CustomCode(), written.OperatorCodes(0).Version()) == (b"Acme", 2)
     assert written.Subgraphs(0).Operators(0).CustomOptionsAsNumpy().tolist() == [1, 2, 3]

@@ -141,7 +141,7 @@ def test_custom_operator_goes_back_to_tflite_only(tmp_path):
 @pytest.mark.parametrize(
     ("subgraph", "reason"),
     [
-        (single("RANDOM_UNIFORM", [T((2,), "int32")], [T()]), "no equivalent"),
+        (single("LSH_PROJECTION", [T((2, 2)), T((2,), "int32")], [T()]), "not implemented"),
         (single("GATHER", [T((2,), "string"), const([0])], [T(dtype="string")]), "type string"),
         (single("TRANSPOSE", [T((2, 2)), T((2,), "int32")], [T()]), "computed at run time"),
         (single("ADD", [T((2,)), T((2,))], [T()], options("Add", fusedActivationFunction=5)), "SIGN_BIT"),

@@ -264,7 +264,7 @@ def test_operator_matches_litert(subgraph, tmp_path):
 
 def test_every_operator_that_litert_runs_alone_has_a_case():
     elsewhere = ("STABLEHLO", "custom::", "LSTM", "RNN", "SVDF", "VARIABLE", "CALL_ONCE", "IF", "WHILE", "DENSIFY")
-    elsewhere += ("RFFT2D", "REAL", "IMAG", "COMPLEX_ABS")
+    elsewhere += ("RFFT2D", "REAL", "IMAG", "COMPLEX_ABS", "CALL")
     covered = {each.values[0].operators[0].kind for each in CASES}
     assert {kind for kind in CONVERTERS if not any(word in kind for word in elsewhere)} <= covered
 

@@ -17,6 +17,8 @@ from tests.helpers.tflite_files import (
     T,
     assert_close,
     const,
+    handle,
+    initializer,
     litert,
     options,
     samples,
@@ -160,17 +162,6 @@ def test_svdf(tmp_path):
     operands = [T((BATCH, WIDTH)), weights(6, WIDTH), weights(6, 3), weights(3), variable((BATCH, 18))]
     subgraph = single("SVDF", operands, [T()], options("SVDF", rank=2, fusedActivationFunction=RELU))
     check_five_calls(tmp_path, subgraph, formats=READABLE)
-
-
-def handle(name="total"):
-    resource = T(dtype="resource")
-    return resource, Operator("VAR_HANDLE", [], [resource], options("VarHandle", container="", sharedName=name))
-
-
-def initializer(*names):
-    handles = [handle(name) for name in names]
-    assignments = [Operator("ASSIGN_VARIABLE", [resource, const([1.0, 2.0])], []) for resource, _ in handles]
-    return Subgraph([], [], [*(operator for _, operator in handles), *assignments])
 
 
 CALL_ONCE = Operator("CALL_ONCE", [], [], options("CallOnce", initSubgraphIndex=1))

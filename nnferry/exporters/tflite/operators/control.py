@@ -1,13 +1,14 @@
-"""Branches, loops, and the custom operators of a TFLite source."""
+"""Branches, loops, and the operators of a TFLite source that the IR has no equivalent for."""
 
 from __future__ import annotations
 
 from nnferry.exporters.table import unless
 from nnferry.exporters.tflite import workarounds
 from nnferry.exporters.tflite.flatbuffer import Table
+from nnferry.exporters.tflite.subgraph import Tensor
 from nnferry.exporters.tflite.translation import TABLE, Call
-from nnferry.formats.tflite import TYPE_CODES, CustomOperator
-from nnferry.ir import Node, ops
+from nnferry.formats.tflite import TYPE_CODES, SourceOperator
+from nnferry.ir import DType, Node, ops
 from nnferry.passes.refusal import Cause, Refusal, of_type
 
 
@@ -35,11 +36,17 @@ def loop(call: Call) -> None:
     call.subgraph.add(call.name, call.inputs, [*call.outputs, *(tensor.like() for tensor in read_only)], options)
 
 
-_is_custom = unless("no such operator", lambda op, _: not isinstance(op.payload, CustomOperator), Cause.OPERATOR)
+_can_be_kept = unless("not implemented", lambda op, _: not isinstance(op.payload, SourceOperator), Cause.OPERATOR)
 
 
-@TABLE.add(ops.Opaque, "CUSTOM", _is_custom, _storable)
-def custom(call: Call) -> None:
+@TABLE.add(ops.Opaque, "the source's own operator", _can_be_kept)
+def source_operator(call: Call) -> None:
     payload = call.node.op_as(ops.Opaque).payload
-    assert isinstance(payload, CustomOperator)
-    call.subgraph.add(payload, call.inputs, call.outputs)
+    assert isinstance(payload, SourceOperator)
+    for result, dtype in zip(call.outputs, payload.dtypes):
+        if result.dtype is DType.UNKNOWN:
+            result.dtype, result.has_rank = dtype, False
+    operands: list[Tensor | None] = list(call.inputs)
+    for place in payload.omitted:
+        operands.insert(place, None)
+    call.subgraph.add(payload, operands, call.outputs)
