@@ -11,7 +11,7 @@ from nnferry.engines.registry import open_engine
 from nnferry.feeds.matching import match
 
 ENGINES = {".onnx": "onnxruntime", ".tflite": "litert", ".xml": "openvino"}
-TURN_SECONDS, LEAST_TURNS, FREE_SIZE = 0.02, 7, 64
+TURN_SECONDS, LEAST_TURNS, FREE_SIZE = 0.02, 5, 64
 
 
 @dataclass(frozen=True)
