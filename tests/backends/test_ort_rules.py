@@ -179,3 +179,11 @@ def test_webgl_computes_a_convolution_too_large_for_a_texture_in_bands(monkeypat
     path, _ = written(each.model(), GL, tmp_path)
     assert [node.op_type for node in onnx.load(path).graph.node].count("Conv") == 2
     assert_matches(run_file(path, each.inputs), execute(each.model().graph, each.inputs))
+
+
+def test_webgl_finds_the_greatest_of_a_long_row(tmp_path):
+    """The first round chooses between the row and an infinity by a constant mask, which folds."""
+    row = noise(1, 9000)
+    model = model_of(lambda b, v: b.emit_all(ops.TopK(1), v, b.scalar(3)), tensor(1, 9000))
+    write_model(model, tmp_path / "m.onnx", ExportOptions(target=GL))
+    assert run_file(tmp_path / "m.onnx", [row])[1].tolist() == np.argsort(-row)[:, :3].tolist()

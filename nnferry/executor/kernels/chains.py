@@ -62,7 +62,8 @@ def _stage(link: Link, operand: Array) -> Stage:
     op = link.op
     if isinstance(op, ops.PRelu) and not link.is_swapped and operand.size and 0 < operand.min() <= operand.max() <= 1:
         return Stage(lambda x, slope, out: np.maximum(x, x * slope, out=out), operand)
-    direct = _direct(op)
+    may_be_infinite = isinstance(op, ops.PRelu) and (link.is_swapped or not np.isfinite(operand).all())
+    direct = None if may_be_infinite else _direct(op)
     if direct is not None:
         return Stage((lambda x, other, out: direct(other, x, out=out)) if link.is_swapped else direct, operand)
     function = kernel_of(op)

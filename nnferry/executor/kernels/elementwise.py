@@ -70,6 +70,8 @@ def squared_difference(op: ops.SquaredDifference, a: Array, b: Array) -> Array:
 
 @kernel(ops.PRelu)
 def prelu(op: ops.PRelu, x: Array, slope: Array) -> Array:
+    if not np.isfinite(slope).all():  # zero times that would be NaN
+        return np.where(x < 0, x * slope, x)
     # Several times faster than np.where, whose branch is taken at random.
     result: Array = np.minimum(x, 0) * slope
     result += np.maximum(x, 0)
