@@ -15,6 +15,7 @@ from nnferry.exporters.onnx import (
     lowerings,
     operators,
     standard_attention,
+    tuning,
     workarounds,
 )
 from nnferry.exporters.onnx.contrib import Contrib, allows_contrib
@@ -78,7 +79,7 @@ def target(model: Model, options: ExportOptions) -> Target:
             *(rules_in(standard_attention) if transformer_opset >= TRANSFORMER_OPSET else ()),
             *(rules_in(contrib_attention) if has_contrib else ()),
         ),
-        rules_in(dynamic_quantization),
+        (*rules_in(dynamic_quantization), *rules_in(tuning)),
         fuse,
         rules_in(workarounds),
         written_as=partial(written_as, opset=fixed or NEWEST_OPSET),

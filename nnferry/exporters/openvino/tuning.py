@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from nnferry.exporters import convolutions
 from nnferry.ir import Builder, DType, Node, Value, ops
 from nnferry.passes.lowering.convolution import window_along
 from nnferry.passes.rules import rule
@@ -28,3 +29,13 @@ def column_as_row(node: Node, b: Builder) -> Value | None:
     turned = replace(op, window=window_along(op.window, [None, 0]))
     y = b.emit(turned, b.reshape(x, [-1, depth, 1, height]), b.reshape(filters, [count, depth, 1, taps]), *bias)
     return b.reshape(y, [-1, count, rows, 1])
+
+
+@rule(ops.Conv, description=convolutions.SEVERAL_PIXELS, order=1)
+def widen_narrow_convolution(node: Node, b: Builder) -> Value | None:
+    return convolutions.in_runs_of_pixels(node, b) or convolutions.in_blocks_of_pixels(node, b)
+
+
+@rule(ops.Conv, description=convolutions.DOUBLING)
+def convolve_before_doubling(node: Node, b: Builder) -> Value | None:
+    return convolutions.before_doubling(node, b, ops.PadMode.EDGE)

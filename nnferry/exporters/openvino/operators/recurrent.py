@@ -42,6 +42,15 @@ def _reordered(net: Net, x: Tensor, hidden: int) -> Tensor:
     return net.add("Gather", 8, [x, net.constant(order, DType.INT32), net.constant(1)], x.type, batch_dims=0)
 
 
+def _transposed(net: Net, x: Tensor, perm: list[int]) -> Tensor:
+    """With a batch of one, or one direction, no element moves."""
+    shape = [x.type.shape[axis] for axis in perm]
+    moved, sizes = [axis for axis in perm if x.type.shape[axis] != 1], [n if isinstance(n, int) else -1 for n in shape]
+    if x.weights is not None or moved != sorted(moved) or sizes.count(-1) > 1 or 0 in sizes:
+        return net.transpose(x, perm)
+    return net.add("Reshape", 1, [x, net.constant(sizes)], x.type.with_shape(shape), special_zero=False)
+
+
 @TABLE.add(ops.Lstm, "LSTMSequence", *_CONDITIONS, _plain_cell)
 @TABLE.add(ops.Gru, "GRUSequence", *_CONDITIONS)
 @TABLE.add(ops.Rnn, "RNNSequence", *_CONDITIONS)
@@ -62,11 +71,12 @@ def sequence(net: Net, node: Node, *operands: Tensor) -> list[Tensor]:
     lengths = given.lengths or net.add(
         "Broadcast", 3, [net.dim(given.x, 0), net.dim(given.x, 1)], TensorType(DType.INT64, (batch,)), mode="numpy"
     )
+    batch_first = {x: _transposed(net, x, [1, 0, 2]) for x in dict.fromkeys((given.x, *given.states))}
     last = result.with_shape([batch, op.directions, hidden])
     every, *states = net.add_all(
         f"{op.name.upper()}Sequence",
         5,
-        [*(net.transpose(x, [1, 0, 2]) for x in (given.x, *given.states)), lengths, *parameters],
+        [*(batch_first[x] for x in (given.x, *given.states)), lengths, *parameters],
         [result.with_shape([batch, op.directions, time, hidden]), *[last] * op.state_count],
         direction=op.direction.value,
         hidden_size=hidden,
@@ -76,4 +86,5 @@ def sequence(net: Net, node: Node, *operands: Tensor) -> list[Tensor]:
         clip=0,
         **attributes,
     ).outputs
-    return [net.transpose(every, [2, 1, 0, 3]), *(net.transpose(state, [1, 0, 2]) for state in states)]
+    results = zip(node.outputs, (every, *states), ([2, 1, 0, 3], [1, 0, 2], [1, 0, 2]))
+    return [_transposed(net, y, perm) if value.uses else y for value, y, perm in results]

@@ -8,13 +8,14 @@ from fractions import Fraction
 import numpy as np
 
 from nnferry.executor.interpolation import resize_taps
+from nnferry.exporters.resizing import HALF_PIXEL, follows_sizes, repeats_pixels, resized_axes, scale_of, whole_factor
 from nnferry.exporters.table import dtypes, has, spatial_rank
 from nnferry.exporters.tflite.conditions import F32, FLOAT, I8, I32, U8
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.subgraph import Tensor
 from nnferry.exporters.tflite.translation import TABLE, Call
-from nnferry.ir import Array, Dim, Node, ops
-from nnferry.ir.ops import Coordinates, NearestRounding
+from nnferry.ir import Array, Node, ops
+from nnferry.ir.ops import Coordinates
 from nnferry.passes.refusal import Cause, Refusal, of_attribute
 
 
@@ -25,68 +26,6 @@ class _Placement(enum.Enum):
 
 
 _MAX_COMPARED = 2**22
-_HALF_PIXEL = (Coordinates.HALF_PIXEL, Coordinates.HALF_PIXEL_SYMMETRIC, Coordinates.PYTORCH_HALF_PIXEL)
-
-
-def _resized_axes(node: Node) -> list[int]:
-    """The axes along which the result is not simply the operand."""
-    op, before, after = node.op_as(ops.Resize), node.inputs[0].shape, node.output.shape
-    scales = op.scales or (1,) * len(op.axes)
-    shifts = op.coordinates in (Coordinates.TF_HALF_PIXEL_FOR_NN, Coordinates.TF_CROP_AND_RESIZE)
-    return sorted(a for a, scale in zip(op.axes, scales) if shifts or scale != 1 or before[a] != after[a])
-
-
-def _scale(node: Node, axis: int) -> float | None:
-    op = node.op_as(ops.Resize)
-    return op.scales[op.axes.index(axis)] if op.scales else None
-
-
-def _follows_sizes(node: Node, axis: int) -> bool:
-    """Whether the scale is the ratio of the sizes, which is all that the kernels know."""
-    before, after, scale = node.inputs[0].shape[axis], node.output.shape[axis], _scale(node, axis)
-    if scale is None:
-        return True
-    if isinstance(before, int) and isinstance(after, int):
-        return before > 0 and np.float32(after / before) == np.float32(scale)
-    ratio = Fraction(scale)
-    scaled = before * ratio.numerator
-    if len(node.inputs) == 1:
-        return ratio.denominator == 1 or scaled // ratio.denominator * ratio.denominator == scaled
-    return after * ratio.denominator == scaled
-
-
-def _whole_factor(node: Node, axis: int) -> int | None:
-    """How many times larger the axis gets, if that is a whole number."""
-    before, after = node.inputs[0].shape[axis], node.output.shape[axis]
-    if len(node.inputs) == 1 and (scale := _scale(node, axis)) is not None and float(scale).is_integer():
-        return int(scale)
-    factor: Dim = after // before if before != 0 else 0
-    is_whole = isinstance(factor, int) and factor > 0 and before * factor == after and _follows_sizes(node, axis)
-    return factor if is_whole and isinstance(factor, int) else None
-
-
-def _repeats_pixels(node: Node, axis: int) -> bool:
-    """Whether a nearest resize gives each element a whole number of times."""
-    op = node.op_as(ops.Resize)
-    if op.coordinates in _HALF_PIXEL:
-        is_even = op.rounding in (NearestRounding.ROUND_PREFER_FLOOR, NearestRounding.ROUND_PREFER_CEIL)
-    elif op.coordinates is Coordinates.ASYMMETRIC and op.rounding is NearestRounding.ROUND_PREFER_FLOOR:
-        is_even = _whole_factor(node, axis) == 2
-    else:
-        starts_at_origin = op.coordinates in (Coordinates.ASYMMETRIC, Coordinates.TF_HALF_PIXEL_FOR_NN)
-        is_even = starts_at_origin and op.rounding is NearestRounding.FLOOR
-    return is_even and _whole_factor(node, axis) is not None
-
-
-def repetitions(node: Node) -> tuple[int, int] | None:
-    """How often a nearest resize repeats each row and column, if that is all it does."""
-    if not isinstance(node.op, ops.Resize) or node.op.interpolation is not ops.Interpolation.NEAREST:
-        return None
-    axes = _resized_axes(node)
-    if not all(_repeats_pixels(node, axis) for axis in axes):
-        return None
-    rows, columns = (_whole_factor(node, axis) or 1 if axis in axes else 1 for axis in (1, 2))
-    return rows, columns
 
 
 def _has_pixel_centres(node: Node, axis: int) -> bool:
@@ -95,8 +34,8 @@ def _has_pixel_centres(node: Node, axis: int) -> bool:
     if coordinates is Coordinates.PYTORCH_HALF_PIXEL:
         if isinstance(size, int):
             return size > 1 or node.inputs[0].shape[axis] == 1
-        return (_scale(node, axis) or 0) >= 1 or _whole_factor(node, axis) is not None
-    return coordinates in _HALF_PIXEL
+        return (scale_of(node, axis) or 0) >= 1 or whole_factor(node, axis) is not None
+    return coordinates in HALF_PIXEL
 
 
 def _nearest_picks(placement: _Placement, before: int, after: int) -> Array:
@@ -117,21 +56,21 @@ def _placements(node: Node, axis: int) -> set[_Placement]:
             return set()
         wanted = resize_taps(op, op.axes.index(axis), before, after).indices[:, 0]
         return {mode for mode in _Placement if np.array_equal(_nearest_picks(mode, before, after), wanted)}
-    if not _follows_sizes(node, axis):
+    if not follows_sizes(node, axis):
         return set()
     if op.interpolation is ops.Interpolation.LINEAR:
         modes = {Coordinates.ASYMMETRIC: {_Placement.ORIGIN}, Coordinates.ALIGN_CORNERS: {_Placement.CORNERS}}
         return {_Placement.CENTRES} if _has_pixel_centres(node, axis) else modes.get(op.coordinates, set())
-    if _repeats_pixels(node, axis):
+    if repeats_pixels(node, axis):
         # From the origin, only a power of two is safe from rounding.
-        is_exact = (_whole_factor(node, axis) or 0).bit_count() == 1
+        is_exact = (whole_factor(node, axis) or 0).bit_count() == 1
         return {_Placement.CENTRES, _Placement.ORIGIN} if is_exact else {_Placement.CENTRES}
     # The kernel multiplies by the ratio of the sizes and a Resize divides, so at some sizes they differ on a tie.
     return set()
 
 
 def _placement(node: Node) -> _Placement | None:
-    possible = [_placements(node, axis) for axis in _resized_axes(node)]
+    possible = [_placements(node, axis) for axis in resized_axes(node)]
     return next((mode for mode in _Placement if all(mode in modes for modes in possible)), None)
 
 
@@ -143,14 +82,14 @@ def _has_placement(node: Node) -> Refusal | None:
 
 
 def _height_and_width(node: Node) -> Refusal | None:
-    return None if set(_resized_axes(node)) <= {1, 2} else Refusal(Cause.LAYOUT, "not channels last")
+    return None if set(resized_axes(node)) <= {1, 2} else Refusal(Cause.LAYOUT, "not channels last")
 
 
 def _ratio(node: Node, axis: int) -> Fraction:
     before, after = node.inputs[0].shape[axis], node.output.shape[axis]
     if isinstance(before, int) and isinstance(after, int):
         return Fraction(after, max(before, 1))
-    return Fraction(_scale(node, axis) or 1) if axis in node.op_as(ops.Resize).axes else Fraction(1)
+    return Fraction(scale_of(node, axis) or 1) if axis in node.op_as(ops.Resize).axes else Fraction(1)
 
 
 def _new_size(call: Call) -> Tensor:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nnferry.exporters.convolutions import absorbed_doubling
+from nnferry.exporters.resizing import repetitions
 from nnferry.exporters.tflite.conditions import F32, I8, U8
 from nnferry.exporters.tflite.operators.quantized import float_form
-from nnferry.exporters.tflite.operators.resampling import repetitions
 from nnferry.exporters.tflite.parameters import affine_parameters
 from nnferry.exporters.tflite.subgraph import constant_sizes
-from nnferry.exporters.tflite.tuning.convolution import absorbed_doubling
 from nnferry.ir import Builder, Layout, Node, Value, ops
 from nnferry.ir.types import broadcast
 from nnferry.passes.rules import rule
@@ -93,7 +93,7 @@ def mirror_by_slices(node: Node, b: Builder) -> Value | None:
 @rule(ops.Resize, ops.Fused, description="a nearest resize as concatenations, for XNNPACK")
 def nearest_by_concatenation(node: Node, b: Builder) -> Value | None:
     real, x = _copying_form(node), node.inputs[0]
-    factors = real and repetitions(real)
+    factors = real and repetitions(real, Layout.CHANNELS_LAST)
     if not factors or max(factors) > _MAX_JOINED**2:
         return None
     (rows, columns), (_, height, width, channels) = factors, x.shape
