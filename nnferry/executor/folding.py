@@ -41,7 +41,7 @@ class FoldingBuilder(Builder):
 
     def _folded(self, node: Node) -> list[Value] | None:
         op, operands = node.op, [value.weights for value in node.inputs if value.weights is not None]
-        if isinstance(op, ops.Dequantize | ops.FakeQuantize) or op.regions:
+        if isinstance(op, ops.Dequantize | ops.FakeQuantize) or op.regions or not op.is_pure:
             return None
         if op == ops.Cast(DType.FLOAT32) and operands[0].dtype in (DType.FLOAT16, DType.BFLOAT16):
             return [self.constant(operands[0].widened(), name=node.inputs[0].name)]

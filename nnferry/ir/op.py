@@ -45,6 +45,8 @@ class Op:
 
     # Each element of the result is a copy of an element of the first operand.
     moves_data: ClassVar[bool] = False
+    # The same operands always give the same results, so it may be folded, or computed once for several nodes.
+    is_pure: ClassVar[bool] = True
 
     @property
     def rounds_its_input(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 
-from nnferry.ir import Graph, Node, Op, Value, ops
+from nnferry.ir import Graph, Node, Op, Value
 from nnferry.ir.graph import remove_unused, replace_uses
 from nnferry.ir.queries import is_weight
 from nnferry.passes.engine import merged_sources
@@ -21,7 +21,7 @@ def merge_common(graph: Graph, kind: type[Op] = Op) -> bool:
     for node in graph.nodes():
         for region in node.op.regions:
             merged |= merge_common(region, kind)
-        if not isinstance(node.op, kind) or isinstance(node.op, ops.Opaque):
+        if not isinstance(node.op, kind) or not node.op.is_pure:
             continue
         kept = first.setdefault((node.op, *map(_identity, node.inputs)), node)
         if kept is not node:

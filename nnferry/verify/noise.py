@@ -11,9 +11,9 @@ import numpy as np
 from nnferry.errors import ArgumentError, Error
 from nnferry.executor.registry import kernel
 from nnferry.ir import Array, Dim, DType, Model, Node, Source, Value, ops
-from nnferry.ir.copying import copy_model
 from nnferry.passes.quantization.selection import selected_operands
 from nnferry.verify.calls import is_not_finite
+from nnferry.verify.draws import with_fixed_noise
 from nnferry.verify.flow import APPROXIMATED, Flow
 from nnferry.verify.watching import run_watched
 
@@ -70,9 +70,10 @@ class Noise:
 
     def __init__(self, model: Model, inputs: list[Array]) -> None:
         """Raises InvalidInput, or another Error if the executor cannot run the model."""
-        self._model, self._inputs, self._setting = copy_model(model), inputs, _Setting()
+        # Random nodes would pass for rounding noise, and excuse any difference.
+        self._model, self._inputs, self._setting = with_fixed_noise(model), inputs, _Setting()
         try:
-            self.steady = run_watched(model, inputs, _refuse_undefined)
+            self.steady = run_watched(self._model, inputs, _refuse_undefined)
         except ArgumentError as error:
             if isinstance(error.__cause__, IndexError):
                 raise InvalidInput("an index is out of range") from error

@@ -65,6 +65,7 @@ class Comparison:
     on_their_own: list[str] = field(default_factory=list)  # branches and loop bodies that were compared as models
     rounded_inside: list[str] = field(default_factory=list)  # tensors after a rounding that only one file shows
     decoding: Decoding | None = None
+    noise_samples: int | None = None  # on how many numbers each random node's distribution was compared, at least
 
     @property
     def worst(self) -> TensorError | None:
@@ -103,6 +104,8 @@ class Comparison:
         if (found := self.decoding) is not None:
             tokens = f"{found.same_tokens} of {found.tokens} tokens agree"
             details.append(f"in {found.calls} calls of decoding, {tokens} and the error is {found.error:.2g}")
+        if self.noise_samples is not None:
+            details.append(f"both had the same noise, and its distribution agrees in {self.noise_samples} samples")
         if self.end_to_end is not None:
             count = len(self.layers) + 1
             details.append(f"compared in {count} part{'s' * (count > 1)}, and {self.end_to_end:.2g} apart end to end")

@@ -105,6 +105,19 @@ class Side:
         self, inputs: Sequence[Array], names: Sequence[str], fed: Mapping[str, Array] | None = None, plain: bool = True
     ) -> tuple[list[Array], dict[str, Array]]:
         """The outputs, and those of the inner tensors that the engine shows. The users of `fed` get these values."""
+        try:
+            return self.run_cut(inputs, names, fed, plain)
+        except EngineError as error:
+            # A custom operator may run only in a delegate, and a fusion may fail on a cut file.
+            if self.weaker or isinstance(error, EngineUnavailable) or self.driven is not self.model:
+                raise
+            self.stand_in(f"{self.title} cannot run {self.path.name} a layer at a time")
+            return self.run_cut(inputs, names, fed, plain)
+
+    def run_cut(
+        self, inputs: Sequence[Array], names: Sequence[str], fed: Mapping[str, Array] | None, plain: bool
+    ) -> tuple[list[Array], dict[str, Array]]:
+        """The same, without letting our executor stand in."""
         if not self.can_cut:
             raise EngineUnavailable(f"{self.title} does not show inner tensors")
         declared = {value.name: value.shape for node in self.imported.graph.nodes() for value in node.outputs}
@@ -112,15 +125,8 @@ class Side:
             TensorInfo((name,), tuple(n if isinstance(n, int) else None for n in declared[name]), array.dtype)
             for name, array in (fed or {}).items()
         )
-        try:
-            engine = self._engine(plain, tuple(names), cut)
-            arrays = engine.apply(run_calls, [*inputs, *(fed or {}).values()])
-        except EngineError as error:
-            # A custom operator may run only in a delegate, and a fusion may fail on a cut file.
-            if self.weaker or isinstance(error, EngineUnavailable) or self.driven is not self.model:
-                raise
-            self.stand_in(f"{self.title} cannot run {self.path.name} a layer at a time")
-            return self.run_inside(inputs, names, fed, plain)
+        engine = self._engine(plain, tuple(names), cut)
+        arrays = engine.apply(run_calls, [*inputs, *(fed or {}).values()])
         return self._own(arrays), {name: array for port, array in zip(engine.outputs, arrays) for name in port.names}
 
     def _own(self, arrays: list[Array]) -> list[Array]:

@@ -22,6 +22,7 @@ _USUAL_INPUTS, _WORST_INPUTS = 2, 2
 class Verdict:
     comparison: Comparison
     inputs: list[Array] | None = None  # on which the models differ
+    has_own_noise: bool = False  # nothing was compared, as the models cannot be given the same random numbers
 
 
 def run_stages(pair: Pair, check_region: RegionCheck, with_layers: bool) -> Verdict:

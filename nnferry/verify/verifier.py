@@ -23,11 +23,13 @@ from nnferry.importers.reading import read_model
 from nnferry.ir import Array, DType, Model, ops
 from nnferry.options import ExportOptions, ImportOptions, flags
 from nnferry.verify.decoding import with_decoding
+from nnferry.verify.draws import nodes_alone, random_nodes, with_fixed_noise
 from nnferry.verify.given import Inputs, read_given
 from nnferry.verify.outputs import FirstModelFails
 from nnferry.verify.pair import Pair, Settings
 from nnferry.verify.regions import RegionCheck
 from nnferry.verify.results import SUPPLY_INPUTS, Comparison, VerificationError
+from nnferry.verify.same_noise import with_same_noise
 from nnferry.verify.side import BackEndSide, BrowserSide, MemorySide, Side, side_of
 from nnferry.verify.stages import Verdict, run_stages
 from nnferry.verify.states import with_states_of
@@ -83,7 +85,9 @@ class Verifier:
             may_stand_in = format_of(path) != "webnn" and (options.opset is not None or _has_opaque(after))
             check_region = partial(self._check_region, path.suffix, options)
             verdict = _compare(source, result, each, check_region, may_stand_in)
-            if verdict.comparison.status != "mismatch" and (engine := _engine_of(options, format_of(path))):
+            if verdict.has_own_noise:
+                verdict = Verdict(self._with_fixed_noise(before, each, verdict.comparison, path.suffix, options))
+            elif verdict.comparison.status != "mismatch" and (engine := _engine_of(options, format_of(path))):
                 sides = side_of(before, reading), BackEndSide(after, path, other_reading, engine)
                 verdict = _on_back_end(verdict, _compare(*sides, each, check_region, may_stand_in=False), engine)
             if verdict.inputs is not None and self._failure is None:
@@ -98,6 +102,19 @@ class Verifier:
         if format == "webnn":
             return BrowserSide(written, path, self._browser)
         return Side(written, path, format, reading, is_imported=False)
+
+    def _with_fixed_noise(
+        self, model: Model, settings: Settings, unverified: Comparison, suffix: str, options: ExportOptions
+    ) -> Comparison:
+        """Convert a copy whose noise comes from a table, and each kind of random node by itself."""
+        fixed = with_fixed_noise(model, takes_start=True)
+        found = self._converted(fixed, dict(settings.given.arrays), suffix, options)
+        for alone in nodes_alone(model) if found.status == "verified" else ():
+            apart = self._check_region(suffix, options, alone, None)
+            if apart.status != "verified":
+                return apart
+            found = replace(found, noise_samples=apart.noise_samples)
+        return replace(found, weaker=f"{unverified.reason}, so a copy with fixed noise was converted and compared")
 
     def _check_region(self, suffix: str, options: ExportOptions, region: Model, partner: Model | None) -> Comparison:
         return self._converted(region, (), suffix, replace(options, io_layout="keep", io_type=None, stateful=False))
@@ -239,6 +256,8 @@ def _run(first: Side, second: Side, settings: Settings, check_region: RegionChec
         except Error as error:
             raise FirstModelFails(error.message) from error
         action = "run"
+        if random_nodes(first.model) and random_nodes(second.model):
+            return with_same_noise(first, second, settings, lambda pair: run_stages(pair, check_region, with_layers))
         return with_decoding(
             first, second, settings, lambda each: run_stages(Pair(first, second, each), check_region, with_layers)
         )

@@ -39,6 +39,24 @@ def case(build, *inputs, **settings):
     return Case(function, tuple(map(np.asarray, inputs)), **settings)
 
 
+def draws_two_scalars(b, x):
+    """Whether the first is between 0 and 1, and differs from the second."""
+    first, second = (b.add(b.emit(ops.RandomUniform((1, n)), b.vector([])), x) for n in range(2))
+    product = b.mul(b.mul(first, b.sub(1, first)), b.emit(ops.Abs(), b.sub(first, second)))
+    return b.emit(ops.Greater(), product, 1e-6)
+
+
+def draws_in_a_growing_loop(b, x):
+    """Whether the last two rounds drew the same."""
+    _, drawn = repeat(b, 3, [x], lambda y: [b.concat([y, b.emit(ops.RandomUniform((1, 1)), b.vector([1]))], 0)])
+    return b.emit(ops.Equal(), b.gather(drawn, [2]), b.gather(drawn, [3]))
+
+
+def spread_over_calls(path, inputs):
+    runtime = open_file(path)
+    return [np.std([runtime.run(inputs)[0] for _ in range(400)], 0)]
+
+
 def conv(b, x, kernel, kind=ops.Conv, **window):
     return b.emit(kind(FIRST, Window(kernel, **window)), x, b.constant(noise(4, x.shape[1], *kernel)))
 
@@ -162,6 +180,12 @@ WRONG_WAY = case(
 NO_CHANNELS = case(ops.MaxPool(FIRST, Window([2, 2])), noise(1, 0, 4, 4))
 
 ONNX = {
+    "last_opset_with_noise": case(
+        lambda b, x: b.add(
+            b.emit(ops.Accumulate(0, Kind.PROD), x), b.emit(ops.Floor(), b.emit(ops.RandomUniform(), b.shape(x)))
+        ),
+        noise(3),
+    ),
     "has_empty_results": NO_CHANNELS,
     "rejects_signed_activations": case(lambda b, x: b.reshape(snap(b, x, 0.05, 3), [-1]), UNIT, options={"opset": 21}),
     "needs_own_initializers": case(two_integer_convs, UNIT, tolerance=0.11, run=run_with_exact_integers),
@@ -185,6 +209,22 @@ ONNX = {
 }
 
 OPENVINO = {
+    "draws_a_scalar": case(draws_two_scalars, np.float32(0), expected=[np.array(True)]),
+    "own_lower_bound": case(
+        lambda b, x: b.emit(ops.Equal(), *(b.add(b.emit(ops.RandomUniform(), b.vector([2])), x) for _ in range(2))),
+        np.float32([0, 0]),
+        expected=[np.array([False, False])],
+    ),
+    "never_folded": case(
+        lambda b, x: b.sub(x, b.emit(ops.RandomUniform(), b.shape(x))),
+        noise(16),
+        run=spread_over_calls,
+        expected=[np.full(16, 12**-0.5)],
+        tolerance=0.1,
+    ),
+    "samples_classes": case(
+        lambda b, x: b.emit(ops.Multinomial(), x, b.scalar(8)), np.float32([[0, 0, 100]]), expected=[np.full((1, 8), 2)]
+    ),
     "empty_results": NO_CHANNELS,
     "exact_quotient": case(lambda b, x, y: b.emit(ops.Floor(), b.div(x, y)), DIVISORS * (DIVISORS % 7), DIVISORS),
     "constant_of_full_rank": case(lambda b, x: conv(b, b.mul(x, b.constant(noise(2))), [1]), noise(1, 2, 2)),
@@ -259,6 +299,7 @@ OPENVINO = {
 }
 
 TFLITE = {
+    "drops_its_seed": case(draws_in_a_growing_loop, np.float32([2]), expected=[np.array([False])]),
     "meets_an_empty_tensor": case(ops.MatMul(), noise(0, 1, 3), noise(3, 4)),
     "delegable_rank": case(ops.Softmax(6), noise(*[2] * 7)),
     "stop_before_the_start": case(

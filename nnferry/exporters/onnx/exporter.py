@@ -53,14 +53,14 @@ def target(model: Model, options: ExportOptions) -> Target:
     if options.opset is not None and not OLDEST_OPSET <= options.opset <= newest:
         raise ArgumentError(f"cannot write opset {options.opset}", f"choose one from {OLDEST_OPSET} to {newest}")
 
-    fixed = _fixed_opset(model, options)
+    fixed, highest = _fixed_opset(model, options), _highest_opset(model)
     has_contrib = allows_contrib(model, options)
     # These operators have a decomposition, so they are no reason for a newer opset than the source's.
     transformer_opset = fixed or max(_source_opset(model), DEFAULT_OPSET)
 
     def refusal(node: Node) -> Refusal | None:
         try:
-            steps_of(node, transformer_opset if isinstance(node.op, TRANSFORMER_OPERATORS) else fixed or NEWEST_OPSET)
+            steps_of(node, transformer_opset if isinstance(node.op, TRANSFORMER_OPERATORS) else fixed or highest)
         except Refused as refused:
             return refused.refusal
         return None
@@ -82,7 +82,7 @@ def target(model: Model, options: ExportOptions) -> Target:
         (*rules_in(dynamic_quantization), *rules_in(tuning)),
         fuse,
         rules_in(workarounds),
-        written_as=partial(written_as, opset=fixed or NEWEST_OPSET),
+        written_as=partial(written_as, opset=fixed or highest),
         select_kernels=partial(
             select_kernels, has_contrib=allows_contrib(model, options), asked=options.dynamic_kernels
         ),
@@ -91,9 +91,14 @@ def target(model: Model, options: ExportOptions) -> Target:
     )
 
 
+def _highest_opset(model: Model) -> int:
+    """The newest at which ONNX Runtime has the model's operators."""
+    return min(NEWEST_OPSET, workarounds.last_opset_with_noise(model.graph) or NEWEST_OPSET)
+
+
 def _source_opset(model: Model) -> int:
     versions = (source.version or 0 for source in model.sources if model.format == "onnx" and not source.domain)
-    return min(max(versions, default=0), NEWEST_OPSET)
+    return min(max(versions, default=0), _highest_opset(model))
 
 
 def _fixed_opset(model: Model, options: ExportOptions) -> int | None:
@@ -121,7 +126,7 @@ def write(model: Model, path: Path, options: ExportOptions) -> WriteResult:
         header.metadata_props.add(key=key, value=value)
     if (data := write_files(header, graph, encoder.initializers, path)) is not None:
         notices.append(f"the weights are too large for one ONNX file, and are in {data.name}: keep it beside the model")
-    if w.opset > NEWEST_OPSET:
+    if w.opset > _highest_opset(model):
         notices.append(f"ONNX Runtime may not load opset {w.opset} yet")
     return WriteResult(encoder.node_count, notices)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from nnferry.exporters.workaround import Affected, workaround
-from nnferry.ir import Builder, DType, Node, Perm, Value, ops
+from nnferry.ir import Builder, DType, Graph, Node, Perm, Value, ops
 from nnferry.ir.queries import gives_no_elements
 from nnferry.passes.quantization.matrices import with_other_sign
 from nnferry.passes.rules import rule
@@ -101,3 +101,8 @@ def _layout_changes_before(x: Value) -> set[Perm]:
         elif node.op.permuted((1, 0, 3, 2), node.input_types) is not None:
             reached += [operand for operand in node.inputs if operand not in reached]
     return found & _LAYOUT_CHANGES
+
+
+@workaround(_CPU, "It has no kernels for the random operators of opset 22 and later.")
+def last_opset_with_noise(graph: Graph) -> int | None:
+    return 21 if any(isinstance(node.op, ops.Random) for node in graph.walk()) else None

@@ -70,6 +70,7 @@ class Translation:
     def __init__(self, graph: Graph, subgraph: Subgraph, subgraphs: list[Subgraph]) -> None:
         self.subgraph = subgraph
         self.sizes = Sizes(subgraph, self.declared, self.tensor, self.write)
+        self.is_region = False
         self._graph = graph
         self._subgraphs = subgraphs
         self._nodes = graph.nodes()
@@ -140,6 +141,7 @@ class Translation:
         subgraph = Subgraph(f"{name}_{index}")
         self._subgraphs.append(subgraph)
         inner = Translation(graph, subgraph, self._subgraphs)
+        inner.is_region = True
         subgraph.inputs = [inner.declared(value) for value in graph.inputs]
         for value, tensor in zip(graph.inputs, subgraph.inputs):
             if hides_sizes and not tensor.is_static and value.uses:

@@ -131,3 +131,8 @@ def log1p_of_infinity(node: Node, b: Builder) -> list[Value] | None:
         return None
     excess = b.emit(ops.Relu(), b.sub(x, float(np.finfo(x.dtype.numpy).max)))
     return [b.add(y, excess) for y in log1p(node, b) or ()]
+
+
+@workaround(_LITERT, "A loop whose sizes change prepares its body in every round, which starts a seed's numbers anew.")
+def drops_its_seed(is_in_region: bool) -> bool:
+    return is_in_region

@@ -11,6 +11,7 @@ from nnferry.ir.ops.movement import *
 from nnferry.ir.ops.normalization import *
 from nnferry.ir.ops.opaque import *
 from nnferry.ir.ops.quantization import *
+from nnferry.ir.ops.random import *
 from nnferry.ir.ops.recurrent import *
 from nnferry.ir.ops.reduction import *
 from nnferry.ir.ops.resampling import *

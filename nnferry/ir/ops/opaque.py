@@ -20,6 +20,8 @@ class Opaque(Op):
     # What the exporter of the source's own format needs to write the node back, if that is possible.
     payload: object = None
 
+    is_pure = False
+
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 

@@ -16,6 +16,8 @@ _DIVIDING = (ops.Div, ops.FloorDiv, ops.Mod, ops.Rem)
 def unrolled_loop(node: Node, b: Builder) -> list[Value] | None:
     """For a loop whose condition folds to a constant before every round."""
     op = node.op_as(ops.While)
+    if any(isinstance(inner.op, ops.Random) and inner.op.seed for inner in op.body.walk()):
+        return None  # each copy would draw the same numbers
     carried, captured = node.inputs[: len(node.outputs)], node.inputs[len(node.outputs) :]
     for _ in range(_MAX_UNROLLED_ROUNDS + 1):
         (goes_on,) = inline(op.condition, b, [*carried, *captured])

@@ -16,7 +16,7 @@ from tests.helpers.operator_cases import CASES, assert_matches
 from tests.helpers.oracles import run_as
 from tests.helpers.rewriting import legalize
 
-TESTED_ELSEWHERE = ("blocks", "detection", "layout", "quantization")
+TESTED_ELSEWHERE = ("blocks", "detection", "layout", "quantization", "random")
 RULES = [rule for rule in rules_in(lowering) if rule.function.__module__.split(".")[-1] not in TESTED_ELSEWHERE]
 INDEX = RuleIndex(RULES)
 

@@ -9,8 +9,6 @@ from nnferry.formats.onnx import ForeignNode
 from nnferry.ir import DType, Node, TensorType, ops
 from nnferry.passes.refusal import Cause, Refusal, unreadable
 
-_RANDOM = ("Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
-
 
 @TABLE.add(ops.If, "If")
 def _if(w: Emitter, node: Node, condition: Tensor, *captured: Tensor) -> list[Tensor]:
@@ -52,7 +50,7 @@ def _written_back(w: Emitter, node: Node, *operands: Tensor) -> list[Tensor]:
     original = foreign.node
     if is_standard(foreign):
         # Most standard operators that we cannot read are ones that ONNX Runtime cannot run.
-        if not (op.is_consequence or original.op_type in _RANDOM):
+        if not op.is_consequence:
             raise Refused(unreadable(op))
         if _edition(original.op_type, foreign.version) != _edition(original.op_type, w.opset):
             detail = f"{original.op_type} cannot be taken from opset {foreign.version} to {w.opset}"

@@ -6,5 +6,6 @@ One that gives a tensor writes other layers. The rest are conditions of the tabl
 from nnferry.exporters.openvino.workarounds.arithmetic import *
 from nnferry.exporters.openvino.workarounds.movement import *
 from nnferry.exporters.openvino.workarounds.quantization import *
+from nnferry.exporters.openvino.workarounds.random import *
 from nnferry.exporters.openvino.workarounds.reduction import *
 from nnferry.exporters.openvino.workarounds.windows import *

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx import SparseTensorProto, TensorProto
 
-from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.errors import InvalidModelError
 from nnferry.importers import composites
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.importers.onnx.scope import ForeignConstant, Item
@@ -117,14 +117,3 @@ def triangle(call: Call) -> Value:
     b, compare = call.b, ops.GreaterEqual() if call.flag("upper", True) else ops.LessEqual()
     diagonal = call.scalar(1) if call.optional(1) else b.scalar(0)
     return b.where(b.emit(compare, diagonal_offsets(b, call.x), diagonal), call.x, 0)
-
-
-@converts("Dropout")
-def dropout(call: Call) -> list[Value]:
-    b, x = call.b, call.x
-    is_training = call.optional(2) and call.constant(2, "training mode").any()
-    if is_training and (not call.optional(1) or call.constant(1, "a ratio").any()):
-        raise UnsupportedError("training mode")
-    if not call.wants(1):
-        return [x]
-    return [x, b.full(b.shape(x), 1, DType.BOOL if call.version >= 10 else x.dtype)]
