@@ -271,7 +271,7 @@ OPENVINO = {
     "is_unsorted": case(lambda b, x: b.emit_all(ops.Unique(0, False), x)[0], np.float32([3, 1, 2, 1, 0, 3])),
     "next_threshold": HALF_OVERLAP,
     "has_two_levels": fake_quantized(2, 0, 0),
-    "has_16_bits": fake_quantized(65536, 0, 0.7),
+    "has_16_bits": case(lambda b, x: conv(b, snap(b, x, 2**-17, 0, DType.INT16), (1, 1)), PICTURE),
     "with_bias_first": case(
         cancelled_bias,
         np.full((1, 2, 4, 4), [[[-(2**24)]], [[0.25]]], np.float32),

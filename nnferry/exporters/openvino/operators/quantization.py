@@ -11,10 +11,14 @@ from nnferry.exporters.openvino import workarounds
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
 from nnferry.exporters.table import constant, dtypes, unless
 from nnferry.ir import Array, DType, Node, ops
+from nnferry.ir.queries import is_filled_with
 from nnferry.passes.refusal import Cause
 
-_BYTES = (DType.INT8, DType.UINT8)  # for 16 bits, see `workarounds.has_16_bits`
-_LEVELS = unless("2 levels", workarounds.has_two_levels), unless("that many levels", workarounds.has_16_bits)
+_BYTES = (DType.INT8, DType.UINT8)
+_LEVELS = (
+    unless("2 levels", workarounds.has_two_levels),
+    unless("that many levels", lambda op, node: workarounds.has_16_bits(op.levels)),
+)
 
 
 @TABLE.add(ops.FakeQuantize, "FakeQuantize", *_LEVELS)
@@ -23,12 +27,25 @@ def fake_quantize(net: Net, node: Node, *operands: Tensor) -> Tensor:
     return net.add("FakeQuantize", 1, operands, node.output.type, levels=levels, auto_broadcast="numpy")
 
 
+def _limits(dtype: DType) -> tuple[int, int]:
+    """The integers that a FakeQuantize stands for."""
+    low, high = dtype.limits
+    return low + 1 if workarounds.has_16_bits(high - low + 1) else low, high
+
+
+def _needs_all_of_int16(op: ops.Quantize, node: Node) -> bool:
+    """Between symmetric Quantize and Dequantize, the least integer only makes what saturates one step lower."""
+    is_inner = all(isinstance(user.op, ops.Dequantize) for user in node.output.users)
+    is_symmetric = is_filled_with(node.inputs[2], 0)
+    return node.output.dtype is DType.INT16 and not (node.output.uses and is_inner and is_symmetric)
+
+
 def _range(node: Node) -> list[Array]:
     """The real values of the least and the greatest integer, shaped to broadcast."""
     axis, (x, scale, zero_point) = node.op_as(ops.Affine).axis, node.inputs
     shape = [] if axis is None else [-1 if n == axis else 1 for n in range(x.rank)]
     scales, zero_points = (value.array().astype(np.float64).reshape(shape) for value in (scale, zero_point))
-    return [(limit - zero_points) * scales for limit in zero_point.dtype.limits]
+    return [(limit - zero_points) * scales for limit in _limits(zero_point.dtype)]
 
 
 def _is_only_returned(node: Node) -> bool:
@@ -38,14 +55,15 @@ def _is_only_returned(node: Node) -> bool:
 @TABLE.add(
     ops.Quantize,
     "FakeQuantize",
-    dtypes(*_BYTES, operand=2),
+    dtypes(*_BYTES, DType.INT16, operand=2),
     dtypes(DType.FLOAT32),
     constant(1, 2, what="parameters"),
+    unless("all 65,536 levels", _needs_all_of_int16, Cause.QUANTIZATION),
     unless("blocks", lambda op, node: op.block, Cause.QUANTIZATION),
     unless("a scale that is not positive", lambda op, node: not (node.inputs[1].array() > 0).all(), Cause.QUANTIZATION),
 )
 def quantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
-    (low, high), axis = node.output.dtype.limits, node.op_as(ops.Quantize).axis
+    (low, high), axis = _limits(node.output.dtype), node.op_as(ops.Quantize).axis
     if _is_only_returned(node):
         # FakeQuantize rounds after it adds the zero point, so that a tie may go the other way.
         scale, zero_point = (

@@ -8,7 +8,6 @@ from nnferry.exporters.openvino.net import Net, Tensor
 from nnferry.exporters.openvino.workarounds.support import (
     CPU,
     OLD,
-    UNCONFIRMED,
     users_through,
 )
 from nnferry.exporters.workaround import workaround
@@ -20,9 +19,9 @@ def has_two_levels(op: ops.FakeQuantize, node: Node) -> bool:
     return op.levels <= 2
 
 
-@workaround(UNCONFIRMED, "A FakeQuantize of 16 bits is dropped, with its saturation.")
-def has_16_bits(op: ops.FakeQuantize, node: Node) -> bool:
-    return op.levels >= 65535
+@workaround(CPU, "A FakeQuantize of 65,536 levels is dropped, with its saturation.")
+def has_16_bits(levels: int) -> bool:
+    return levels >= 2**16
 
 
 def _only_rearranges(node: Node) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -93,6 +94,21 @@ def _bias(call: Call) -> Tensor:
     return call.subgraph.constant(np.zeros(count), dtype, parameters)
 
 
+def _fastest_bias(call: Call) -> Tensor:
+    """On int16, only an int32 bias gets LiteRT's optimized kernel. That sums in int32, so no input may overflow it.
+
+    A source's own int64 bias stays, for the runtimes that know no other.
+    """
+    bias, weights = _bias(call), call.inputs[1].data
+    was_wide = any(x and x.type.dtype is I64 for source in call.node.sources for x in source.inputs[2:])
+    if bias.dtype is not I64 or was_wide or not (bias.quantization and bias.data and weights):
+        return bias
+    sums = np.abs(weights.array().astype(np.int64)).sum((1, 2, 3)) * -I16.limits[0] + np.abs(bias.data.array())
+    if sums.max(initial=0) > I32.limits[1]:
+        return bias
+    return call.subgraph.constant(bias.data.array(), I32, replace(bias.quantization, dtype=I32))
+
+
 def _bias_type(call: Call, bias: Tensor | None) -> int | None:
     """Kernels on int16 take an int64 bias unless they are told otherwise."""
     return TYPE_CODES[I32] if call.output.dtype is I16 and bias is not None and bias.dtype is I32 else None
@@ -117,7 +133,7 @@ def depthwise_conv(call: Call) -> None:
 
 @TABLE.add(ops.Conv, "CONV_2D", FLOAT, spatial_rank(2), static_filter, _known_padding, NHWC)
 def conv(call: Call) -> None:
-    (x, padding), bias = _operand_and_padding(call), _bias(call)
+    (x, padding), bias = _operand_and_padding(call), _fastest_bias(call)
     options = Table("Conv2DOptions", quantized_bias_type=_bias_type(call, bias), **_conv_options(call, padding))
     call.emit([x, call.inputs[1], bias], options)
 
