@@ -1,29 +1,30 @@
-"""`nnferry.quantize`: post-training int8 or 4 bits, as Quantize and Dequantize nodes that the target then fuses."""
+"""`nnferry.quantize`: post-training quantization, as Quantize and Dequantize nodes that the target then fuses."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import numpy as np
 
 from nnferry.api.resizing import read_at_size
 from nnferry.compiler.writing import write_model
-from nnferry.errors import ArgumentError, UnsupportedError
+from nnferry.engines.browser import find_browser
+from nnferry.errors import ArgumentError
 from nnferry.formats.destination import check_destination, staged
 from nnferry.formats.registry import format_of
+from nnferry.images.files import Picture, check_picture_path, write_picture
 from nnferry.images.preprocessing import PictureOptions
 from nnferry.options import ExportOptions, ImportOptions, IoLayout, IoType, PathLike, Shapes
-from nnferry.passes.quantization.matrices import BLOCK_SIZES
-from nnferry.quantizer.accuracy import OperatorCost, costliest, output_errors
-from nnferry.quantizer.blocks import DEFAULT_BLOCK
-from nnferry.quantizer.equalization import equalize
-from nnferry.quantizer.insertion import Calibrated, quantized
-from nnferry.quantizer.plan import Plan, make_plan
+from nnferry.quantizer.accuracy import OperatorCost, accuracy, costliest
+from nnferry.quantizer.insertion import quantized
 from nnferry.quantizer.preparation import float_model, take_apart_attention
-from nnferry.quantizer.ranges import METHODS, Method, choose_parameters
-from nnferry.quantizer.samples import Progress, Samples, SampleSource
-from nnferry.quantizer.statistics import input_energies, observe
-from nnferry.quantizer.weights import WeightRounder
+from nnferry.quantizer.preprocessing import prepare_samples
+from nnferry.quantizer.procedure import calibrate_model
+from nnferry.quantizer.ranges import Activations, Method
+from nnferry.quantizer.samples import Progress, SampleSource
+from nnferry.quantizer.settings import Settings
 from nnferry.verify.results import Comparison
 from nnferry.verify.verifier import Verifier, insist
 
@@ -34,7 +35,7 @@ class Quantized:
 
     source: Path
     destination: Path
-    samples: int  # 0 if the errors were measured on a generated input
+    samples: int  # 0 if the errors were measured on a generated input, or on our own photograph
     layers: int  # operators with weights
     quantized_layers: int
     size_before: int
@@ -45,6 +46,14 @@ class Quantized:
     warnings: list[str]
     verification: Comparison | None  # of the file against the quantized model; None if it was turned off
     four_bit_layers: int = 0  # of the quantized ones; the others are in int8
+    activations: str = "int8"  # or int16; float32 with `weights_only`
+    # In dB, against the float model. None unless the result is a picture.
+    psnr: float | None = None  # over the samples
+    lowest_psnr: float | None = None
+    # These come with `min_psnr`.
+    held_out_psnr: float | None = None  # the lowest of a sample that the ranges had not seen
+    psnr_margin: float | None = None  # how much lower a new picture's may be
+    kept_float: list[str] = field(default_factory=list)  # the layers, the most harmful first
 
 
 def quantize(
@@ -53,11 +62,16 @@ def quantize(
     calibrate: SampleSource | None = None,
     *,
     method: Method = "mse",
+    activations: Activations = "int8",
     weights_only: bool = False,
     bits: int = 8,
     block: int | None = None,
     keep_float: Sequence[str] = (),
+    min_psnr: float | None = None,
+    reduce_range: bool | None = None,
+    side_by_side: PathLike | None = None,
     verify: bool = True,
+    browser: PathLike | None = None,
     progress: Progress | None = None,
     shapes: Shapes | None = None,
     dims: Mapping[str, int] | None = None,
@@ -84,97 +98,69 @@ def quantize(
     `calibrate` is a folder of pictures or of .npy and .npz files, or a list of such files or of arrays by input.
     With `weights_only` and `bits=4`, the weights of matrix products get 4 bits, in blocks of `block`, by default 32.
     `keep_float` has names of nodes, or patterns. `progress` is called with a stage, the steps done and their total.
+    For a model that gives a picture, `min_psnr` keeps the most harmful layers in float until held-out samples reach
+    that many decibels, and `side_by_side` is a file for the float and the quantized picture of the worst sample.
+    `reduce_range` halves the weights' range, for x86 without VNNI; such a model has it by default in ONNX and OpenVINO.
     The other keywords are those of `load`, `save` and `run_picture`.
     """
     reading = ImportOptions(shapes or {}, dims or {}, inputs, outputs, signature, weights)
     writing = ExportOptions(target, opset, fp16, io_layout, io_type, dequantize, dynamic_kernels=dynamic_kernels)
     pictures = PictureOptions(preset, value_range, mean, std, bgr, output_range)
+    spared = [keep_float] if isinstance(keep_float, str) else keep_float
+    settings = Settings(method, activations, weights_only, bits, block, spared, min_psnr, reduce_range, writing)
     source, destination = Path(src), Path(dst)
-    _check_arguments(calibrate, method, weights_only, writing)
-    block = _block_size(bits, block, weights_only)
-    format_of(destination)
+    _check_samples(calibrate, settings, side_by_side)
+    format = format_of(destination)
+    if browser and format != "webnn":
+        raise ArgumentError("--browser is for WebNN", "end the destination's name with .mjs")
     check_destination(destination, [source])
+    program = find_browser(None if browser is None else str(browser)) if format == "webnn" and verify else None
     original = read_at_size(source, reading)
     model = float_model(original)
     if not weights_only:
         take_apart_attention(model)
-    samples = Samples(model, calibrate, pictures, progress)
-    spared = [keep_float] if isinstance(keep_float, str) else keep_float
-    to_the_ports = writing.io_type in ("int8", "uint8")
-    plan = make_plan(model, spared, weights_only=weights_only, to_the_ports=to_the_ports)
-    if not weights_only and equalize(plan, samples):
-        plan = make_plan(model, spared, weights_only=False, to_the_ports=to_the_ports)
-    rounder = WeightRounder(plan, block)
-    in_blocks = list(filter(rounder.has_blocks, plan.layers))
-    if block and not in_blocks:
-        problem = f"no matrix product of {model.label} has a number of inputs that blocks of {block} fill"
-        raise UnsupportedError(problem, "choose another --block, or leave out --bits 4")
-    if block:
-        rounder.energies = input_energies(in_blocks, samples)
-    calibrated = Calibrated(model, plan, {}, {}, rounder) if weights_only else _calibrated(samples, plan, method)
-    result = quantized(calibrated, calibrated.plan.nodes)
-    errors, costs = output_errors(result, samples), costliest(calibrated, samples)
+    samples, picture = prepare_samples(original, model, calibrate, pictures, bool(min_psnr or side_by_side), progress)
+    if side_by_side is not None:
+        check_picture_path(Path(side_by_side), samples.files)
+    calibrated, choice = calibrate_model(samples, settings, picture, format)
+    result, layers = quantized(calibrated, calibrated.plan.nodes), calibrated.plan.layers
+    measured, costs = accuracy(result, samples, picture), costliest(calibrated, samples, picture)
     with staged(destination, original.files) as stage:
         written, verification = write_model(result, stage, writing), None
         size_after = sum(file.stat().st_size for file in stage.parent.iterdir())
         if verify:
             in_memory = replace(result, path=None, format=None, specialize=None)
-            verifier = Verifier(in_memory, ImportOptions(), samples.first_by_name(), None, None)
+            verifier = Verifier(in_memory, ImportOptions(), samples.first_by_name(), None, program)
             verification = verifier.check(written.model, stage, writing)
             insist(verification, destination, is_strict=False)
+        if side_by_side is not None and measured.worst is not None:
+            both = Picture(np.concatenate(measured.worst, axis=1)).image()
+            samples.notices += write_picture(both, Path(side_by_side))
     return Quantized(
         source=source,
         destination=destination,
         samples=0 if calibrate is None else len(samples),
-        layers=plan.layer_count,
-        quantized_layers=len(calibrated.plan.layers),
+        layers=calibrated.plan.layer_count,
+        quantized_layers=len(layers),
         size_before=sum(file.stat().st_size for file in set(original.files)),
         size_after=size_after,
-        errors=errors,
+        errors=measured.errors,
         costliest=costs,
         notices=[*samples.notices, *written.notices],
-        warnings=written.warnings,
+        warnings=[*samples.warnings, *written.warnings],
         verification=verification,
-        four_bit_layers=len(in_blocks),
+        four_bit_layers=sum(map(calibrated.rounder.has_blocks, layers)),
+        activations="float32" if weights_only else activations,
+        psnr=measured.psnr,
+        lowest_psnr=measured.lowest_psnr,
+        held_out_psnr=choice.held_out if choice else None,
+        psnr_margin=choice.margin if choice else None,
+        kept_float=[layer.label for layer in choice.in_float] if choice else [],
     )
 
 
-def _calibrated(samples: Samples, plan: Plan, method: Method) -> Calibrated:
-    statistics = observe(plan, samples, with_histograms=method != "minmax")
-    reached = plan.reached(statistics.bounds)
-    if not reached.layers:
-        raise ArgumentError(
-            "no sample reaches an operator with weights", "give samples that take the model's other branches"
-        )
-    if missed := len(plan.layers) - len(reached.layers):
-        samples.notices.append(f"no sample reaches {missed} operator(s) with weights, so they stay in float")
-    parameters = choose_parameters(reached, statistics, method)
-    return Calibrated(samples.model, reached, parameters, statistics.means, WeightRounder(reached))
-
-
-def _block_size(bits: int, block: int | None, weights_only: bool) -> int | None:
-    """None for int8, which has a scale a channel."""
-    if bits not in (4, 8):
-        raise ArgumentError(f"weights cannot be quantized to {bits} bits", "choose 4 or 8")
-    if bits == 8:
-        if block is not None:
-            raise ArgumentError("only 4-bit weights have blocks", "add --bits 4, or leave out --block")
-        return None
-    if not weights_only:
-        raise ArgumentError("activations cannot be quantized to 4 bits", "add --weights-only")
-    if block not in (None, *BLOCK_SIZES):
-        raise ArgumentError(
-            f"no runtime has a kernel for blocks of {block}", f"choose one of {', '.join(map(str, BLOCK_SIZES))}"
-        )
-    return block or DEFAULT_BLOCK
-
-
-def _check_arguments(calibrate: SampleSource | None, method: str, weights_only: bool, writing: ExportOptions) -> None:
-    if calibrate is None and not weights_only:
+def _check_samples(calibrate: SampleSource | None, settings: Settings, side_by_side: PathLike | None) -> None:
+    if calibrate is None and not settings.weights_only:
         raise ArgumentError("there are no samples to calibrate with", "give --calibrate DIR, or --weights-only")
-    if method not in METHODS:
-        raise ArgumentError(f'there is no method "{method}"', f"choose one of {', '.join(METHODS)}")
-    if weights_only and writing.io_type in ("int8", "uint8"):
-        raise ArgumentError(f"--io-type {writing.io_type} needs quantized activations", "leave out --weights-only")
-    if writing.dequantize:
-        raise ArgumentError("a model cannot be quantized and dequantized at once")
+    if calibrate is None and (settings.min_psnr or side_by_side):
+        raise ArgumentError("--min-psnr and --side-by-side need pictures to run on", "give --calibrate DIR")

@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 
+from nnferry.executor.scheduler import execute
 from nnferry.ir import Array, Model, Node
 from nnferry.quantizer.insertion import Calibrated, quantized
+from nnferry.quantizer.picture_output import PictureOutput, decibels, squared_error
 from nnferry.quantizer.samples import Samples, open_plain
 
 MAX_MEASURED_SAMPLES = 32
@@ -24,17 +27,35 @@ class OperatorCost:
     error: float  # of the worst output, on the first sample, with this operator alone quantized
 
 
-def output_errors(model: Model, samples: Samples) -> dict[str, float]:
-    energies = np.zeros((len(model.outputs), 2))
+@dataclass(frozen=True)
+class Accuracy:
+    errors: dict[str, float]  # by output
+    psnr: float | None = None  # over all the samples, if the result is a picture
+    lowest_psnr: float | None = None
+    worst: tuple[Array, Array] | None = None  # the pictures with that figure: the float model's, and the other's
+
+
+def accuracy(model: Model, samples: Samples, picture: PictureOutput | None) -> Accuracy:
+    energies, worst = np.zeros((len(model.outputs), 2)), None
+    squares: list[float] = []
     for exact, rounded in samples.run("measuring the error", [samples.model, model], most=MAX_MEASURED_SAMPLES):
         energies += [_energies(*pair) for pair in zip(exact, rounded)]
-    return {port.name: _relative(*pair) for port, pair in zip(model.outputs, energies)}
+        if picture is not None:
+            pictures = picture.pixels(exact), picture.pixels(rounded)
+            squares.append(squared_error(*pictures))
+            worst = pictures if squares[-1] == max(squares) else worst
+    errors = {port.name: _relative(*pair) for port, pair in zip(model.outputs, energies)}
+    return Accuracy(errors, decibels(fmean(squares)), decibels(max(squares)), worst) if squares else Accuracy(errors)
 
 
-def costliest(calibrated: Calibrated, samples: Samples) -> list[OperatorCost]:
+def costliest(calibrated: Calibrated, samples: Samples, picture: PictureOutput | None) -> list[OperatorCost]:
     """Sections of the model are tried first, so that n operators take a few times sqrt(n) runs."""
-    inputs = samples.first()
-    exact, nodes = open_plain(calibrated.model).run(inputs), calibrated.plan.nodes
+    inputs = samples.first() if picture is None else picture.centre_of(samples.first())
+
+    def run(model: Model) -> list[Array]:
+        return open_plain(model).run(inputs) if picture is None else execute(model.graph, inputs)
+
+    exact, nodes = run(calibrated.model), calibrated.plan.nodes
     length = math.ceil(math.sqrt(len(nodes) / _SEARCHED_SECTIONS))
     sections = [nodes[start : start + length] for start in range(0, len(nodes), length)]
     is_searched = len(nodes) > len(sections) + _SEARCHED_SECTIONS * length
@@ -44,7 +65,7 @@ def costliest(calibrated: Calibrated, samples: Samples) -> list[OperatorCost]:
         nonlocal done
         samples.progress("ranking operators", done, total)
         done += 1
-        rounded = open_plain(quantized(calibrated, part)).run(inputs)
+        rounded = run(quantized(calibrated, part))
         return max(_relative(*_energies(*pair)) for pair in zip(exact, rounded))
 
     if is_searched:

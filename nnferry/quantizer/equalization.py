@@ -30,8 +30,8 @@ class _Chain:
     depthwise: Node
 
 
-def equalize(plan: Plan, samples: Samples) -> bool:
-    """Edits the model of `samples`, and says whether it did: the plan is then out of date."""
+def equalize(plan: Plan, samples: Samples) -> None:
+    """Edits the model of `samples`, so the plan is then out of date."""
     layers = set(plan.layers)
     chains = {chain.producer.output: chain for node in plan.layers if (chain := _chain_from(node, layers))}
     reaches: dict[Value, Array] = {}
@@ -44,8 +44,8 @@ def equalize(plan: Plan, samples: Samples) -> bool:
     if chains:
         for _ in samples.run("evening out channels", [samples.model], note):
             pass
-    changed = [_raise_weak_channels(chains[value], reach) for value, reach in reaches.items()]
-    return any(changed)
+    for value, reach in reaches.items():
+        _raise_weak_channels(chains[value], reach)
 
 
 def _chain_from(producer: Node, layers: set[Node]) -> _Chain | None:
@@ -60,13 +60,13 @@ def _chain_from(producer: Node, layers: set[Node]) -> _Chain | None:
     return _Chain(producer, activation, user) if is_depthwise else None
 
 
-def _raise_weak_channels(chain: _Chain, reach: Array) -> bool:
+def _raise_weak_channels(chain: _Chain, reach: Array) -> None:
     if not 0 < reach.max() < np.inf:
-        return False
+        return
     gains = np.clip(reach.max() / _HEADROOM / np.where(reach > 0, reach, np.inf), 1, _MAX_GAIN)
     swish = chain.activation if chain.activation and isinstance(chain.activation.op, ops.Swish) else None
     if gains.max() <= (_MIN_GAIN_THROUGH_SWISH if swish else 1):
-        return False
+        return
     for index in range(1, len(chain.producer.inputs)):
         _scale_rows(chain.producer, index, gains)
     _scale_rows(chain.depthwise, 1, 1 / gains)
@@ -76,7 +76,6 @@ def _raise_weak_channels(chain: _Chain, reach: Array) -> bool:
         gate = b.emit(ops.Sigmoid(), b.mul(x, b.constant(restoring, DType.FLOAT32)))
         chain.depthwise.set_input(0, b.mul(x, gate))
         remove_unused([swish])
-    return True
 
 
 def _scale_rows(node: Node, index: int, factors: Array) -> None:

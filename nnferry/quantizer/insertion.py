@@ -13,8 +13,8 @@ from nnferry.ir.graph import remove_unused
 from nnferry.ir.ops import Quantization
 from nnferry.passes.quantization.parameters import dequantize, quantize
 from nnferry.quantizer.plan import Plan, data_operands, keeps_scale, results_of, weight_operands
-from nnferry.quantizer.ranges import FIXED, covering
-from nnferry.quantizer.weights import WeightRounder, channel_scales
+from nnferry.quantizer.ranges import covering, fixed_parameters
+from nnferry.quantizer.weights import WeightRounder
 
 # Leaves room in int32 for the sums that are added to a bias.
 _MAX_BIAS = 2**30
@@ -53,32 +53,33 @@ class _Inserter:
         self._b.sources, parameters = node.sources, self._calibrated.parameters
         for weights in weight_operands(node):
             self._quantize_weights(node, twin, *weights)
-        if self._calibrated.plan.weights_only:
+        dtype = self._calibrated.plan.activations
+        if dtype is None:
             return
         wanted, results = [parameters[value] for value in results_of(node)], results_of(twin)
         for index, operand in enumerate(data_operands(node)):
             own = wanted[0] if keeps_scale(node) else parameters.get(operand)
-            own = own or covering(float(operand.array().min(initial=0)), float(operand.array().max(initial=0)))
+            own = own or covering(float(operand.array().min(initial=0)), float(operand.array().max(initial=0)), dtype)
             twin.set_input(index, self._round(twin.inputs[index], own))
         for result, own in zip(results, wanted):
             uses = list(result.uses)
-            rounded = self._round(self._swish(twin) if isinstance(twin.op, ops.Swish) else result, own)
+            rounded = self._round(self._swish(twin, dtype) if isinstance(twin.op, ops.Swish) else result, own)
             rounded.name, result.name = result.name, None
             for user, index in uses:
                 user.set_input(index, rounded)
         remove_unused([twin])
 
-    def _swish(self, node: Node) -> Value:
+    def _swish(self, node: Node, dtype: DType) -> Value:
         """Back ends have integer kernels for its two steps only."""
         (x,) = node.inputs
-        return self._b.mul(x, self._round(self._b.emit(ops.Sigmoid(), x), FIXED[ops.Sigmoid]))
+        return self._b.mul(x, self._round(self._b.emit(ops.Sigmoid(), x), fixed_parameters(ops.Sigmoid, dtype)))
 
     def _round(self, x: Value, parameters: Quantization) -> Value:
         if (x, parameters) not in self._rounded:
             b = self._b
             if x.is_constant:
                 steps = np.rint(x.array() / parameters.scales[0]) + parameters.zero_points[0]
-                integers = b.constant(steps.clip(-128, 127), DType.INT8, x.name)
+                integers = b.constant(steps.clip(*parameters.dtype.limits), parameters.dtype, x.name)
             else:
                 integers = quantize(b, x, parameters)
             rounded = dequantize(b, integers, parameters)
@@ -96,7 +97,8 @@ class _Inserter:
             twin.set_input(index, self._shared_weights[integers])
             return
         real = source.array()
-        scales, others = channel_scales(node, real, axis), tuple(n for n in range(real.ndim) if n != axis)
+        scales = self._calibrated.rounder.channel_scales(node, real, axis)
+        others = tuple(n for n in range(real.ndim) if n != axis)
         scales = np.maximum(scales, np.abs(node.inputs[2].array()) / np.float32(before.scales[0] * _MAX_BIAS))
         steps = np.rint(real / np.expand_dims(scales, others))
         twin.set_input(index, self._per_channel(steps, DType.INT8, scales, axis, source.name))

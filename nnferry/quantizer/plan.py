@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import difflib
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
@@ -44,7 +44,8 @@ _TAKE_AN_ACTIVATION = (ops.Filtering, ops.Linear, ops.MatMul, ops.Add, ops.Sub, 
 class Plan:
     nodes: list[Node]  # in an order of execution, without the activations that are fused into them
     layer_count: int  # in the whole model
-    weights_only: bool
+    activations: DType | None  # int8 or int16; None leaves them in float
+    to_the_ports: bool
 
     @property
     def layers(self) -> list[Node]:
@@ -116,10 +117,19 @@ def results_of(node: Node) -> list[Value]:
     return (fused_activation(node) or node).outputs
 
 
-def make_plan(model: Model, keep_float: Sequence[str], *, weights_only: bool, to_the_ports: bool) -> Plan:
-    """With `to_the_ports`, the operators before the first layer and after the last are quantized too."""
-    every = list(model.graph.walk())
-    spared = _named(every, keep_float)
+def make_plan(
+    model: Model,
+    keep_float: Sequence[str],
+    activations: DType | None,
+    to_the_ports: bool,
+    harmful: Collection[Node] = (),
+) -> Plan:
+    """The nodes that `keep_float` names stay in float, and so do the `harmful` ones.
+
+    With `to_the_ports`, the operators before the first layer and after the last are quantized too.
+    """
+    every, weights_only = list(model.graph.walk()), activations is None
+    spared = {*_named(every, keep_float), *harmful}
     layers = [node for node in every if weight_operands(node)]
     if not layers:
         raise UnsupportedError("the model has no convolution, matrix product or table with float weights to quantize")
@@ -133,7 +143,7 @@ def make_plan(model: Model, keep_float: Sequence[str], *, weights_only: bool, to
         candidates = [node for node in every if node not in spared and _has_integer_form(node)]
         chosen |= set(_between(chosen, candidates, model, to_the_ports))
         chosen -= {fused_activation(node) for node in chosen}
-    return Plan([node for node in every if node in chosen], len(layers), weights_only)
+    return Plan([node for node in every if node in chosen], len(layers), activations, to_the_ports)
 
 
 def _between(layers: set[Node], candidates: list[Node], model: Model, to_the_ports: bool) -> list[Node]:

@@ -14,6 +14,8 @@ from nnferry.quantizer.statistics import BINS, Statistics
 
 Method: TypeAlias = Literal["mse", "minmax", "percentile"]
 METHODS = get_args(Method)
+Activations: TypeAlias = Literal["int8", "int16"]
+ACTIVATIONS = get_args(Activations)
 
 STEPS = 255
 # Below this, a product of two scales leaves float32's normal numbers.
@@ -21,27 +23,39 @@ MIN_SCALE = 2.0**-40
 # Rounding errors cancel in the next layer's sums. What is clipped is always missing, and is often what matters.
 _CLIPPING_WEIGHT = 16
 _CLIPPED_SHARE = 1e-4  # at each end, by the percentile method
+# int16 has steps to spare, so it leaves this much room for inputs unlike the samples.
+_HEADROOM = 2
 _FRACTIONS = np.geomspace(1, 1 / 64, 64)
 _SATURATING = (ops.Sigmoid, ops.Tanh, ops.Swish, ops.HardSwish, ops.HardSigmoid, ops.Relu, ops.Clip)
 
 
-def covering(low: float, high: float) -> Quantization:
-    """The parameters of an int8 tensor that holds this range, and 0."""
+def covering(low: float, high: float, dtype: DType) -> Quantization:
+    """The parameters of a tensor that holds this range, and 0. int16 kernels take no zero point."""
     low, high = min(low, 0), max(high, 0)
+    if dtype is DType.INT16:
+        reach = max(-low, high) or 1
+        return Quantization.of(dtype, max(_HEADROOM * reach / dtype.limits[1], MIN_SCALE), 0)
     scale = float(np.float32(max((high - low) / STEPS, MIN_SCALE))) if high > low else 1 / STEPS
     return Quantization(DType.INT8, (scale,), (round(-low / scale) - 128,))
 
 
 # What integer kernels require of these operators' results.
-FIXED: dict[type[Op], Quantization] = {
+_FIXED: dict[type[Op], Quantization] = {
     ops.Sigmoid: Quantization.of(DType.INT8, 1 / 256, -128),
     ops.Softmax: Quantization.of(DType.INT8, 1 / 256, -128),
     ops.Tanh: Quantization.of(DType.INT8, 1 / 128, 0),
 }
 
 
+def fixed_parameters(op: type[Op], dtype: DType) -> Quantization:
+    return Quantization.of(dtype, 2**-15, 0) if dtype is DType.INT16 else _FIXED[op]
+
+
 def choose_parameters(plan: Plan, statistics: Statistics, method: Method) -> dict[Value, Quantization]:
-    fixed = {node.outputs[0]: FIXED[type(node.op)] for node in plan.nodes if type(node.op) in FIXED}
+    dtype = plan.activations
+    if dtype is None:
+        return {}
+    fixed = {n.outputs[0]: fixed_parameters(type(n.op), dtype) for n in plan.nodes if type(n.op) in _FIXED}
     # A result that only repeats its operands' elements says nothing new about the range.
     derived = {value for node in plan.nodes if keeps_scale(node) for value in node.outputs}
     constants: dict[Value, list[Value]] = {}
@@ -51,7 +65,7 @@ def choose_parameters(plan: Plan, statistics: Statistics, method: Method) -> dic
     for group in _sharing_groups(plan, fixed):
         ranges = [_range_of(value, statistics, method) for value in group if value not in derived or _joins(value)]
         ranges += [(c.array().min(initial=0), c.array().max(initial=0)) for v in group for c in constants.get(v, [])]
-        shared = covering(float(min(low for low, _ in ranges)), float(max(high for _, high in ranges)))
+        shared = covering(float(min(low for low, _ in ranges)), float(max(high for _, high in ranges)), dtype)
         chosen.update(dict.fromkeys(group, next((fixed[value] for value in group if value in fixed), shared)))
     return chosen
 

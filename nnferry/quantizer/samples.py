@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copy
+import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -19,31 +22,71 @@ from nnferry.feeds.decoders import Decoder, Step, decoder_of
 from nnferry.feeds.inputs import checked_inputs
 from nnferry.feeds.sampling import Given, InputSpec, Sampler
 from nnferry.feeds.sizes import first_sizes
+from nnferry.images.files import is_picture_file
 from nnferry.images.preprocessing import PictureOptions
 from nnferry.ir import Array, Model
 from nnferry.options import PathLike
+from nnferry.quantizer.pictures import Crop, in_other_colours, picture_sample
 
-_Sample: TypeAlias = Path | Mapping[str, ArrayLike]
+_Sample: TypeAlias = Crop | Path | Mapping[str, ArrayLike]
 SampleSource: TypeAlias = PathLike | Sequence[PathLike | Mapping[str, ArrayLike]]
 Progress: TypeAlias = Callable[[str, int, int], object]
 _PROMPT_LENGTH = 64
 
 
 class Samples:
-    def __init__(
-        self, model: Model, source: SampleSource | None, pictures: PictureOptions, progress: Progress | None
-    ) -> None:
+    def __init__(self, model: Model, source: SampleSource | None, progress: Progress | None) -> None:
         self.model = model
         self.notices: list[str] = []
+        self.warnings: list[str] = []
         self.progress: Progress = progress or (lambda *_: None)
-        self._pictures = pictures
-        self._samples = [_generated(model)] if source is None else _listed(source)
-        # An unreadable sample is reported before any work is done.
+        self.preprocessing = PictureOptions()  # of those that are pictures
+        self._samples: list[_Sample] = [_generated(model)] if source is None else _listed(source)
+        self._before = self._after = 0  # how many samples lie beside these, if they are a part
+
+    def check(self) -> None:
+        """Report an unreadable sample before any work is done."""
         for _ in self._inputs("reading samples", len(self)):
             pass
 
     def __len__(self) -> int:
         return len(self._samples)
+
+    @property
+    def files(self) -> list[Path]:
+        files = (sample.path if isinstance(sample, Crop) else sample for sample in self._samples)
+        return [file for file in files if isinstance(file, Path)]
+
+    @property
+    def has_pictures(self) -> bool:
+        return any(isinstance(sample, Crop) for sample in self._samples)
+
+    def split(self, count: int) -> list[Samples]:
+        """At most `count` parts. Neighbours stay together, since they are often alike."""
+        ends = np.linspace(0, len(self), min(count, len(self)) + 1).round().astype(int).tolist()
+        return [self._of(self._samples[start:end], start, len(self) - end) for start, end in itertools.pairwise(ends)]
+
+    def halves(self) -> list[Samples]:
+        """The left and the right of the first sample, if that is a picture."""
+        first = self._samples[0]
+        return (
+            self._of([first.part(0, 0, 0.5, 1), first.part(0.5, 0, 0.5, 1)]).split(2) if isinstance(first, Crop) else []
+        )
+
+    def variants(self) -> list[Samples]:
+        """Other pictures that are made of the first sample, if that is one."""
+        first = self._samples[0]
+        return [self._of([variant]) for variant in first.variants()] if isinstance(first, Crop) else []
+
+    def augmented(self) -> Samples:
+        """These samples, and each picture again in other colours."""
+        others = [replace(each, augmentation=in_other_colours) for each in self._samples if isinstance(each, Crop)]
+        return self._of([*self._samples, *others], 2 * self._before, 2 * self._after)
+
+    def _of(self, samples: list[_Sample], before: int = 0, after: int = 0) -> Samples:
+        other = copy.copy(self)
+        other._samples, other._before, other._after = samples, before, after
+        return other
 
     def first(self) -> list[Array]:
         return self._read(0)
@@ -63,19 +106,23 @@ class Samples:
             yield results
 
     def _inputs(self, stage: str, count: int) -> Iterator[tuple[str, list[Array]]]:
+        total = self._before + count + self._after
         for index in range(count):
-            self.progress(stage, index, count)
+            self.progress(stage, self._before + index, total)
             yield self._label(index), self._read(index)
-        self.progress(stage, count, count)
+        self.progress(stage, self._before + count, total)
 
     def _label(self, index: int) -> str:
         sample = self._samples[index]
-        return f"the sample {sample if isinstance(sample, Path) else index + 1}"
+        sample = sample.path if isinstance(sample, Crop) else sample
+        return f"the sample {sample if isinstance(sample, Path) else self._before + index + 1}"
 
     def _read(self, index: int) -> list[Array]:
         sample, model = self._samples[index], self.model
         if isinstance(sample, Path):
-            sample = self._named(read_arrays(sample)) if is_array_file(sample) else self._from_picture(sample)
+            sample = self._named(read_arrays(sample))
+        elif isinstance(sample, Crop):
+            sample = self._from_picture(sample)
         with context(self._label(index)):
             arrays = checked_inputs(model, model.inputs, sample)
             for port, array in zip(model.inputs, arrays):
@@ -91,10 +138,8 @@ class Samples:
             named[port.name] = array[None] if array.ndim == value.rank - 1 else array  # a sample without its batch
         return named
 
-    def _from_picture(self, path: Path) -> Mapping[str, Array]:
-        from nnferry.quantizer.pictures import picture_sample
-
-        tensors, notices = picture_sample(self.model, path, self._pictures)
+    def _from_picture(self, crop: Crop) -> Mapping[str, Array]:
+        tensors, notices = picture_sample(self.model, crop, self.preprocessing)
         self.notices += [notice for notice in notices if notice not in self.notices]
         return tensors
 
@@ -107,7 +152,10 @@ def open_plain(model: Model, observer: Observer | None = None, keeps_weights: bo
 def _listed(source: SampleSource) -> list[_Sample]:
     samples: list[_Sample] = []
     for item in [source] if isinstance(source, str | os.PathLike | Mapping) else source:
-        samples += [item] if isinstance(item, Mapping) else _files(Path(item))
+        if isinstance(item, Mapping):
+            samples.append(item)
+        else:
+            samples += [file if is_array_file(file) else Crop(file) for file in _files(Path(item))]
     if not samples:
         raise ArgumentError("there are no samples to calibrate with")
     return samples
@@ -121,19 +169,13 @@ def _files(path: Path) -> list[Path]:
     found = sorted(
         file
         for file in path.rglob("*")
-        if (is_array_file(file) or _is_picture(file))
+        if (is_array_file(file) or is_picture_file(file))
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
         and not file.is_dir()
     )
     if not found:
         raise ArgumentError(f"the folder {path} has no samples", "put pictures, or .npy or .npz files, in it")
     return found
-
-
-def _is_picture(path: Path) -> bool:
-    from nnferry.images.files import is_picture_file
-
-    return is_picture_file(path)
 
 
 def _prompt(decoder: Decoder) -> Mapping[str, Array]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -23,29 +25,54 @@ class Statistics:
     bounds: dict[Value, tuple[float, float]] = field(default_factory=dict)  # these include 0
     histograms: dict[Value, Array] = field(default_factory=dict)  # BINS counts between the bounds
     means: dict[Node, Array] = field(default_factory=dict)  # of a layer's input, by channel
+    calls: Counter[Node] = field(default_factory=Counter)  # how many went into each mean
+
+    def add_mean(self, node: Node, mean: Array, calls: int) -> None:
+        before = self.means.get(node, 0)
+        self.calls[node] += calls
+        self.means[node] = before + (mean - before) * calls / self.calls[node]
+
+    def widen(self, value: Value, low: float, high: float) -> None:
+        before = self.bounds.get(value, (0, 0))
+        self.bounds[value] = min(low, before[0]), max(high, before[1])
 
 
-def observe(plan: Plan, samples: Samples, *, with_histograms: bool) -> Statistics:
-    found, watched = Statistics(), set(plan.tensors())
-    counts: dict[Node, int] = {}
-    layers = set(plan.layers)
+def merged(parts: Sequence[Statistics]) -> Statistics:
+    """Those of all the parts' samples."""
+    if len(parts) == 1:
+        return parts[0]
+    whole = Statistics()
+    for part in parts:
+        for value, bounds in part.bounds.items():
+            whole.widen(value, *bounds)
+        for node, mean in part.means.items():
+            whole.add_mean(node, mean, part.calls[node])
+    for part in parts:
+        for value, counts in part.histograms.items():
+            own_edges, edges = (np.linspace(*each.bounds[value], BINS + 1) for each in (part, whole))
+            spread = np.diff(np.interp(edges, own_edges, np.append(0, counts.cumsum())))
+            whole.histograms[value] = whole.histograms.get(value, 0) + spread
+    return whole
 
-    def note_bounds(value: Value, array: Array) -> None:
+
+def observe(plan: Plan, folds: Sequence[Samples], *, with_histograms: bool) -> list[Statistics]:
+    """The statistics of each part of the samples."""
+    parts, watched, layers = [Statistics() for _ in folds], set(plan.tensors()), set(plan.layers)
+
+    def note_bounds(found: Statistics, value: Value, array: Array) -> None:
         if value not in watched:
             return
         low, high = float(array.min(initial=0)), float(array.max(initial=0))
         if not high - low < _MAX_RANGE:
             raise _has_no_range(value)
-        before = found.bounds.get(value, (0, 0))
-        found.bounds[value] = min(low, before[0]), max(high, before[1])
+        found.widen(value, low, high)
         for node in value.users:
             if node in layers and array.size and isinstance(node.op, ops.Conv | ops.Linear):
                 axis = layer_channel_axis(node)
                 mean = array.mean(tuple(n for n in range(array.ndim) if n != axis), np.float64)
-                counts[node] = counts.get(node, 0) + 1
-                found.means[node] = found.means.get(node, 0) + (mean - found.means.get(node, 0)) / counts[node]
+                found.add_mean(node, mean, 1)
 
-    def note_histogram(value: Value, array: Array) -> None:
+    def note_histogram(found: Statistics, value: Value, array: Array) -> None:
         low, high = found.bounds.get(value, (0, 0))
         if high - low > np.finfo(np.float32).tiny * BINS:
             places = ((array - low) * (BINS / (high - low))).astype(np.int32).clip(0, BINS - 1)
@@ -53,9 +80,10 @@ def observe(plan: Plan, samples: Samples, *, with_histograms: bool) -> Statistic
 
     passes = {"finding ranges": note_bounds, **({"weighing outliers": note_histogram} if with_histograms else {})}
     for stage, observer in passes.items():
-        for _ in samples.run(stage, [samples.model], observer):
-            pass
-    return found
+        for samples, part in zip(folds, parts):
+            for _ in samples.run(stage, [samples.model], partial(observer, part)):
+                pass
+    return parts
 
 
 def input_energies(layers: Sequence[Node], samples: Samples) -> dict[Node, Array]:
