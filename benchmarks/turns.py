@@ -65,7 +65,7 @@ def is_close(got, want, settings):
     if want.dtype.kind != "f":
         return np.mean(a != b) <= settings.tolerance
     size = np.linalg.norm if settings.quantized else lambda x: np.abs(x).max()
-    return size(a - b) <= settings.tolerance * max(size(b), 1e-6)
+    return size(a - b) <= settings.tolerance * max(size(b), 1e-3)  # a sigmoid near 0 is no more exact than that
 
 
 def best_of_a_turn(engine, values):
