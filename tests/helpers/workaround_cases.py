@@ -298,8 +298,15 @@ OPENVINO = {
     "feeds_a_gather": case(lambda b, x: b.gather(quantized_weights(b, (8, 8), axis=1), x), np.int64([3, 1, 0])),
 }
 
+
+def reshaped_and_read_again(b, x):
+    shared = b.add(b.emit(ops.Neg(), x), 3)
+    return b.sub(b.reshape(b.emit(ops.Abs(), b.mul(b.reshape(shared, [2, 4]), -2)), [8]), shared)
+
+
 TFLITE = {
     "drops_its_seed": case(draws_in_a_growing_loop, np.float32([2]), expected=[np.array([False])]),
+    "keep_shared_tensors": case(reshaped_and_read_again, np.arange(8, dtype=np.int32)),
     "meets_an_empty_tensor": case(ops.MatMul(), noise(0, 1, 3), noise(3, 4)),
     "delegable_rank": case(ops.Softmax(6), noise(*[2] * 7)),
     "stop_before_the_start": case(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from nnferry.exporters.tflite import workarounds
 from nnferry.exporters.tflite.defaults import default_sizes
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.lowerings.recurrent import states_in_operators
@@ -37,6 +38,8 @@ def translate(model: Model) -> Program:
     for each, subgraph in zip(models, list(program.subgraphs)):
         program.sizes |= default_sizes(each.graph)
         program.signatures.append(_signature(each, subgraph, program, variables))
+    for subgraph in program.subgraphs:
+        workarounds.keep_shared_tensors(subgraph)
     return program
 
 

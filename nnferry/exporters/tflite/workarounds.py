@@ -6,7 +6,8 @@ import numpy as np
 
 from nnferry.executor.registry import evaluate
 from nnferry.exporters.table import max_rank
-from nnferry.exporters.tflite.subgraph import Subgraph, Tensor
+from nnferry.exporters.tflite.in_place import endangered_operands
+from nnferry.exporters.tflite.subgraph import Operator, Subgraph, Tensor
 from nnferry.exporters.workaround import Affected, workaround
 from nnferry.ir import Builder, DType, Node, Op, Value, ops
 from nnferry.ir.dims import is_nonnegative
@@ -87,6 +88,25 @@ def with_hidden_sizes(subgraph: Subgraph, x: Tensor) -> Tensor:
     """x, with sizes that LiteRT learns only when the subgraph runs. This serves the two workarounds above."""
     hidden = subgraph.cast(subgraph.cast(subgraph.shape_of(x), DType.INT64), DType.INT32)
     return subgraph.emit("RESHAPE", [x, hidden], x.like())
+
+
+@workaround(_LITERT, "A built-in kernel that works in place can overwrite a tensor that is still to be read.")
+def keep_shared_tensors(g: Subgraph) -> None:
+    """The kernel gets a copy, by a SLICE where it can, which delegates take."""
+    operators = g.needed_operators()
+    g.operators = []
+    places: dict[Operator, list[int]] = {}
+    for operator, place in endangered_operands(operators, g.outputs):
+        places.setdefault(operator, []).append(place)
+    for operator in operators:
+        for place in places.get(operator, ()):
+            operator.inputs = operands = list(operator.inputs)
+            x = operands[place]
+            assert x is not None
+            sizes = g.shape_of(x) if x.is_static else g.constant([-1] * x.rank)
+            bounds = [g.constant([0] * x.rank), sizes] if 0 < x.rank <= 5 else []
+            operands[place] = g.emit("SLICE" if bounds else "CAST", [x, *bounds], x.like())
+        g.operators.append(operator)
 
 
 @workaround(_LITERT, "RANGE fails where it would be empty because it runs the wrong way.")
