@@ -20,7 +20,7 @@ from nnferry.passes.lowering.support import (
 from nnferry.passes.rules import rule
 
 Kind = ops.Reduction
-_COMBINERS: dict[Kind, Op] = {Kind.SUM: ops.Add(), Kind.PROD: ops.Mul(), Kind.MAX: ops.Max(), Kind.MIN: ops.Min()}
+COMBINERS: dict[Kind, Op] = {Kind.SUM: ops.Add(), Kind.PROD: ops.Mul(), Kind.MAX: ops.Max(), Kind.MIN: ops.Min()}
 # Ranking compares every pair of elements along the axis.
 _MAX_COMPARISONS = 2**26
 _MAX_SELECTIONS = 512
@@ -87,7 +87,7 @@ def reduction_as_pool(node: Node, b: Builder) -> Value | None:
 @rule(ops.Reduce, description="a reduction by halving", order=LAST_RESORT)
 def reduction_by_halving(node: Node, b: Builder) -> Value | None:
     op, (x,) = node.op_as(ops.Reduce), node.inputs
-    if op.kind not in _COMBINERS:
+    if op.kind not in COMBINERS:
         return None
     for axis in op.axes:
         length, odd_ones = fixed_size(x, axis), []
@@ -95,9 +95,9 @@ def reduction_by_halving(node: Node, b: Builder) -> Value | None:
             half = length // 2
             if length % 2:
                 odd_ones.append(b.cut(x, axis, length - 1))
-            x, length = b.emit(_COMBINERS[op.kind], b.cut(x, axis, 0, half), b.cut(x, axis, half, 2 * half)), half
+            x, length = b.emit(COMBINERS[op.kind], b.cut(x, axis, 0, half), b.cut(x, axis, half, 2 * half)), half
         for odd in odd_ones:
-            x = b.emit(_COMBINERS[op.kind], x, odd)
+            x = b.emit(COMBINERS[op.kind], x, odd)
     return x
 
 
@@ -126,7 +126,7 @@ def accumulation_by_doubling(node: Node, b: Builder) -> Value | None:
     length = b.size(x, op.axis)
 
     def doubled(partial: Value, reach: Size) -> Value:
-        return b.emit(_COMBINERS[op.kind], partial, _delayed(b, op, partial, reach))
+        return b.emit(COMBINERS[op.kind], partial, _delayed(b, op, partial, reach))
 
     if isinstance(length, int):
         for power in range(max(length - 1, 0).bit_length()):

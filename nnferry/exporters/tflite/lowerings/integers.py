@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnferry.exporters.tflite.conditions import BOOL, F32, I64, U64
+from nnferry.exporters.tflite.conditions import BOOL, F32, I64, U32, U64
 from nnferry.exporters.tflite.own_ops import ShiftWithinWidth
 from nnferry.ir import Builder, Node, Value, ops
 from nnferry.passes.lowering.support import GENERIC
@@ -85,3 +85,24 @@ def arg_reduce_int64(node: Node, b: Builder) -> Value | None:
         return None
     best = b.reduce(ops.Reduction.MAX if op.largest else ops.Reduction.MIN, x, [op.axis])
     return b.emit(ops.ArgReduce(op.axis), b.cast(b.emit(ops.Equal(), x, best), F32))
+
+
+@rule(ops.Div, ops.FloorDiv, ops.Mod, ops.Rem, description="an unsigned division in int64")
+def divide_unsigned(node: Node, b: Builder) -> Value | None:
+    dtype, gives_quotient = node.output.dtype, isinstance(node.op, ops.Div | ops.FloorDiv)
+    if dtype is U32 and gives_quotient:
+        return b.cast(b.emit(ops.FloorDiv(), *(b.cast(x, I64) for x in node.inputs)), U32)
+    if dtype is not U64:
+        return None
+    dividend, divisor = (_signed(b, x) for x in node.inputs)
+    # Half of the dividend fits int64. Twice its quotient falls short by 1 at most.
+    is_odd, is_large = b.emit(ops.Mod(), dividend, 2), b.emit(ops.Less(), dividend, 0)
+    half = _exact_quotient(b, b.sub(dividend, is_odd), b.constant(2, I64))
+    half = b.where(is_large, _shifted(b, half), half)
+    is_huge = b.emit(ops.Less(), divisor, 0)
+    quotient = b.where(is_huge, 0, b.mul(b.emit(ops.FloorDiv(), half, b.where(is_huge, 1, divisor)), 2))
+    rest = b.sub(dividend, b.mul(quotient, divisor))
+    missing = b.cast(b.emit(ops.GreaterEqual(), _shifted(b, rest), _shifted(b, divisor)), I64)
+    return b.emit(
+        ops.BitCast(U64), b.add(quotient, missing) if gives_quotient else b.sub(rest, b.mul(missing, divisor))
+    )

@@ -8,6 +8,7 @@ from nnferry.exporters.tflite.conditions import BOOL, F16, F32, F64, FLOAT, I8, 
 from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.exporters.tflite.own_ops import ShiftWithinWidth
 from nnferry.exporters.tflite.sizes import holds_sizes
+from nnferry.exporters.tflite.subgraph import Tensor
 from nnferry.exporters.tflite.translation import TABLE, Call, plain
 from nnferry.ir import DType, Node, Op, ops
 from nnferry.passes.refusal import Cause, Refusal, of_type
@@ -78,7 +79,14 @@ def cast(call: Call) -> None:
         call.emit([workarounds.before_wrapping(call.subgraph, call.node, x) or x])
 
 
-plain(ops.BitCast, "BITCAST", _whole_bytes)
+@TABLE.add(ops.BitCast, "BITCAST", _whole_bytes)
+def bit_cast(call: Call) -> None:
+    """Lowerings leave pairs that undo each other."""
+    inner = call.node.inputs[0].made_by(ops.BitCast)
+    if inner and inner[1][0].dtype is call.output.dtype and call.output.dtype.bits == 64:
+        call.translation.alias(call.node.output, call.translation.tensor(inner[1][0]))
+    else:
+        call.emit()
 
 
 @TABLE.add(ops.Add, "ADD", _NUMBERS, _broadcasts_to(6))
@@ -130,3 +138,18 @@ plain(ops.LessEqual, "LESS_EQUAL", _NUMBERS, _broadcasts_to(4))
 plain(ops.Greater, "GREATER", _NUMBERS, _broadcasts_to(4))
 plain(ops.GreaterEqual, "GREATER_EQUAL", _NUMBERS, _broadcasts_to(4))
 plain(ops.Where, "SELECT_V2", dtypes(BOOL, F32, I8, U8, I16, I32, U32, I64, operand=1), _broadcasts_to(5))
+
+
+@TABLE.add(ops.Add, "STABLEHLO_ADD", dtypes(F64), max_rank(8))
+@TABLE.add(ops.Mul, "STABLEHLO_MULTIPLY", dtypes(F64), max_rank(8))
+@TABLE.add(ops.Max, "STABLEHLO_MAXIMUM", dtypes(F64), max_rank(8))
+@TABLE.add(ops.Min, "STABLEHLO_MINIMUM", dtypes(F64), max_rank(8))
+def float64_arithmetic(call: Call) -> None:
+    """These are the only kernels that compute in float64, and they do not broadcast."""
+    g, y = call.subgraph, call.output
+    whole = next((x for x in (*call.inputs, *[y][: y.is_static]) if x.shape == y.shape), None)
+    if whole is None:
+        sizes = g.emit("BROADCAST_ARGS", [g.shape_of(x) for x in call.inputs], Tensor(I32, (y.rank,)))
+    else:
+        sizes = g.shape_of(whole)
+    call.emit([x if x.shape == y.shape else g.emit("BROADCAST_TO", [x, sizes], y.like()) for x in call.inputs])
