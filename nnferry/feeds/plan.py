@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from nnferry.feeds.sampling import STYLES, InputSpec, Pattern, Sampler
 from nnferry.feeds.sizes import Resizer, Shapes, graph_at
-from nnferry.ir import Dim, Graph, Model
+from nnferry.ir import Dim, Graph, Model, Node, ops
 
 # Work is counted in multiply-adds and not timed, so that every machine tries the same inputs.
 _BUDGET = 10**10
@@ -30,12 +30,21 @@ class Budget:
 
 def work_of(graph: Graph) -> int:
     """About what it costs to run the graph once and compare its outputs. A size that is not known counts as 1."""
-    work = _CALL + _COMPARED_ELEMENT * sum(_known(value.type.size) for value in (*graph.inputs, *graph.outputs))
-    for node in graph.walk():
-        results = [value.type for value in node.outputs]
-        work += _NODE + _known(node.op.multiply_adds(node.input_types, results))
-        work += _ELEMENT * sum(_known(result.size) for result in results)
-    return work
+    compared = sum(_known(value.type.size) for value in (*graph.inputs, *graph.outputs))
+    return _CALL + _COMPARED_ELEMENT * compared + sum(map(_work_of_node, graph.nodes()))
+
+
+def _work_of_node(node: Node) -> int:
+    results = [value.type for value in node.outputs]
+    work = _NODE + _known(node.op.multiply_adds(node.input_types, results))
+    work += _ELEMENT * sum(_known(result.size) for result in results)
+    return work + _rounds(node) * sum(_work_of_node(inner) for region in node.op.regions for inner in region.nodes())
+
+
+def _rounds(node: Node) -> int:
+    """A loop that fills a tensor runs once for each of its rows. Any other counts once."""
+    filled = [y for y in node.op.body.outputs if y.made_by(ops.ScatterND)] if isinstance(node.op, ops.While) else []
+    return max([1, *(_known(y.shape[0]) for y in filled if y.rank)])
 
 
 class Plan:
