@@ -11,6 +11,7 @@ from nnferry.importers.onnx import operators as onnx_operators
 from nnferry.importers.openvino import layers, legacy, site
 from nnferry.importers.tflite import operators as tflite_operators
 from nnferry.importers.tflite.call import CONVERTERS
+from nnferry.importers.tflite.unread import UNREAD
 from nnferry.ir import ops
 from nnferry.passes import lowering
 from nnferry.passes.rules import rules_in
@@ -62,7 +63,9 @@ def read():
     yield from listing("ONNX", by_domain.pop(""), bodies)
     for domain, names in sorted(by_domain.items()):
         yield from listing(f"ONNX, domain {domain}", names)
-    yield from listing("TFLite", [name for name in CONVERTERS if "::" not in name])
+    yield from listing("TFLite", ["VAR_HANDLE", *(name for name in CONVERTERS if "::" not in name)])
+    yield from ("", "These built-in operators are not read. They still [pass from TFLite to TFLite](tflite.md).", "")
+    yield from ("| Operator | Reason |", "| --- | --- |", *(f"| {name} | {why} |" for name, why in UNREAD.items()))
     yield from listing("TFLite, custom operators", [name.partition("::")[2] for name in CONVERTERS if "::" in name])
     yield from listing("OpenVINO IR 10 and 11", site.modern, CASELESS)
     yield from listing("OpenVINO IR 2 to 7", site.legacy, CASELESS)

@@ -11,6 +11,7 @@ from types import EllipsisType
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.ir import Builder, DType, Value, ops
 from nnferry.ir.dims import is_nonnegative
+from nnferry.ir.graph import keep_known_sizes
 from nnferry.ir.op import require
 from nnferry.ir.types import normalize_axis
 
@@ -97,6 +98,8 @@ def subscripted(b: Builder, x: Value, subscripts: Sequence[Subscript], *, holds_
             cuts.append((axis, start, item.stop or last, item.step))
         axis += spanned if item is ... else item is not None
     y = b.slice(x, *zip(*cuts)) if cuts else x
+    if cuts and y.node is not None:  # an index picks one element, also when it is computed
+        keep_known_sizes(y, y.type.with_shape(1 if n in dropped else size for n, size in enumerate(y.shape)))
     return b.unsqueeze(b.squeeze(y, dropped), added)
 
 

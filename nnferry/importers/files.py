@@ -63,3 +63,24 @@ def refuse_placeholder(path: Path) -> None:
     """Raise if a file of weights is what a failed download leaves."""
     if found := look_up(PLACEHOLDERS, read_head(path)):
         raise InvalidModelError(f"{path.name} is {found[0]}", found[1])
+
+
+def external_file(model: Path, location: str) -> Path:
+    """The file that `location` names. A Hugging Face cache links both it and the model into one other folder."""
+    relative = Path(location.replace("\\", "/"))
+    outside = InvalidModelError(
+        f'the external data "{location}" lies outside the folder of the model', "copy it beside the model"
+    )
+    if relative.anchor or ".." in relative.parts:
+        raise outside
+    folders = [model.parent, model.resolve().parent]
+    try:
+        found = next((folder / relative for folder in folders if (folder / relative).is_file()), None)
+    except OSError:
+        found = None
+    if found is None:
+        raise InvalidModelError(f'the external data file "{location}" is missing', f"put it in {model.parent}")
+    if not any(found.resolve().is_relative_to(folder.resolve()) for folder in folders):
+        raise outside
+    refuse_placeholder(found)
+    return found

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -154,8 +154,17 @@ class ImportSession:
             value.name = names[0]
         return value
 
-    def finish(self, outputs: Sequence[tuple[Port, Value]], next_states: Sequence[Value] = (), **facts: Any) -> Model:
-        """The model. `next_states` follow the order of `add_state`, and `facts` are further fields of Model."""
+    def finish(
+        self,
+        outputs: Sequence[tuple[Port, Value]],
+        next_states: Sequence[Value] = (),
+        private: Container[str] = (),
+        **facts: Any,
+    ) -> Model:
+        """The model. `next_states` follow the order of `add_state`, and `facts` are further fields of Model.
+
+        A state that is `private` is seen by nothing but this graph, and is left out if no output depends on it.
+        """
         options = self.options
         _check_names("tensor", [*options.inputs, *options.outputs], self._tensors)
         _check_names("input", options.shapes, [name for port in self._inputs.values() for name in port.names])
@@ -171,6 +180,10 @@ class ImportSession:
             first = [self._cuts.get(name) or self._tensors[name] for name in options.inputs]
             kept = [value for value in inputs if value in needed or self._was_given(inputs[value])]
             inputs = {value: inputs[value] for value in (*first, *kept) if value in inputs}
+            states = {value: after for value, after in states.items() if value in needed}
+        elif any(state.name in private for state in self._states.values()):
+            seen = [value for value in states if self._states[value].name not in private]
+            needed = _needed([*(value for _, value in outputs), *seen], states)
             states = {value: after for value, after in states.items() if value in needed}
         graph = Graph([*inputs, *states], [*(value for _, value in outputs), *states.values()])
         self.b.discard_unused()

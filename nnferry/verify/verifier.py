@@ -93,7 +93,8 @@ class Verifier:
             if verdict.inputs is not None and self._failure is None:
                 self._failure = source, verdict.inputs
             results.append(_of_signature(verdict.comparison, after.signature) if results else verdict.comparison)
-        return min(results, key=lambda result: ("mismatch", "unverified", "verified").index(result.status))
+        order = ("mismatch", "unverified", "verified")
+        return min(results, key=lambda result: (order.index(result.status), not result.weaker))
 
     def _result_side(self, written: Model, path: Path, reading: ImportOptions, options: ExportOptions) -> Side:
         """The one place that chooses what runs a converted file. A side whose engine shows no inner tensors says so
@@ -146,7 +147,8 @@ class Verifier:
 
 
 def _of_signature(comparison: Comparison, key: str | None) -> Comparison:
-    return replace(comparison, reason=comparison.reason and f'the signature "{key}": {comparison.reason}')
+    reason, weaker = (text and f'for the signature "{key}", {text}' for text in (comparison.reason, comparison.weaker))
+    return replace(comparison, reason=reason, weaker=weaker)
 
 
 def insist(verification: Comparison, destination: Path, is_strict: bool, reproducer: str | None = None) -> None:

@@ -197,8 +197,10 @@ def assert_close(got, expected, steps=1):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         if ours.dtype.kind == "f":
             np.testing.assert_allclose(ours, theirs, rtol=2e-4, atol=2e-5)
+        elif ours.dtype.itemsize > 2:
+            np.testing.assert_array_equal(ours, theirs)
         else:
-            allowed = steps if ours.dtype.kind != "b" and ours.dtype.itemsize <= 2 else 0
+            allowed = steps if ours.dtype.kind != "b" else 0
             assert np.abs(ours.astype(np.int64) - theirs).max(initial=0) <= allowed
 
 

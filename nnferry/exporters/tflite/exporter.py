@@ -53,7 +53,8 @@ def target(model: Model, options: ExportOptions) -> Target:
 def _may_be_copied(model: Model, options: ExportOptions) -> bool:
     """Whether only a copy of the source keeps some operator, and the user has asked for no change."""
     is_whole = model.is_as_in_file and len(model.files) == 1 and model.import_options == ImportOptions()
-    if not is_whole or replace(options, skip_passes=(), dump_passes=None) != ExportOptions():
+    asked = replace(options, skip_passes=(), dump_passes=None)
+    if not is_whole or asked not in (ExportOptions(), ExportOptions(target="tflite")):
         return False
     return needs_its_file(model) and not any(needs_flex(node.op) for node in model.graph.walk())
 

@@ -11,7 +11,7 @@ from onnx import SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.formats.onnx import ELEMENT_TYPES
-from nnferry.importers.files import map_file, refuse_placeholder
+from nnferry.importers.files import external_file, map_file
 from nnferry.importers.onnx.scope import DamagedError
 from nnferry.importers.onnx.wire import SPAN, Content
 from nnferry.ir import Array, Dim, DType, TensorType, Weights
@@ -143,34 +143,13 @@ class TensorStore:
 
     def _external_file(self, location: str) -> Content:
         if location not in self._external:
-            path = _inside_folder(self._path, location)
             try:
-                refuse_placeholder(path)
+                path = external_file(self._path, location)
             except InvalidModelError as error:
                 raise DamagedError(error.message, error.hint) from None
             self._external[location] = map_file(path)
             self.files.append(path)
         return self._external[location]
-
-
-def _inside_folder(model: Path, location: str) -> Path:
-    """The file that `location` names. A Hugging Face cache links both it and the model into one other folder."""
-    relative = Path(location.replace("\\", "/"))
-    outside = DamagedError(
-        f'the external data "{location}" lies outside the folder of the model', "copy it beside the model"
-    )
-    if relative.anchor or ".." in relative.parts:
-        raise outside
-    folders = [model.parent, model.resolve().parent]
-    try:
-        found = next((folder / relative for folder in folders if (folder / relative).is_file()), None)
-    except OSError:
-        found = None
-    if found is None:
-        raise DamagedError(f'the external data file "{location}" is missing', f"put it in {model.parent}")
-    if not any(found.resolve().is_relative_to(folder.resolve()) for folder in folders):
-        raise outside
-    return found
 
 
 def _from_typed_fields(tensor: TensorProto) -> Array:

@@ -26,7 +26,6 @@ _ACTIVATIONS: dict[str, Op | None] = {
     "RELU_N1_TO_1": ops.Clip(-1.0, 1.0),
     "TANH": ops.Tanh(),
 }
-_READ_BLOCKS = ("FULLY_CONNECTED", "EMBEDDING_LOOKUP")
 
 
 @dataclass(frozen=True)
@@ -92,11 +91,13 @@ class Call:
     def raw(self, index: int) -> Value:
         """An operand as it is stored."""
         if self.tensor(index).blocks:
-            raise UnsupportedError("block quantization, other than of the weights of a float product or look-up")
+            raise UnsupportedError("block quantization, other than of the weights of a float operator")
         return widened(self.scope.b, self.scope.value(self.tensor(index)))
 
     def input(self, index: int) -> Value:
         """An operand, dequantized if it is a quantized one of at most 16 bits."""
+        if self._has_real_blocks(index):
+            return self.real(index)
         tensor, value = self.tensor(index), self.raw(index)
         return self.scope.dequantized(value, self._parameters(tensor)) if tensor.dtype.bits <= 16 else value
 
@@ -112,13 +113,13 @@ class Call:
 
     def real(self, index: int) -> Value:
         """An operand that stands for real numbers at any width, as a bias does."""
+        if self._has_real_blocks(index):
+            return self.scope.dequantized_by_blocks(self.tensor(index))
         return self.scope.dequantized(self.raw(index), self.tensor(index).quantization)
 
     def weights(self, index: int) -> Value:
         """An operand that a layer multiplies by. Beside float results, old files hold int8 under the type uint8."""
         q = self.tensor(index).quantization
-        if self.tensor(index).blocks and self.kind in _READ_BLOCKS and self.result_dtype.is_float:
-            return self.scope.dequantized_by_blocks(self.tensor(index))
         if q is None or q.dtype is not DType.UINT8 or not self.result_dtype.is_float:
             return self.real(index)
         signed = self.scope.b.emit(ops.BitCast(DType.INT8), self.raw(index))
@@ -180,6 +181,9 @@ class Call:
         if result.dtype.is_float or tensor.dtype.is_float:
             raise UnsupportedError(f"a result of type {tensor.dtype} from {result.dtype} operands")
         return b.cast(result, tensor.dtype)
+
+    def _has_real_blocks(self, index: int) -> bool:
+        return self.tensor(index).blocks is not None and self.result_dtype.is_float
 
     def _parameters(self, tensor: Tensor) -> ops.Quantization | None:
         if not self._copies:

@@ -19,6 +19,7 @@ from nnferry.ir import DType, Value
 from nnferry.support.discovery import modules_in
 
 modules_in(operators)
+_WRITABLE = {dtype.name for dtype in TYPE_CODES}
 
 
 def convert_operator(scope: Scope, operator: Operator) -> None:
@@ -94,7 +95,7 @@ def _payload(scope: Scope, operator: Operator) -> SourceOperator | None:
     tensors = [tensor for tensor in (*operator.inputs, *operator.outputs) if tensor]
     if operator.subgraphs or "intermediates" in operator.options or operator.kind.startswith("BUILTIN_"):
         return None
-    if any(t.unsupported or t.is_variable or t.is_complex or t.blocks or t.dtype not in TYPE_CODES for t in tensors):
+    if any(t.unsupported or t.is_variable or t.is_complex or t.blocks or t.type_name not in _WRITABLE for t in tensors):
         return None
     if any(t in scope.program.unranked or (t.quantization and t.quantization.axis) for t in tensors):
         return None

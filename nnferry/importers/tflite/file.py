@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import mmap
 import struct
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.formats.tflite import Options
+from nnferry.importers.files import map_file
+from nnferry.importers.tflite.external import ExternalBuffers
 from nnferry.importers.tflite.flatbuffer import Bytes, Table, damaged
 from nnferry.importers.tflite.schema import OPERATOR_NAMES, item, read_options, with_names
 from nnferry.importers.tflite.tensors import Tensor, read_tensor
@@ -71,8 +73,8 @@ class Signature:
 
 
 class File:
-    def __init__(self, data: bytes | mmap.mmap) -> None:
-        self._bytes = Bytes(data)
+    def __init__(self, path: Path) -> None:
+        self._path, self._bytes = path, Bytes(map_file(path))
         try:
             self._read(self._bytes.root("Model"))
         except struct.error as error:
@@ -82,6 +84,7 @@ class File:
         if (version := model.number("Version")) != _SCHEMA_VERSION:
             raise UnsupportedError(f"it has version {version} of TFLite's schema, and only {_SCHEMA_VERSION} is known")
         self._buffers = [self._data(buffer, "Data", "Offset", "Size") for buffer in model.tables("Buffers", "Buffer")]
+        self.external = ExternalBuffers(model, self._path)
         self._codes = [_operator_code(code) for code in model.tables("OperatorCodes", "OperatorCode")]
         self.subgraphs = [self._subgraph(table) for table in model.tables("Subgraphs", "SubGraph")]
         if not self.subgraphs:
@@ -103,8 +106,14 @@ class File:
         start = table.number(offset)
         return self._bytes.view(start, table.number(size)) if start > 1 else table.view(inline)
 
+    def _contents(self, tensor: Table) -> Array | None:
+        if external := tensor.number("ExternalBuffer"):
+            return self.external.data(external)
+        buffer = tensor.number("Buffer")
+        return item(self._buffers, buffer, "buffer") if buffer else None
+
     def _subgraph(self, table: Table) -> Subgraph:
-        tensors = [read_tensor(t, n, self._buffers) for n, t in enumerate(table.tables("Tensors", "Tensor"))]
+        tensors = [read_tensor(t, n, self._contents(t)) for n, t in enumerate(table.tables("Tensors", "Tensor"))]
         inputs, outputs = ([item(tensors, n, "tensor") for n in table.numbers(side)] for side in ("Inputs", "Outputs"))
         operators = [self._operator(each, tensors) for each in table.tables("Operators", "Operator")]
         return Subgraph(table.text("Name"), tensors, inputs, outputs, operators)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from nnferry.errors import ArgumentError, InvalidModelError, UnsupportedError
 from nnferry.formats import preprocessing
-from nnferry.importers.files import map_file
 from nnferry.importers.session import ImportSession
 from nnferry.importers.tflite.attachments import read_attachments, read_properties
 from nnferry.importers.tflite.dispatch import convert_operator
@@ -22,14 +21,14 @@ _MAX_SIGNATURES = 256
 
 
 def read(path: Path, session: ImportSession) -> Model:
-    file, options = File(map_file(path)), session.options
+    file, options = File(path), session.options
     chosen = _chosen_signature(file, options.signature)
     is_whole = not (options.signature or options.inputs or options.outputs or session.given)
     others = [signature for signature in file.signatures if signature is not chosen and is_whole]
     if len(others) > _MAX_SIGNATURES:
         raise UnsupportedError(f"it has more than {_MAX_SIGNATURES} signatures", "choose one with --signature")
     model = (_read_or_describe if others and not options.shapes else _read_signature)(file, chosen, session)
-    model.name = path.stem
+    model.name, model.files = path.stem, file.external.files
     model.properties = read_properties(file)
     if model.properties.keys().isdisjoint(preprocessing.KEYS) and all(map(_has_real_values, model.graph.inputs)):
         model.properties |= read_normalization(file)
@@ -93,8 +92,11 @@ def _read_signature(file: File, signature: Signature, session: ImportSession, sh
         if tensor.is_complex
     ]
     ports = _ports(subgraph.outputs, signature.output_names)
-    model = session.finish(list(zip(ports, outputs)), program.variables.next_states(), signature=signature.key)
-    constants = {handle.name for handle in program.variables.used} - {state.name for state in model.states}
+    variables = program.variables
+    model = session.finish(
+        list(zip(ports, outputs)), variables.next_states(), variables.private, signature=signature.key
+    )
+    constants = {handle.name for handle in variables.used} - {state.name for state in model.states}
 
     def sharing(names: Collection[str]) -> Model | None:
         is_same = constants.isdisjoint(names)

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias
-
-import numpy as np
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.formats.tflite import SourceFile
 from nnferry.importers.session import ImportSession
+from nnferry.importers.tflite.blocks import dequantized_by_blocks
 from nnferry.importers.tflite.file import File, Operator, Subgraph
 from nnferry.importers.tflite.lists import TensorList
-from nnferry.importers.tflite.schema import item
 from nnferry.importers.tflite.tensors import Tensor
 from nnferry.importers.tflite.variables import Handle, Variables
-from nnferry.ir import UNKNOWN, DType, Node, Value, Weights, ops
+from nnferry.ir import UNKNOWN, Node, Value, ops
 from nnferry.passes.quantization.parameters import dequantize, quantize
 
 Content: TypeAlias = Value | Handle | TensorList
@@ -120,19 +117,7 @@ class Scope:
         return known
 
     def dequantized_by_blocks(self, tensor: Tensor) -> Value:
-        blocks, x = tensor.blocks, self.value(tensor)
-        assert blocks is not None
-        scales = item(self._subgraph.tensors, blocks.scales, "tensor").weights
-        if blocks.zero_points >= 0 or not x.is_constant or x.rank != 2:
-            raise UnsupportedError("block quantization with zero points, or of anything but a constant matrix")
-        rows, columns = x.type.static_shape
-        fits = blocks.size > 0 and columns % blocks.size == 0 and x.dtype.is_integer
-        if not (fits and scales and scales.dtype.is_float and math.prod(scales.shape) * blocks.size == rows * columns):
-            raise InvalidModelError(f'the blocks and scales of the tensor "{tensor.name}" do not fit its shape')
-        shape = rows, columns // blocks.size
-        zeros = self.b.constant(Weights.of(np.zeros((), x.dtype.numpy), x.dtype).broadcast(shape))
-        real = self.b.cast(self.b.constant(scales.reshaped(shape)), DType.FLOAT32)
-        return self.b.emit(ops.Dequantize(1, blocks.size), x, real, zeros)
+        return dequantized_by_blocks(self.b, tensor, self.value(tensor), self._subgraph.tensors)
 
     def _unwritten(self, tensor: Tensor) -> Value:
         if tensor.weights is not None:

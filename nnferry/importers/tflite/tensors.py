@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from nnferry.errors import InvalidModelError
-from nnferry.formats.tflite import BLOCKWISE, BLOCKWISE_CODE
+from nnferry.formats.tflite import BLOCKWISE, BLOCKWISE_CODE, MULTI_AXIS, MULTI_AXIS_CODE
 from nnferry.importers.tflite.flatbuffer import Table
-from nnferry.importers.tflite.schema import TYPE_NAMES, item
+from nnferry.importers.tflite.schema import TYPE_NAMES
 from nnferry.importers.tflite.sparsity import densifier
 from nnferry.ir import UNKNOWN, Array, DType, SourceTensor, TensorType, Weights, free, ops
 from nnferry.ir.packing import from_bfloat16_bits, unpack
@@ -20,11 +19,11 @@ _DTYPES = {dtype.name: dtype for dtype in DType} | {"COMPLEX64": DType.FLOAT32, 
 
 @dataclass(frozen=True)
 class Blocks:
-    """Quantization by blocks along the last axis. Its parameters are other tensors, by their numbers."""
+    """Quantization with one scale for each block. The parameters are other tensors, by their numbers."""
 
     scales: int
     zero_points: int  # negative if there are none
-    size: int
+    shape: tuple[int, ...]  # of a block
 
 
 @dataclass(eq=False)
@@ -67,7 +66,7 @@ class Tensor:
         return SourceTensor(self.name, self.declared_type(), self.weights, *((q.scales, q.zero_points) if q else ()))
 
 
-def read_tensor(table: Table, index: int, buffers: Sequence[Array]) -> Tensor:
+def read_tensor(table: Table, index: int, data: Array | None) -> Tensor:
     code, shape, signature = table.number("Type"), table.numbers("Shape"), table.numbers("ShapeSignature")
     tensor = Tensor(
         table.text("Name") or f"tensor_{index}",
@@ -81,24 +80,31 @@ def read_tensor(table: Table, index: int, buffers: Sequence[Array]) -> Tensor:
     )
     if tensor.is_complex:
         tensor.shape, tensor.signature = (*tensor.shape, 2), (*tensor.signature, 2)
-    if tensor.dtype is DType.UNKNOWN:
+    parameters, sparsity = (
+        table.table("Quantization", "QuantizationParameters"),
+        table.table("Sparsity", "SparsityParameters"),
+    )
+    data = data if data is not None and data.size and not tensor.is_variable else None
+    is_scaled = parameters and (parameters.numbers("Scale") or parameters.number("DetailsType"))
+    if tensor.type_name.startswith("FLOAT8") and data is not None and not (is_scaled or sparsity):
+        tensor.dtype, tensor.weights = DType.FLOAT32, _from_float8(tensor, data)
+    elif tensor.dtype is DType.UNKNOWN:
         tensor.unsupported = f"tensors of type {tensor.type_name.lower()}"
-        return tensor
-    if parameters := table.table("Quantization", "QuantizationParameters"):
-        _read_quantization(tensor, parameters)
-    buffer = table.number("Buffer")
-    data = item(buffers, buffer, "buffer") if buffer else None
-    if data is not None and data.size and not tensor.is_variable:
-        tensor.weights = _weights(tensor, data, table.table("Sparsity", "SparsityParameters"))
+    else:
+        if parameters:
+            _read_quantization(tensor, parameters)
+        if data is not None:
+            tensor.weights = _weights(tensor, data, sparsity)
     return tensor
 
 
 def _read_quantization(tensor: Tensor, table: Table) -> None:
-    if table.number("DetailsType") == BLOCKWISE_CODE and (details := table.table("Details", BLOCKWISE)):
-        tensor.blocks = Blocks(*map(details.number, ("Scales", "ZeroPoints", "BlockSize")))
+    kind = {BLOCKWISE_CODE: BLOCKWISE, MULTI_AXIS_CODE: MULTI_AXIS}.get(table.number("DetailsType"))
+    if kind and (details := table.table("Details", kind)):
+        _read_blocks(tensor, details, kind)
         return
     if table.number("DetailsType"):
-        tensor.unsupported = "custom quantization, or scales along several axes"
+        tensor.unsupported = "custom quantization"
     scales = table.numbers("Scale")
     if not scales or not tensor.dtype.is_integer or (len(scales) == 1 and scales[0] == 0):
         return
@@ -114,6 +120,30 @@ def _read_quantization(tensor: Tensor, table: Table) -> None:
     if not (math.isfinite(sum(scales)) and low <= min(zero_points) and max(zero_points) <= high):
         raise InvalidModelError(f'the tensor "{tensor.name}" has an impossible scale or zero point')
     tensor.quantization = ops.Quantization(tensor.dtype, scales, zero_points, axis)
+
+
+def _read_blocks(tensor: Tensor, details: Table, kind: str) -> None:
+    size = details.number("BlockSize")
+    if kind == BLOCKWISE:
+        block = details.numbers("BlockShape") or (*[1] * (len(tensor.shape) - 1), size)
+    else:
+        axes = details.numbers("QuantizedDimensions")
+        if list(axes) != sorted(axes):
+            tensor.unsupported = "scales along axes that are out of order"
+        block = tuple(1 if axis in axes else length for axis, length in enumerate(tensor.shape))
+        block = (*block[:-1], size) if size else block
+    tensor.blocks = Blocks(details.number("Scales"), details.number("ZeroPoints"), block)
+
+
+def _from_float8(tensor: Tensor, data: Array) -> Weights:
+    """float16 holds every value of both kinds."""
+    import ml_dtypes  # slow to load
+
+    narrow = ml_dtypes.float8_e5m2 if tensor.type_name.endswith("E5M2") else ml_dtypes.float8_e4m3fn
+    stored = _weights(replace(tensor, type_name="UINT8"), data, None)
+    return Weights(
+        DType.FLOAT32, tensor.shape, lambda: stored.array().view(narrow), half=True, key=(stored.key, narrow)
+    )
 
 
 def _weights(tensor: Tensor, data: Array, sparsity: Table | None) -> Weights:

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -55,9 +56,18 @@ class Variables:
             raise InvalidModelError(f'the state "{tensor.name}" has the shape {list(tensor.shape)}')
         return self._declare(tensor, Weights(dtype, tensor.shape, lambda: np.zeros(tensor.shape, dtype.numpy)))
 
-    @property
+    @cached_property
     def used(self) -> set[Handle]:
-        return {Handle.of(op) for op in self._operators(self._main) if op.kind == "VAR_HANDLE"}
+        return self._used_by(self._main)
+
+    @property
+    def private(self) -> set[str]:
+        """The names of the variables that no other signature uses, such as the seeds of Keras' dropout."""
+        others = {each.subgraph for each in self._file.signatures if self.used} - {self._main}
+        return {handle.name for handle in self.used.difference(*map(self._used_by, others))}
+
+    def _used_by(self, subgraph: Subgraph) -> set[Handle]:
+        return {Handle.of(op) for op in self._operators(subgraph) if op.kind == "VAR_HANDLE"}
 
     def declare_initialized(self) -> None:
         """After the subgraph that runs once: what may be assigned becomes state, and the rest stays constant."""

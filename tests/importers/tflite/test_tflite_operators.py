@@ -5,11 +5,14 @@ import struct
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
 import nnferry
 from nnferry.importers.tflite.call import CONVERTERS
+from nnferry.importers.tflite.unread import UNREAD
 from tests.helpers.graphs import noise
+from tests.helpers.oracles import saved
 from tests.helpers.tflite_files import (
     Operator,
     Subgraph,
@@ -249,6 +252,18 @@ case("MAXIMUM", [int8(30), int8(30, q=(0.5, 9))], [int8(q=(0.2, 0))])
 operands = [T((2, 5), "uint8", (0.1, 3)), T((2, 5), "uint8", (0.03, 90))]
 case("CONCATENATION", operands, [T((), "uint8", (0.1, 30))], options("Concatenation"))
 
+for rows in (weights(5, 2, 3), const([7, 8, 9, 10, 11])):
+    case("HASHTABLE_LOOKUP", [fed([12, -4, 3, 0, 40, 41, -9]), const([-4, 0, 7, 12, 40]), rows], f"{rows.dtype} uint8")
+for combiner in range(3):
+    operands = [fed([1, 3, 0, 1]), fed([[0, 0, 0], [0, 0, 1], [0, 2, 0], [1, 1, 3]]), const([2, 3, 4])]
+    settings = options("EmbeddingLookupSparse", combiner=combiner)
+    case("EMBEDDING_LOOKUP_SPARSE", [*operands, positive(4), weights(4, 2, 3)], settings=settings)
+for function in (1, 4):
+    window = [const(sizes, "int64") for sizes in ([2, 3], [2, 1], [1, 2])]
+    case("REDUCE_WINDOW", [T((5, 7)), const([0.5]), *window], settings=options("ReduceWindow", reduceFunction=function))
+case("BITCAST", [T((2, 3))], "int16")
+case("BITCAST", [T((2, 4), "int8")], "int32")
+
 
 def check(folder, subgraph, **litert_options):
     path, arrays = write(folder, subgraph), samples(subgraph.inputs)
@@ -262,9 +277,21 @@ def test_operator_matches_litert(subgraph, tmp_path):
     check(tmp_path, subgraph)
 
 
+def test_every_built_in_operator_is_read_or_has_a_reason():
+    names = {name for name in vars(schema.BuiltinOperator) if name.isupper()} - {"CUSTOM", "VAR_HANDLE"}
+    assert names - set(CONVERTERS) == set(UNREAD)
+
+
+def test_every_case_goes_back_to_tflite(tmp_path):
+    for each in CASES:
+        (subgraph,) = each.values
+        source, arrays = write(tmp_path, subgraph), samples(subgraph.inputs)
+        assert_close(litert(saved(nnferry.load(source), "tflite", tmp_path))(*arrays), litert(source)(*arrays))
+
+
 def test_every_operator_that_litert_runs_alone_has_a_case():
     elsewhere = ("STABLEHLO", "custom::", "LSTM", "RNN", "SVDF", "VARIABLE", "CALL_ONCE", "IF", "WHILE", "DENSIFY")
-    elsewhere += ("RFFT2D", "REAL", "IMAG", "COMPLEX_ABS", "CALL")
+    elsewhere += ("RFFT2D", "REAL", "IMAG", "COMPLEX_ABS", "CALL", "RANDOM", "MULTINOMIAL")
     covered = {each.values[0].operators[0].kind for each in CASES}
     assert {kind for kind in CONVERTERS if not any(word in kind for word in elsewhere)} <= covered
 

@@ -165,5 +165,6 @@ def test_a_file_with_strings_is_copied_unless_a_change_is_asked_for(tmp_path):
     done = nnferry.convert(source, tmp_path / "copy.tflite")
     assert done.destination.read_bytes() == source.read_bytes()
     assert "copied the file as it is" in done.notices[0]
+    assert nnferry.gaps(nnferry.load(source), "tflite").status == "native"
     with pytest.raises(nnferry.Error, match="string"):
         nnferry.convert(source, tmp_path / "half.tflite", fp16=True)

@@ -185,6 +185,12 @@ def test_variables_that_are_only_read_are_constants(tmp_path):
     assert [state.name for state in model.states] == ["total"]
 
 
+def test_a_variable_that_no_output_depends_on_is_left_out(tmp_path):
+    (counter, of_counter), x, y = handle(), T((2,)), T((2,))
+    main = Subgraph([x], [y], [CALL_ONCE, of_counter, *accumulate(counter, x)[1], Operator("NEG", [x], [y])])
+    assert not check_five_calls(tmp_path, main, initializer("total")).states
+
+
 def test_a_branch_assigns_a_variable(tmp_path):
     (outer, of_outer), (inner, of_inner) = handle(), handle()
     flag, x, picked, y, given, passed, negated = T((1,), "bool"), *(T((2,)) for _ in range(6))

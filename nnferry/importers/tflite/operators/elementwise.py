@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from nnferry.errors import UnsupportedError
+from nnferry.importers.tflite.bits import reinterpreted
 from nnferry.importers.tflite.call import Call, converts
 from nnferry.importers.tflite.complex import joined, parts
 from nnferry.importers.validation import check_operand_count, exactly
@@ -154,10 +155,7 @@ def cast(call: Call, b: Builder) -> Value:
 
 @converts("BITCAST")
 def bitcast(call: Call, b: Builder) -> Value:
-    x = call.raw(0)
-    if x.dtype.bits != call.result_dtype.bits:
-        raise UnsupportedError("a bit cast between types of different widths")
-    return b.emit(ops.BitCast(call.result_dtype), x)
+    return reinterpreted(b, call.raw(0), call.result_dtype)
 
 
 @converts("QUANTIZE", "DEQUANTIZE")

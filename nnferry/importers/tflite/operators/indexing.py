@@ -142,8 +142,11 @@ def matrix_set_diag(call: Call, b: Builder) -> Value:
 
 @converts("DYNAMIC_UPDATE_SLICE", copies=True)
 def dynamic_update_slice(call: Call, b: Builder) -> Value:
+    return updated_slice(b, call.input(0), call.input(1), call.sizes(2))
+
+
+def updated_slice(b: Builder, x: Value, update: Value, starts: Value) -> Value:
     """The start is moved back as far as the update needs to fit."""
-    x, update, starts = call.input(0), call.input(1), call.sizes(2)
     require(update.rank == x.rank and starts.shape == (x.rank,), "the operands differ in rank")
     if x.dtype.bits == 4:
         raise UnsupportedError("4-bit integers")

@@ -104,6 +104,8 @@ def pool(call: Call, b: Builder) -> Value:
 def fully_connected(call: Call, b: Builder) -> Value:
     if call.option("weights_format", "DEFAULT") != "DEFAULT":
         raise UnsupportedError("shuffled weights")
+    if call.option("quant_spec", ()):
+        raise UnsupportedError("a quant_spec, whose arithmetic is not implemented")
     x, weights = call.input(0), call.weights(1)
     check_rank(weights.type, 2, "the weight matrix")
     keeps_rank = call.option("keep_num_dims", False)

@@ -142,7 +142,7 @@ def mirror_pad(call: Call, b: Builder, x: Value) -> Value:
     return b.pad(x, before, after, ops.PadMode[call.option("mode", "REFLECT")])
 
 
-def _spaced(b: Builder, x: Value, gaps: Sequence[int], fill: Value) -> Value:
+def spaced(b: Builder, x: Value, gaps: Sequence[int], fill: Value) -> Value:
     """x with this many fill values between its elements along each axis."""
     require(len(gaps) == x.rank and min(gaps, default=0) >= 0, "the spacing does not fit the operand")
     for axis in [axis for axis, gap in enumerate(gaps) if gap]:
@@ -154,16 +154,7 @@ def _spaced(b: Builder, x: Value, gaps: Sequence[int], fill: Value) -> Value:
 
 @converts("DILATE", copies=True)
 def dilate(call: Call, b: Builder) -> Value:
-    return _spaced(b, call.input(0), [step - 1 for step in call.integers(1, "the dilations")], call.scalar(2))
-
-
-@converts("STABLEHLO_PAD", copies=True)
-def stablehlo_pad(call: Call, b: Builder) -> Value:
-    """A negative amount crops."""
-    before, after = np.array([call.option("edge_padding_low"), call.option("edge_padding_high")], np.int64)
-    x = _spaced(b, call.input(0), call.option("interior_padding"), call.scalar(1))
-    x = b.pad(x, before.clip(0).tolist(), after.clip(0).tolist(), fill=call.scalar(1))
-    return b.slice(x, range(x.rank), (-before).clip(0).tolist(), np.where(after < 0, after, ops.END).tolist())
+    return spaced(b, call.input(0), [step - 1 for step in call.integers(1, "the dilations")], call.scalar(2))
 
 
 @converts("CONCATENATION", takes_complex=True)
