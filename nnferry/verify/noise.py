@@ -51,18 +51,25 @@ class _Jitter(ops.Unary):
 
 @functools.cache
 def _table() -> Array:
-    """Numbers of either sign that are never near zero."""
+    """Numbers of either sign that are never near zero, twice over so that a run of them may start anywhere."""
     rng = np.random.default_rng(0)
-    return np.asarray(rng.uniform(0.5, 1, _TABLE_SIZE) * rng.choice([-1, 1], _TABLE_SIZE), np.float32)
+    return np.tile(np.float32(rng.uniform(0.5, 1, _TABLE_SIZE) * rng.choice([-1, 1], _TABLE_SIZE)), 2)
 
 
 @kernel(_Jitter)
 def _jitter(op: _Jitter, x: Array) -> Array:
     if not op.setting.amount or not x.size:
         return x
-    numbers = np.roll(_table(), op.setting.rng.integers(_TABLE_SIZE))[: x.size] * np.float32(op.setting.amount)
-    change = np.minimum(np.abs(x, dtype=np.float32), _LARGEST) * np.float32(op.relative) + np.float32(op.absolute)
-    return np.asarray(x + change * np.resize(numbers, x.shape), x.dtype)
+    first = _TABLE_SIZE - op.setting.rng.integers(_TABLE_SIZE)
+    numbers = _table()[first : first + min(x.size, _TABLE_SIZE)] * np.float32(op.setting.amount)
+    flat, result = x.ravel(), np.empty(x.size, x.dtype)
+    for start in range(0, x.size, _TABLE_SIZE):  # a part at a time stays in the cache
+        part = flat[start : start + _TABLE_SIZE]
+        change = np.abs(part, dtype=np.float32).clip(0, _LARGEST) * np.float32(op.relative)
+        change += np.float32(op.absolute)
+        change *= numbers[: part.size]
+        np.add(part, change, out=result[start : start + _TABLE_SIZE])
+    return result.reshape(x.shape)
 
 
 class Noise:
