@@ -106,7 +106,8 @@ def _candidates(
     fixed = {**_dictated(model), **known} if any(isinstance(n, Free) for shape in declared for n in shape) else {}
     roles = _roles(declared, fixed)
     # A batch that is not the first axis looks like a length, and the reverse: so regroup each in turn.
-    regroupings = [None, *list(roles)[: _MAX_REGROUPED if len(roles) > 1 else 1]]
+    regrouped_ones = list(roles)[: _MAX_REGROUPED if len(roles) > 1 else 1]
+    regroupings = [None, *sorted(regrouped_ones, key=lambda symbol: roles[symbol] is None)]  # large batches last
     seen: set[Shapes] = set()
     for (batch, pair), regrouped in itertools.product(ladder, regroupings):
         sizes = dict(fixed)
