@@ -1,6 +1,7 @@
 """Installs a Chromium that runs WebNN into .browser/, for the tests only: Debian builds its own without WebNN.
 
-It needs npm and Node. The build is a third party's, so its checksum is pinned.
+It needs npm and Node. The build is a third party's, so its checksum is pinned. ONNX Runtime Web, which the demo page
+falls back to, goes there too.
 """
 
 import hashlib
@@ -9,6 +10,8 @@ import sys
 import tarfile
 import tempfile
 from pathlib import Path
+
+from nnferry.images.demo_page.runtime import VERSION
 
 PACKAGE = "@sparticuz/chromium@153.0.0"
 SHA256 = "53a15d6c3a3d27dfb54c4ba60278b1683136f70cf1e67e989da7dfbd3d451ef0"
@@ -24,12 +27,16 @@ def is_genuine(program: Path) -> bool:
         return hashlib.file_digest(file, "sha256").hexdigest() == SHA256
 
 
+def unpack(package: str, folder: str) -> None:
+    subprocess.run(["npm", "pack", "--silent", package], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    with tarfile.open(next(Path(folder).glob("*.tgz"))) as archive:
+        archive.extractall(folder, filter="data")
+
+
 def install(program: Path) -> None:
     FOLDER.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
-        subprocess.run(["npm", "pack", "--silent", PACKAGE], cwd=scratch, check=True, stdout=subprocess.DEVNULL)
-        with tarfile.open(next(Path(scratch).glob("*.tgz"))) as package:
-            package.extractall(scratch, filter="data")
+        unpack(PACKAGE, scratch)
         for name in ("chromium", "swiftshader.tar"):
             subprocess.run(["node", "-e", UNBROTLI, f"package/bin/{name}.br", name], cwd=scratch, check=True)
         unpacked = Path(scratch, "chromium")
@@ -42,8 +49,16 @@ def install(program: Path) -> None:
         unpacked.replace(program)
 
 
+def install_runtime(folder: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
+        unpack(f"onnxruntime-web@{VERSION}", scratch)
+        Path(scratch, "package").replace(folder)
+
+
 if __name__ == "__main__":
     chromium = FOLDER / "chromium"
     if not (chromium.exists() and is_genuine(chromium)):
         install(chromium)
+    if not (runtime := FOLDER / f"onnxruntime-web-{VERSION}").exists():
+        install_runtime(runtime)
     print(chromium)

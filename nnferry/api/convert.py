@@ -46,6 +46,7 @@ def convert(
     tolerance: float | None = None,
     reproducer: PathLike | None = None,
     demo: bool = False,
+    demo_runtime: PathLike | None = None,
     browser: PathLike | None = None,
     shapes: Shapes | None = None,
     dims: Mapping[str, int] | None = None,
@@ -74,6 +75,7 @@ def convert(
 
     A result that is wrong raises VerificationError and is not written; with `verify="strict"`, so does one that
     cannot be checked. `reproducer` is a folder for the smallest part of the source whose result is wrong too.
+    `demo_runtime` is the folder or the address of ONNX Runtime Web, for a demo page in a browser without WebNN.
     The other keywords are those of `load`, of `save` and of `run_picture`. The last are stored in the result's
     metadata, and are the first settings of the page that `demo` adds to a WebNN module.
     """
@@ -86,6 +88,8 @@ def convert(
     is_webnn = format_of(destination) == "webnn"
     if (demo or browser) and not is_webnn:
         raise ArgumentError("--demo and --browser are for WebNN", "end the destination's name with .mjs")
+    if demo_runtime is not None and not demo:
+        raise ArgumentError("--demo-runtime is for a demo page", "add --demo")
     if verify not in (True, False, "strict"):
         raise ArgumentError(f'verify is {verify!r}, but must be True, False or "strict"')
     if reproducer is not None and not verify:
@@ -105,10 +109,13 @@ def convert(
     with staged(destination, model.files) as stage:
         written = write_or_advise(model, stage, writing)
         size_after = sum(file.stat().st_size for file in stage.parent.iterdir())
+        page = None
         if demo:
             from nnferry.images.demo_page.writer import write_demo
 
-            write_demo(model, written.model, stage, pictures)
+            page = write_demo(model, written.model, stage, writing, pictures, demo_runtime)
+            written.notices.extend(page.notices)
+            written.warnings.extend(page.warnings)
         files = [destination.with_name(file.name) for file in sorted(stage.parent.iterdir())]
         if verifier is not None:
             verification = verifier.check(written.model, stage, writing)
@@ -116,6 +123,11 @@ def convert(
             if reproducer is not None and verification.status == "mismatch":
                 told = verifier.write_reproducer(Path(reproducer), destination.suffix, writing)
             insist(verification, destination, verify == "strict", told)
+            if page is not None and (onnx := page.fallback) is not None:
+                verdict = verifier.check(onnx.model, onnx.path, onnx.options)
+                insist(verdict, destination.with_name(onnx.path.name), verify == "strict")
+                if verdict.status != "verified":
+                    written.warnings.append(f"{onnx.path.name}, which the page runs without WebNN, is {verdict}")
     return Conversion(
         source=source,
         destination=destination,

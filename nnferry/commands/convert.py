@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 @comparison_options
 @click.option("--reproducer", metavar="DIR", help="On a mismatch, write the smallest part that fails to this folder.")
 @click.option("--demo", is_flag=True, help="For WebNN: also write a page that runs the model on a picture.")
+@click.option("--demo-runtime", metavar="DIR|URL", help="Where that page gets ONNX Runtime Web if WebNN is missing.")
 @picture_options
 @output_range_option
 @click.option("--browser", metavar="PROGRAM", help="For WebNN: verify in this browser.")

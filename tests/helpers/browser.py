@@ -12,6 +12,7 @@ import nnferry
 from nnferry.engines.base import EngineOptions
 from nnferry.engines.browser import BrowserEngine
 from nnferry.engines.browser_session import BrowserSession
+from nnferry.images.demo_page.runtime import VERSION
 
 BROWSER = Path(__file__).parents[2] / ".browser" / "chromium"
 
@@ -20,6 +21,13 @@ def installed_browser():
     if not BROWSER.exists():
         pytest.fail("the WebNN browser is missing: run scripts/install_browser.py")
     return BROWSER
+
+
+def installed_web_runtime():
+    folder = BROWSER.with_name(f"onnxruntime-web-{VERSION}")
+    if not folder.exists():
+        pytest.fail("ONNX Runtime Web is missing: run scripts/install_browser.py")
+    return folder
 
 
 @functools.cache

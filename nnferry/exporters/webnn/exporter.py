@@ -68,6 +68,7 @@ def write(model: Model, path: Path, options: ExportOptions) -> WriteResult:
     module = _template("module.mjs").substitute(
         inputs=_block("[]", (f"{literal(port)}," for port in inputs)),
         outputs=_block("[]", (f"{literal(port)}," for port in outputs)),
+        properties=_block("[]", (f"{literal(pair)}," for pair in model.properties.items())),
         states=_block("[]", (f"{literal(port)}," for port in states)),
         weights_file=literal(file_url(weights_path)),
         weights_length=length,
@@ -84,7 +85,6 @@ def write(model: Model, path: Path, options: ExportOptions) -> WriteResult:
         for port, x in ports
         if held_in(x.dtype) is not x.dtype
     ]
-    notices += ["webnn cannot carry the source's properties"] if model.properties else []
     return WriteResult(script.operators, notices)
 
 

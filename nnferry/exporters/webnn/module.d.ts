@@ -21,6 +21,7 @@ export interface Model {
 
 export declare const inputs: readonly Port[];
 export declare const outputs: readonly Port[];
+export declare const properties: ReadonlyMap<string, string>;
 
 /** Build the model for an MLContext. `source` is the weights' URL, or their bytes; by default, the .bin file. */
 export declare function load(context: object, source?: string | URL | ArrayBuffer | ArrayBufferView): Promise<Model>;

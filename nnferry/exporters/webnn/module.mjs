@@ -8,6 +8,9 @@ export const inputs = $inputs;
 
 export const outputs = $outputs;
 
+// The source's metadata, such as its preprocessing.
+export const properties = new Map($properties);
+
 // Tensors that last from one run to the next, with the offset of their first values in the weights.
 const states = $states;
 

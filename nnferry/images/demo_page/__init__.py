@@ -1,1 +1,1 @@
-"""A page that runs a WebNN module on a picture."""
+"""A page that runs a model on a picture, in the browser."""

@@ -70,9 +70,13 @@ function scalings(port, preset, range) {
   });
 }
 
-function encoded(picture, port, { dataType, shape }, preset) {
+function emptyTensor({ dataType, shape }) {
   const type = globalThis[dataType[0].toUpperCase() + dataType.slice(1) + "Array"];
-  const tensor = new type(shape.reduce((count, size) => count * size));
+  return new type(shape.reduce((count, size) => count * size));
+}
+
+function encoded(picture, port, type, preset) {
+  const tensor = emptyTensor(type);
   const [down, across, deep] = port.strides;
   scalings(port, preset).forEach(([channel, gain, offset], c) => {
     for (let y = 0, from = 0; y < picture.height; y++) {
@@ -128,7 +132,7 @@ function inColour(result, source) {
 }
 
 // Runs the model over an RGB picture. Gives the result, the number of tiles, and the model's own milliseconds.
-async function render(picture, model, module, description, preset, progress) {
+async function render(picture, model, description, preset, progress) {
   const { feeds, output, sides } = description;
   const [height, width] = feeds[0].size;
   const [rows, columns] = [spans(sides[0], picture.height, height), spans(sides[1], picture.width, width)];
@@ -136,16 +140,16 @@ async function render(picture, model, module, description, preset, progress) {
   const tiles = rows.flatMap((row) => columns.map((column) => [row, column]));
   let milliseconds = 0;
   for (const [done, [row, column]] of tiles.entries()) {
-    progress(done, tiles.length);
+    await progress(done, tiles.length);
     const tile = region(picture, row.start, column.start, height, width);
-    const tensors = feeds.map((feed) => {
-      const port = module.inputs[feed.index];
-      return [port.name, encoded(bicubic(tile, ...feed.size), feed, port, preset)];
-    });
+    const tensors = [];
+    for (const feed of feeds) {
+      tensors[feed.index] = encoded(bicubic(tile, ...feed.size), feed, model.inputs[feed.index], preset);
+    }
     const start = performance.now();
-    const results = await model.run(Object.fromEntries(tensors));
+    const results = await model.run(tensors);
     milliseconds += performance.now() - start;
-    decodeInto(result, results[module.outputs[output.index].name], output, preset, row, column);
+    decodeInto(result, results[output.index], output, preset, row, column);
   }
   const keepsColour = preset.one_channel === "luma" && feeds[0].channels === 1;
   return [output.channels === 3 ? result : inColour(result, keepsColour ? picture : null), tiles.length, milliseconds];

@@ -1,27 +1,91 @@
-"""A page that runs a WebNN module on a picture, as `nnferry run` would."""
+"""A page that runs a model on a picture as `nnferry run` would: in WebNN, or else in ONNX Runtime Web."""
 
 from __future__ import annotations
 
+import base64
 import html
 import math
+import shutil
 import string
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from nnferry.errors import ArgumentError
+from nnferry.compiler.writing import write_model
+from nnferry.errors import ArgumentError, UnsupportedError
 from nnferry.exporters.webnn.script import file_url, literal
+from nnferry.images.demo_page.runtime import find_runtime
+from nnferry.images.detection import find_preprocessing
 from nnferry.images.ports import PicturePort, open_picture_inputs, picture_output
-from nnferry.images.preprocessing import PRESETS, PictureOptions
+from nnferry.images.preprocessing import PRESETS, PictureOptions, Preprocessing
 from nnferry.images.sizing import SizedModel
 from nnferry.images.tiling import Side
+from nnferry.images.trial import SAMPLE
 from nnferry.ir import Model, Port, Value
+from nnferry.options import ExportOptions, PathLike
 
 _HINT = "--demo is for models that turn one picture into another"
 
 
-def write_demo(source: Model, written: Model, module: Path, options: PictureOptions | None = None) -> Path:
-    """Write the page beside `module`, which holds `written`. `options` are the page's first settings."""
-    options = options or PictureOptions()
+@dataclass(frozen=True)
+class Fallback:
+    """The ONNX file that the page runs where there is no WebNN."""
+
+    model: Model  # as it was written
+    path: Path
+    options: ExportOptions
+
+
+@dataclass(frozen=True)
+class Demo:
+    fallback: Fallback | None
+    notices: list[str]
+    warnings: list[str]
+
+
+def write_demo(
+    source: Model,
+    written: Model,
+    module: Path,
+    writing: ExportOptions,
+    pictures: PictureOptions,
+    web_runtime: PathLike | None,
+) -> Demo:
+    """Write the page and what it needs beside `module`, which holds `written`."""
+    sized, runtime = _sized(source), find_runtime(web_runtime)
+    found = find_preprocessing(source, pictures)
+    notices, warnings = list(found.notices), list(found.warnings)
+    try:
+        fallback = _write_fallback(source, module, writing)
+    except UnsupportedError as error:
+        fallback = None
+        warnings.append(f"the page needs a browser with WebNN: {error.message}")
+    else:
+        notices += runtime.notices
+        for file in runtime.files:
+            shutil.copyfile(file, module.with_name(file.name))
+    description = {
+        "module": file_url(module),
+        "onnx": fallback and {"file": file_url(fallback.path), "inputs": list(map(_type, fallback.model.graph.inputs))},
+        **_geometry(sized, written),
+        **_presets(sized.subject, found.preprocessing),
+        "sample": base64.b64encode(SAMPLE.read_bytes()).decode(),
+    }
+    text = string.Template(_text("page.html")).substitute(
+        title=html.escape(module.stem),
+        runtime=html.escape(runtime.address),
+        style=_text("page.css"),
+        description=literal(description),
+        script="\n".join(map(_text, ("pictures.js", "runtimes.js", "page.js"))),
+    )
+    module.with_suffix(".html").write_text(text, "utf-8", errors="replace", newline="\n")
+    return Demo(fallback, notices, warnings)
+
+
+def _text(name: str) -> str:
+    return Path(__file__).with_name(name).read_text("utf-8")
+
+
+def _sized(source: Model) -> SizedModel:
     try:
         sized = SizedModel(source, open_picture_inputs(source, (), len(source.inputs)), {}, smallest_first=True)
     except ArgumentError as error:
@@ -29,31 +93,38 @@ def write_demo(source: Model, written: Model, module: Path, options: PictureOpti
     for feed in list(sized.feeds.values())[1:]:
         if not feed.is_aligned or min(feed.ratios) <= 1:
             raise ArgumentError(f'the input "{feed.port.name}" takes a second picture', _HINT)
+    return sized
+
+
+def _write_fallback(source: Model, module: Path, writing: ExportOptions) -> Fallback:
+    if source.states:
+        raise UnsupportedError("ONNX holds no state")
+    # Not NAME.onnx, which is often the source.
+    path, options = module.with_suffix(".demo.onnx"), replace(writing, target=None, dump_passes=None)
+    return Fallback(write_model(source, path, options).model, path, options)
+
+
+def _type(value: Value) -> dict[str, object]:
+    return {"dataType": str(value.dtype), "shape": value.type.static_shape}
+
+
+def _geometry(sized: SizedModel, written: Model) -> dict[str, object]:
     inputs = {n: _as_written(feed.port, written.inputs[n], written.graph.inputs[n]) for n, feed in sized.feeds.items()}
     index = sized.output_index
-    output = _as_written(sized.output, written.outputs[index], written.graph.outputs[index])
-    first = next(iter(inputs.values())).preprocessing(options)
-    if options.preset is None and options.output_range is None:
-        first = replace(first, output_range=output.natural_range())
-    presets = {name: asdict(preset) for name, preset in PRESETS.items() if _suits(name, sized.subject)}
-    if first != PRESETS.get(options.preset or ""):
-        presets = {"default" if options == PictureOptions() else "as converted": asdict(first), **presets}
     _, sides, overlaps = sized.at_own_size()
-    description = {
-        "module": file_url(module),
+    return {
         "feeds": [_layout(n, port) for n, port in inputs.items()],
-        "output": _layout(index, output),
+        "output": _layout(index, _as_written(sized.output, written.outputs[index], written.graph.outputs[index])),
         "sides": list(map(_side, sides, overlaps)),
         "isGlobal": sized.is_global,
-        "presets": list(presets.items()),
-        "preset": next(name for name, preset in presets.items() if preset == asdict(first)),
     }
-    page, pictures = (Path(__file__).with_name(name).read_text("utf-8") for name in ("page.html", "pictures.js"))
-    title = html.escape(module.stem)
-    text = string.Template(page).substitute(title=title, description=literal(description), pictures=pictures)
-    path = module.with_suffix(".html")
-    path.write_text(text, "utf-8", errors="replace", newline="\n")
-    return path
+
+
+def _presets(port: PicturePort, first: Preprocessing) -> dict[str, object]:
+    """Those that suit the input, and the model's own preprocessing under the options that give it."""
+    presets = {name: asdict(preset) for name, preset in PRESETS.items() if _suits(name, port)}
+    name = first.flags(port.channels).removeprefix("--preset ")
+    return {"presets": list((presets | {name: asdict(first)}).items()), "preset": name}
 
 
 def _suits(preset: str, port: PicturePort) -> bool:
