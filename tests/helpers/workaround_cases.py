@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -111,6 +112,28 @@ def tested_for_nan(b, x):
 def integer_conv(b, x, groups=1, **weights):
     filters = quantized_weights(b, (4, 4 // groups, 1, 1), **weights)
     return snap(b, b.emit(ops.Conv(FIRST, Window([1, 1]), groups), snap(b, x, 0.05), filters), 0.05)
+
+
+def layer_on_pixels(b, x, kind=ops.Conv, **weights):
+    filters, pixels = quantized_weights(b, (4, 4, 2, 2), 0.005, **weights), snap(b, x, 1 / 255, -128)
+    return snap(b, b.emit(kind(FIRST, Window([2, 2])), pixels, filters), 0.05)
+
+
+def padded_with_the_zero_point(b, x):
+    padded = b.pad(snap(b, b.emit(ops.Tanh(), x), 0.05, 3), [0, 0, 1, 1], [0, 0, 1, 1])
+    filters = quantized_weights(b, (4, 4, 3, 3), 0.001, 128, "uint8")
+    return snap(b, b.emit(ops.Conv(FIRST, Window([3, 3])), snap(b, padded, 0.05, 3), filters), 0.05)
+
+
+def transposed_between_roundings(b, x):
+    x = snap(b, b.transpose(snap(b, b.emit(ops.Tanh(), x), 0.05), [0, 2, 1, 3]), 0.05)
+    return b.emit(ops.Conv(FIRST, Window([1, 1])), x, quantized_weights(b, (4, 4, 1, 1)))
+
+
+def negated_twice(b, x):
+    for _ in range(2):
+        x = b.mul(snap(b, x, 0.05), -1)
+    return x
 
 
 def two_integer_convs(b, x):
@@ -272,6 +295,19 @@ OPENVINO = {
     "next_threshold": HALF_OVERLAP,
     "has_two_levels": fake_quantized(2, 0, 0),
     "has_16_bits": case(lambda b, x: conv(b, snap(b, x, 2**-17, 0, DType.INT16), (1, 1)), PICTURE),
+    "scalar_as_float": case(padded_with_the_zero_point, UNIT, tolerance=0.06),
+    "separate_roundings": case(negated_twice, UNIT),
+    "feeds_a_pointwise_convolution": case(
+        lambda b, x: b.emit(
+            ops.Conv(FIRST, Window([1, 1])), b.transpose(x, [0, 2, 1, 3]), quantized_weights(b, (4, 4, 1, 1))
+        ),
+        UNIT,
+    ),
+    "separate_from_reshape": case(transposed_between_roundings, UNIT, run=partial(run_file, plain=True)),
+    "feeds_a_transposed_convolution": case(
+        lambda b, x: layer_on_pixels(b, x, ops.ConvTranspose, zero_point=120, dtype="uint8"), abs(UNIT), tolerance=0.06
+    ),
+    "feeds_the_first_convolution": case(layer_on_pixels, np.ones_like(UNIT), tolerance=0.06),
     "with_bias_first": case(
         cancelled_bias,
         np.full((1, 2, 4, 4), [[[-(2**24)]], [[0.25]]], np.float32),

@@ -15,7 +15,10 @@ _ZERO_POINT_NOISE = 2.0**-10
 
 
 def note_widening(at: Site, x: Value, widened: Value) -> None:
+    x = at.context.narrow.get(x, x)
     is_stored = x.dtype.is_integer and x.dtype.bits <= 16
+    if is_stored and x.is_constant and widened.dtype is DType.INT32:
+        at.context.narrow[widened] = x
     is_bias = x.dtype is DType.INT32 and x.is_constant and not x.type.contents
     if widened.dtype is DType.FLOAT32 and (is_stored or is_bias):
         at.context.scaled[widened] = Scaled(x, np.zeros((1,) * x.rank, np.float32))

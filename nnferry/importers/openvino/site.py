@@ -65,6 +65,7 @@ class Context:
     precision: str  # of the net, for legacy layers that state none
     bodies: Bodies
     scaled: dict[Value, Scaled] = field(default_factory=dict)
+    narrow: dict[Value, Value] = field(default_factory=dict)  # the weights that an int32 value was widened from
     read: dict[str, Value] = field(default_factory=dict)  # each variable's value at the start of a call
     caches: set[Value] = field(default_factory=set)  # those of them that start empty and grow
 

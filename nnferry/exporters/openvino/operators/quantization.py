@@ -5,26 +5,41 @@ Activations pass through a FakeQuantize. Weights stay integers, before a Convert
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
+
 import numpy as np
 
 from nnferry.exporters.openvino import workarounds
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
 from nnferry.exporters.table import constant, dtypes, unless
-from nnferry.ir import Array, DType, Node, ops
-from nnferry.ir.queries import is_filled_with
+from nnferry.ir import Array, DType, Node, TensorType, Value, ops
+from nnferry.ir.queries import is_filled_with, is_weight
 from nnferry.passes.refusal import Cause
 
 _BYTES = (DType.INT8, DType.UINT8)
+_MAX_SEARCHED = 64
+_MISREAD_WHEN_COMPRESSED = (
+    workarounds.feeds_a_sequence,
+    workarounds.feeds_a_gather,
+    workarounds.feeds_a_pointwise_convolution,
+    workarounds.feeds_a_transposed_convolution,
+    workarounds.feeds_the_first_convolution,
+)
 _LEVELS = (
     unless("2 levels", workarounds.has_two_levels),
     unless("that many levels", lambda op, node: workarounds.has_16_bits(op.levels)),
 )
 
 
+def _fake_quantized(net: Net, x: Tensor, bounds: Sequence[Tensor], levels: int, result: TensorType) -> Tensor:
+    x = workarounds.separate_roundings(net, x, bounds) or x
+    return net.add("FakeQuantize", 1, [x, *bounds], result, levels=levels, auto_broadcast="numpy")
+
+
 @TABLE.add(ops.FakeQuantize, "FakeQuantize", *_LEVELS)
-def fake_quantize(net: Net, node: Node, *operands: Tensor) -> Tensor:
-    levels = node.op_as(ops.FakeQuantize).levels
-    return net.add("FakeQuantize", 1, operands, node.output.type, levels=levels, auto_broadcast="numpy")
+def fake_quantize(net: Net, node: Node, x: Tensor, *bounds: Tensor) -> Tensor:
+    return _fake_quantized(net, x, bounds, node.op_as(ops.FakeQuantize).levels, node.output.type)
 
 
 def _limits(dtype: DType) -> tuple[int, int]:
@@ -48,8 +63,19 @@ def _range(node: Node) -> list[Array]:
     return [(limit - zero_points) * scales for limit in _limits(zero_point.dtype)]
 
 
-def _is_only_returned(node: Node) -> bool:
-    return node.output.is_output and len(node.output.uses) == 1
+def _follows_a_rounding(x: Value) -> bool:
+    """Whether x is computed from quantized tensors. Runtimes round those differently, so that no tie is certain."""
+    pending = [x]
+    for value in itertools.islice(pending, _MAX_SEARCHED):
+        if value.node is not None and not is_weight(value):
+            if isinstance(value.node.op, ops.Dequantize):
+                return True
+            pending += value.node.inputs
+    return False
+
+
+def _shows_its_ties(node: Node) -> bool:
+    return node.output.is_output and len(node.output.uses) == 1 and not _follows_a_rounding(node.inputs[0])
 
 
 @TABLE.add(
@@ -64,7 +90,7 @@ def _is_only_returned(node: Node) -> bool:
 )
 def quantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
     (low, high), axis = _limits(node.output.dtype), node.op_as(ops.Quantize).axis
-    if _is_only_returned(node):
+    if _shows_its_ties(node):
         # FakeQuantize rounds after it adds the zero point, so that a tie may go the other way.
         scale, zero_point = (
             part if axis is None else net.along(part, axis, x.type.rank) for part in (scale, zero_point)
@@ -74,8 +100,7 @@ def quantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor)
         steps = net.binary(ops.Add(), steps, net.convert(zero_point, x.type.dtype))
         return net.convert(net.add("Clamp", 1, [steps], x.type, min=low, max=high), node.output.dtype)
     bounds = [net.constant(bound, DType.FLOAT32) for bound in (*_range(node), np.array(low), np.array(high))]
-    steps = net.add("FakeQuantize", 1, [x, *bounds], x.type, levels=high - low + 1, auto_broadcast="numpy")
-    return net.convert(steps, node.output.dtype)
+    return net.convert(_fake_quantized(net, x, bounds, high - low + 1, x.type), node.output.dtype)
 
 
 def _is_computed_and_packed(op: ops.Dequantize, node: Node) -> bool:
@@ -105,11 +130,13 @@ def dequantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tenso
     snapped = x.layer.inputs[0].layer if quantized else None
     is_fixed = scale.weights and zero_point.weights and not op.block and node.output.dtype is DType.FLOAT32
     if snapped and snapped.type == "FakeQuantize" and is_fixed:
-        operands = [*snapped.inputs[:3], *(net.constant(bound, DType.FLOAT32) for bound in _range(node))]
+        real, low, high, *_ = snapped.inputs
+        real = workarounds.separate_from_reshape(net, node, real) or real
+        operands = [real, low, high, *(net.constant(bound, DType.FLOAT32) for bound in _range(node))]
         return net.add("FakeQuantize", 1, operands, node.output.type, **snapped.attributes)
     if op.codebook:
         return _decoded(net, op, x, scale)
-    if x.weights is not None and (workarounds.feeds_a_sequence(node) or workarounds.feeds_a_gather(node)):
+    if x.weights is not None and any(is_misread(node) for is_misread in _MISREAD_WHEN_COMPRESSED):
         # OpenVINO folds these layers into one unless they start from bytes.
         x, zero_point = net.convert(x, DType.INT32), net.convert(zero_point, DType.INT32)
     if op.axis is None:

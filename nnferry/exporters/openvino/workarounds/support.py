@@ -11,6 +11,7 @@ from nnferry.ir import DType, Node, Value, ops
 
 CPU = Affected("OpenVINO", ("2026.5",))
 AVX512 = Affected("OpenVINO", ("2026.5",), "AVX-512")
+NO_VNNI = Affected("OpenVINO", ("2026.5",), "x86 without VNNI")
 OLD = Affected("OpenVINO", ("2024.6",), fixed_in="2025.1")
 UNCONFIRMED = Affected("OpenVINO", ())
 MAX_FUSED = 64  # how many layers to follow in search of what the plug-in may fuse

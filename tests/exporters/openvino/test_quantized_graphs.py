@@ -1,0 +1,99 @@
+"""Quantized networks in OpenVINO, with its low-precision transformations on and off."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import nnferry
+from nnferry.ir import DType, Layout, ops
+from tests.helpers.detector import VARIANTS, detector
+from tests.helpers.graphs import model_of, noise, tensor
+from tests.helpers.openvino_files import assert_same, in_openvino, request_for
+from tests.helpers.oracles import run_as, saved
+from tests.helpers.quantized import quantized_weights, snap
+from tests.helpers.tflite_files import litert
+
+MODES = {"LP_TRANSFORMS_MODE": "NO"}, {}
+
+
+def convolution_types(request):
+    facts = [kernel.get_rt_info() for kernel in request.get_compiled_model().get_runtime_model().get_ops()]
+    return Counter(
+        fact["runtimePrecision"].astype(str) for fact in facts if "onvolution" in fact["layerType"].astype(str)
+    )
+
+
+def weight_types(model):
+    layers = [node for node in model.graph.walk() if isinstance(node.op, ops.Filtering)]
+    return {layer.inputs[1].made_by(ops.Dequantize)[1][0].dtype for layer in layers}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_detector_is_right_with_and_without_integer_kernels(variant, tmp_path):
+    source, x = detector(tmp_path, variant)
+    (expected,), path = litert(source, delegates=True)(x), saved(nnferry.load(source), "openvino", tmp_path)
+    for mode in MODES:
+        request = request_for(path, **mode)
+        (y,) = request.infer([x]).to_tuple()
+        assert (y.dtype, y.shape) == (expected.dtype, expected.shape)
+        # Row by row, so that the boxes do not hide the keypoints.
+        errors = np.linalg.norm(np.float32(y) - expected, axis=2)
+        assert (errors <= 0.03 * np.linalg.norm(np.float32(expected) - expected.min(), axis=2)).all()
+    if VARIANTS[variant][0] == "int8":
+        assert convolution_types(request)["f32"] == 1
+    assert path.with_suffix(".bin").stat().st_size < source.stat().st_size / 2
+    assert weight_types(nnferry.load(path)) == {DType.INT8}
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("before", ["split", "transpose", "reshape", "integers"])
+def test_a_pointwise_convolution_with_compressed_weights(before, stride, tmp_path):
+    def build(b, x):
+        if before == "integers":
+            x = b.emit(ops.Dequantize(), x, b.constant(0.1, DType.FLOAT32), b.constant(3, DType.INT8))
+        kept, x = b.split(x, 3, [4, 4])
+        x = b.transpose(x, [0, 2, 3, 1]) if before == "transpose" else x
+        x = b.reshape(x, [1, 2, 8, 4]) if before == "reshape" else x
+        op = ops.Conv(Layout.CHANNELS_LAST, ops.Window.of([1, 1], [stride] * 2))
+        return kept, b.emit(op, x, quantized_weights(b, (4, 1, 1, 4)))
+
+    x = noise(1, 4, 4, 8, dtype="int8" if before == "integers" else "float32")
+    model = model_of(build, tensor(*x.shape, dtype=x.dtype.name))
+    path, expected = saved(model, "openvino", tmp_path), run_as(model, "onnx", [x], plain=True)
+    for mode in MODES:
+        assert_same(in_openvino(path, [x], **mode), expected)
+
+
+@pytest.mark.parametrize(("op", "number"), [(ops.Mul(), -1), (ops.Mul(), 2), (ops.Add(), 0.25), (ops.Sub(), 0.5)])
+@pytest.mark.parametrize("is_first", [True, False])
+def test_equal_steps_around_equal_roundings(op, number, is_first, tmp_path):
+    def build(b, x):
+        for _ in range(2):
+            x = snap(b, b.emit(op, x, number), 1 / 32) if is_first else b.emit(op, snap(b, x, 1 / 32), number)
+        return x
+
+    model, x = model_of(build, tensor(1, 4, 4, 4)), noise(1, 4, 4, 4)
+    path, expected = saved(model, "openvino", tmp_path), run_as(model, "onnx", [x], plain=True)
+    for mode in MODES:
+        assert_same(in_openvino(path, [x], **mode), expected)
+
+
+def test_roundings_around_a_move_need_nothing_between_them(tmp_path):
+    model = model_of(lambda b, x: snap(b, b.transpose(snap(b, x, 0.1), [1, 0]), 0.1), tensor(2, 3))
+    assert "Maximum" not in saved(model, "openvino", tmp_path).read_text()
+
+
+def test_a_rounding_to_16_bits_takes_four_layers(tmp_path):
+    def rounded(count):
+        def build(b, x):
+            for n in range(count):
+                x = snap(b, b.emit(ops.Tanh(), x), 1e-5 * (n + 1), 0, "int16")
+            return x
+
+        model, x = model_of(build, tensor(64)), noise(64)
+        path = saved(model, "openvino", tmp_path)
+        assert_same(in_openvino(path, [x]), run_as(model, "onnx", [x], plain=True), 3e-5)
+        return path.read_text().count("<layer ") - path.read_text().count('type="Const"')
+
+    assert rounded(2) - rounded(1) == 1 + 4
