@@ -58,9 +58,10 @@ class _Writer:
                 self._tensor_names.claim_if_free(name)
 
     def net(self, ids: Mapping[Layer, int], indent: str) -> Iterator[str]:
+        names = self._named(list(ids))
         yield f"{indent}<layers>\n"
         for layer, id in ids.items():
-            yield from self._layer(layer, id, indent + "\t")
+            yield from self._layer(layer, id, names[layer], indent + "\t")
         yield f"{indent}</layers>\n{indent}<edges>\n"
         for layer, id in ids.items():
             for port, x in enumerate(layer.inputs):
@@ -68,9 +69,15 @@ class _Writer:
                 yield f'{indent}\t<edge {start} to-layer="{id}" to-port="{port}"/>\n'
         yield f"{indent}</edges>\n"
 
-    def _layer(self, layer: Layer, id: int, indent: str) -> Iterator[str]:
+    def _named(self, layers: Sequence[Layer]) -> dict[Layer, str]:
+        """Of the layers that stand for one source node, the last gives its result, and so gets its name."""
+        inputs = [layer for layer in layers if layer.type == "Parameter"]
+        named = {layer for layer in (*inputs, *reversed(layers)) if self._layer_names.claim_if_free(layer.name)}
+        return {layer: layer.name if layer in named else self._layer_names.claim(layer.name) for layer in layers}
+
+    def _layer(self, layer: Layer, id: int, name: str, indent: str) -> Iterator[str]:
         self.operators += layer.type not in ("Const", "Parameter", "Result")
-        heading = {"name": self._layer_names.claim(layer.name), "type": layer.type, "version": layer.version}
+        heading = {"name": name, "type": layer.type, "version": layer.version}
         if layer.result_names:
             heading["output_names"] = join_names(layer.result_names)
         data = self._stored(layer.outputs[0]) if layer.type == "Const" else layer.attributes

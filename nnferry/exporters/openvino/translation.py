@@ -7,7 +7,14 @@ from collections.abc import Sequence
 
 from nnferry.exporters.openvino import workarounds
 from nnferry.exporters.openvino.net import MAX_SHARED, TABLE, Net, Tensor
-from nnferry.ir import Graph, Value
+from nnferry.ir import Graph, Node, Value, ops
+
+
+def _origin(node: Node) -> Node:
+    """A Dequantize that the source only implies is one layer with its Quantize, and is named after that."""
+    if isinstance(node.op, ops.Dequantize) and not node.output.name and node.inputs[0].made_by(ops.Quantize):
+        return node.inputs[0].node or node
+    return node
 
 
 def inline(net: Net, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
@@ -31,11 +38,10 @@ def inline(net: Net, graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
         written = entry.write(net, node, *map(tensor, node.inputs))
         results = [written] if isinstance(written, Tensor) else written
         tensors.update(zip(node.outputs, results, strict=True))
-        for value, result in zip(node.outputs, results):
+        for result in results:
             if len(net.layers) > start and not result.layer.tensor_names and result.layer.type != "Parameter":
-                result.layer.name = node.label
-                owners = {
-                    each.index: value.name for each, value in zip(results, node.outputs) if each.layer is result.layer
-                }
+                result.layer.name = _origin(node).label
+                named = zip(results, _origin(node).outputs)
+                owners = {each.index: value.name for each, value in named if each.layer is result.layer}
                 result.layer.tensor_names = [owners.get(index) for index in range(len(result.layer.outputs))]
     return [tensor(value) for value in graph.outputs]

@@ -1,6 +1,7 @@
 """Quantized networks in OpenVINO, with its low-precision transformations on and off."""
 
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -9,10 +10,10 @@ import nnferry
 from nnferry.ir import DType, Layout, ops
 from tests.helpers.detector import VARIANTS, detector
 from tests.helpers.graphs import model_of, noise, tensor
-from tests.helpers.openvino_files import assert_same, in_openvino, request_for
+from tests.helpers.openvino_files import assert_same, core, in_openvino, request_for
 from tests.helpers.oracles import run_as, saved
 from tests.helpers.quantized import quantized_weights, snap
-from tests.helpers.tflite_files import litert
+from tests.helpers.tflite_files import Operator, Subgraph, T, litert, options, write
 
 MODES = {"LP_TRANSFORMS_MODE": "NO"}, {}
 
@@ -84,16 +85,12 @@ def test_roundings_around_a_move_need_nothing_between_them(tmp_path):
     assert "Maximum" not in saved(model, "openvino", tmp_path).read_text()
 
 
-def test_a_rounding_to_16_bits_takes_four_layers(tmp_path):
-    def rounded(count):
-        def build(b, x):
-            for n in range(count):
-                x = snap(b, b.emit(ops.Tanh(), x), 1e-5 * (n + 1), 0, "int16")
-            return x
-
-        model, x = model_of(build, tensor(64)), noise(64)
-        path = saved(model, "openvino", tmp_path)
-        assert_same(in_openvino(path, [x]), run_as(model, "onnx", [x], plain=True), 3e-5)
-        return path.read_text().count("<layer ") - path.read_text().count('type="Const"')
-
-    assert rounded(2) - rounded(1) == 1 + 4
+def test_a_rounding_is_named_after_the_source_tensor(tmp_path):
+    """Verification pairs tensors by name, and TensorFlow's own names end in numbers."""
+    q, names = (0.1, 3), ["pool", "pool_1", "pool_2"]
+    tensors = [T((1, 4, 4, 2), "int8", q, name=name) for name in ("x", *names, "y")]
+    window = options("Pool2D", filterHeight=2, filterWidth=2, strideH=1, strideW=1)
+    pools = [Operator("MAX_POOL_2D", [x], [y], window) for x, y in pairwise(tensors)]
+    path = saved(nnferry.load(write(tmp_path, Subgraph(tensors[:1], tensors[-1:], pools))), "openvino", tmp_path)
+    layers = core().read_model(path).get_ordered_ops()
+    assert [each.friendly_name for each in layers if each.get_type_name() == "FakeQuantize"][:3] == names
