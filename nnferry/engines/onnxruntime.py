@@ -16,6 +16,7 @@ from nnferry.engines.file_engine import Array, FileEngine
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "bfloat16": "float32"}
 _BFLOAT16, _BFLOAT16_CODE = "tensor(bfloat16)", 16
 _FATAL_ONLY = 4
+_LABELS = ("seq(map(", "tensor(string)")
 _INTEGER_PRODUCTS = (b"QLinearConv", b"QLinearMatMul", b"QGemm", b"ConvInteger", b"MatMulInteger")
 
 
@@ -36,12 +37,11 @@ class OrtEngine(FileEngine):
         settings.add_session_config_entry("session.load_model_format", "ONNX")
         if options.plain:
             self._make_plain(settings, onnxruntime.GraphOptimizationLevel)
-        model: str | bytes = str(self.path)
-        if options.exposed:
-            model = self._edited(options)
+        self._session: Any = None if options.exposed else self._create(str(self.path), settings, options)
+        if self._session is None or any(y.type.startswith(_LABELS) for y in self._session.get_outputs()):
             folder = str(self.path.absolute().parent)
             settings.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-        self._session = self._create(model, settings, options)
+            self._session = self._create(self._edited(options), settings, options)
         self.outputs = [_tensor_info(argument) for argument in self._session.get_outputs()]
         inputs = self._session.get_inputs()
         if options.has_state:
@@ -80,8 +80,10 @@ class OrtEngine(FileEngine):
         import onnx
 
         from nnferry.engines.cutting.onnx import cut, expose, unshare
+        from nnferry.engines.onnx_labels import leave_off_labels
 
         model = onnx.load_model_from_string(self.path.read_bytes())
+        leave_off_labels(model.graph)
         expose(model.graph, options.exposed)
         cut(model.graph, options.cut)
         # The cure for overflow rewrites weights and zero points in place, and fails on those that nodes share.

@@ -10,6 +10,9 @@ from onnx import NodeProto, TensorProto, defs, helper
 from nnferry.ir import DType, Source
 
 MICROSOFT = "com.microsoft"  # the domain of ONNX Runtime's own operators
+ML = "ai.onnx.ml"  # that of the classical models
+# What may follow a label of text, which is read as its position.
+PASSING_LABELS_ON = ("Identity", "Reshape", "Flatten", "Squeeze")
 
 ELEMENT_TYPES: dict[int, DType] = {
     TensorProto.BOOL: DType.BOOL,

@@ -11,6 +11,7 @@ from onnx import AttributeProto, GraphProto, SparseTensorProto, TensorProto, hel
 
 from nnferry.errors import UnsupportedError
 from nnferry.formats.onnx import MICROSOFT as MICROSOFT
+from nnferry.formats.onnx import ML as ML
 from nnferry.importers.composites import as_sizes
 from nnferry.importers.onnx.ordering import Step
 from nnferry.importers.onnx.scope import DamagedError, ForeignConstant, Item, Scope, TensorList
@@ -58,6 +59,8 @@ class Reader(Protocol):
     forks: int
     last_refusal: str
     float_twins: dict[Value, Value]
+    properties: dict[str, str]
+    label_positions: set[Value]
 
     def constant(self, tensor: TensorProto) -> Item: ...
     def run_subgraph(self, graph: GraphProto, outer: Scope, arguments: Sequence[Item | None]) -> list[Item]: ...
@@ -106,6 +109,9 @@ class Call:
     def message(self, name: str, kind: type[_Message]) -> _Message:
         """An attribute that holds a graph or a tensor."""
         return cast(_Message, self._attribute(name, _REQUIRED, _MESSAGE_TYPES[kind]))
+
+    def array(self, name: str) -> Array:
+        return self.reader.store.weights(self.message(name, TensorProto)).array()
 
     def flag(self, name: str, default: bool = False) -> bool:
         return bool(self.integer(name, default))

@@ -9,7 +9,7 @@ from dataclasses import replace
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, TensorProto, TypeProto
 
 from nnferry.errors import InvalidModelError, UnsupportedError
-from nnferry.formats.onnx import ELEMENT_TYPES, ForeignNode
+from nnferry.formats.onnx import ELEMENT_TYPES, PASSING_LABELS_ON, ForeignNode
 from nnferry.importers.onnx import branches, operators, schemas
 from nnferry.importers.onnx.call import Call, attribute_value, find_converter
 from nnferry.importers.onnx.ordering import Step, in_execution_order, steps_of
@@ -23,6 +23,7 @@ modules_in(operators)
 
 MAX_NESTING = 32  # of subgraphs and function calls
 MAX_EXPANDED_NODES = 500_000  # converted inside them, counting each call and round
+_MAX_SETTING = 1024
 
 _PLAIN_ATTRIBUTES = frozenset(
     getattr(AttributeProto, kind) for kind in ("FLOAT", "INT", "STRING", "FLOATS", "INTS", "STRINGS")
@@ -41,6 +42,8 @@ class GraphReader:
         self.last_refusal = ""  # explains a subgraph whose results have no known type
         # The integer results of MatMulInteger and ConvInteger, computed in float for a Cast that follows.
         self.float_twins: dict[Value, Value] = {}
+        self.properties = {entry.key: entry.value for entry in model.metadata_props}
+        self.label_positions: set[Value] = set()  # tensors that stand for a classifier's labels of text
         self._functions = {(domain_name(f.domain), f.name, f.overload): f for f in model.functions}
         self._input_dims: dict[str | None, Dim] = {}
         self._declared: dict[str, TypeProto] | None = None
@@ -58,7 +61,8 @@ class GraphReader:
             element_type(tensor.data_type)
         except UnsupportedError as error:
             is_float = tensor.data_type in NARROW_FLOATS
-            return ForeignConstant(error.message, self.store.widened(tensor) if is_float else None)
+            texts = tuple(text.decode(errors="replace") for text in tensor.string_data if len(tensor.dims) == 1)
+            return ForeignConstant(error.message, self.store.widened(tensor) if is_float else None, texts)
         return self.session.b.constant(self.store.weights(tensor))
 
     def add_initializers(self, graph: GraphProto, scope: Scope) -> None:
@@ -175,10 +179,15 @@ class GraphReader:
     def _build(self, call: Call) -> Sequence[Item]:
         if call.version < schemas.OLDEST_OPSET and not call.domain:
             schemas.check_is_unchanged(call)
+        has_labels = bool(self.label_positions) and not self.label_positions.isdisjoint(tensors_in(call.items))
+        if has_labels and call.op not in PASSING_LABELS_ON:
+            raise UnsupportedError("element type string")
         converter = find_converter(call.domain, call.op, call.version)
         if converter is None:
             return self.inline_definition(call)
         converted = converter(call)
+        if has_labels and isinstance(converted, Value):
+            self.label_positions.add(converted)
         if call.unread:
             schemas.check_attributes_are_known(call)
         results = converted if isinstance(converted, Sequence) else [converted]
@@ -208,7 +217,7 @@ class GraphReader:
     def _source(self, call: Call) -> Source:
         key = call.scope.caller, id(call.step)
         if key not in self._sources:
-            plain = {name: attribute_value(a) for name, a in call.attributes.items() if a.type in _PLAIN_ATTRIBUTES}
+            plain = {name: attribute_value(a) for name, a in call.attributes.items() if _is_setting(a)}
             self._sources[key] = Source(call.scope.caller + call.step.name, call.op, call.domain, call.version, plain)
         source = self._sources[key]
         source.inputs = _source_tensors(call.step.inputs, call.items)
@@ -232,6 +241,12 @@ class GraphReader:
             return None
         shape = declared_shape(declared, lambda name: self._input_dims.get(name, free(name)) if name else free())
         return None if shape is None else TensorType(ELEMENT_TYPES[declared.tensor_type.elem_type], tuple(shape))
+
+
+def _is_setting(attribute: AttributeProto) -> bool:
+    """The long lists of a classical model are its weights."""
+    lengths = len(attribute.floats), len(attribute.ints), len(attribute.strings)
+    return attribute.type in _PLAIN_ATTRIBUTES and max(lengths) <= _MAX_SETTING
 
 
 def _source_tensors(names: Sequence[str], items: Sequence[Item | None]) -> tuple[SourceTensor | None, ...]:

@@ -33,7 +33,7 @@ def read(path: Path, session: ImportSession) -> Model:
         [(Port(declared.name), _output(declared, result, reader)) for declared, result in zip(graph.output, results)],
         name=graph.name or "model",
         files=store.files,
-        properties={entry.key: entry.value for entry in proto.metadata_props},
+        properties=reader.properties,
     )
 
 

@@ -34,6 +34,7 @@ class ForeignConstant:
 
     reason: str
     widened: Weights | None = None  # its values as float32, if that is exact
+    texts: tuple[str, ...] = ()  # of a vector of strings
 
 
 Item: TypeAlias = Value | TensorList | Nothing | ForeignConstant

@@ -33,6 +33,7 @@ _CHILDREN = {
 }
 # Packed floats are encoded just as raw data is.
 _DATA_FIELDS = (TensorProto.RAW_DATA_FIELD_NUMBER, TensorProto.FLOAT_DATA_FIELD_NUMBER)
+_LIST_FIELDS = (7, 8, 9)  # of an attribute: floats, integers and strings
 
 
 def parse_model(path: Path) -> tuple[ModelProto, Content]:
@@ -51,6 +52,9 @@ def _without_large_data(content: Content, start: int, end: int, message: str, de
         field_start = position
         tag, position = read_varint(content, position)
         number, wire_type = tag >> 3, tag & 7
+        if message == "attribute" and number in _LIST_FIELDS:  # no tensor follows, but a forest's million numbers may
+            position = end
+            break
         if wire_type != DELIMITED:
             position = skip_value(content, position, wire_type)
             continue
