@@ -21,7 +21,7 @@ def imported_modules(file):
 def test_imports_and_dependencies_agree():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     extras = project["optional-dependencies"]
-    requirements = [*project["dependencies"], *extras["runtimes"], *extras["micro"]]
+    requirements = [*project["dependencies"], *extras["runtimes"], *extras["micro"], *extras["heic"], *extras["tiff"]]
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
     modules = {name.partition(".")[0] for file in (ROOT / "nnferry").rglob("*.py") for name in imported_modules(file)}
     imported = {

@@ -24,6 +24,7 @@ def run_picture(
     inputs: Mapping[str, ArrayLike | PictureSource] | None = None,
     engine: str = "numpy",
     tile: int | None = None,
+    overlay: bool = False,
     side_by_side: PathLike | None = None,
     reference: PictureSource | None = None,
     repeat: int | None = None,
@@ -37,11 +38,17 @@ def run_picture(
     """Run a model from `nnferry.load` on a picture file or a Pillow image, and write the result to `output` if given.
 
     `inputs` holds arrays or pictures for the model's other inputs. The model gets
-    (pixel in `value_range` - `mean`) / `std`; these, `bgr` and `output_range` override the `preset`.
+    (pixel in `value_range` - `mean`) / `std`; these, `bgr` and `output_range` override the `preset`, and what is not
+    given comes from the model. `overlay` draws a mask on the picture.
     """
     check_model(model)
     runner = PictureRunner(
-        model, PictureOptions(preset, value_range, mean, std, bgr, output_range), engine, tile, inputs=inputs
+        model,
+        PictureOptions(preset, value_range, mean, std, bgr, output_range),
+        engine,
+        tile,
+        inputs=inputs,
+        overlay=overlay,
     )
     paths = [None if path is None else Path(path) for path in (output, side_by_side)]
     result = runner.run(picture, paths[0], paths[1], reference, repeat)

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from nnferry.commands.shared import progress_bar, tell
+from nnferry.engines.choice import describe_engine
+from nnferry.engines.registry import AUTO
 from nnferry.engines.runner import Runner, latency
 from nnferry.errors import ArgumentError, Error
 from nnferry.feeds.array_files import is_array_file, write_arrays
 from nnferry.feeds.input_files import InputFiles, read_input_files
 from nnferry.formats.destination import check_destination, make_folder
 from nnferry.images.preprocessing import PictureOptions
-from nnferry.ir import Model
+from nnferry.ir import Array, Model
 from nnferry.render.text import printable
 
 if TYPE_CHECKING:
@@ -32,6 +34,7 @@ class Job:
     engine: str
     repeat: int | None
     tile: int | None
+    overlay: bool
     side_by_side: Path | None
     reference: Path | None
 
@@ -47,19 +50,17 @@ class Job:
             self._to_pictures(inputs, self.output)
 
     def _to_arrays(self, inputs: InputFiles) -> None:
-        if self.tile is not None or self.side_by_side or self.reference:
-            raise click.UsageError("--tile, --side-by-side and --reference need a picture as the output")
+        if self.tile is not None or self.overlay or self.side_by_side or self.reference:
+            raise click.UsageError("--tile, --overlay, --side-by-side and --reference need a picture as the output")
         arrays = inputs.arrays
         if inputs.pictures or inputs.named_pictures:
-            from nnferry.images.whole import picture_tensors
-
-            tensors, notices = picture_tensors(self.model, inputs.pictures, inputs.named_pictures, arrays, self.options)
-            arrays = {**arrays, **tensors}
-            tell("note", notices)
+            arrays = {**arrays, **self._picture_tensors(inputs)}
         elif self.options != PictureOptions():
             raise click.UsageError("the options for pictures need a picture as an input")
         runner = Runner(self.model, self.engine, runs_once=not self.repeat)
-        outputs = runner.run(arrays)
+        with progress_bar("running the model"):
+            outputs = runner.run(arrays)
+        tell("note", [describe_engine(runner.engine)] if self.engine == AUTO else [])
         tell("warning", runner.warnings(arrays))
         if self.output is not None:
             write_arrays(self.output, outputs)
@@ -67,68 +68,87 @@ class Job:
             extent = f", from {array.min():g} to {array.max():g}" if array.size else ""
             click.echo(f"{printable(name)}: {array.dtype}[{','.join(map(str, array.shape))}]{extent}")
         if self.repeat:
-            self._print_latency(latency(lambda: runner.run(arrays), self.repeat))
+            self._print_latency(latency(lambda: runner.run(arrays), self.repeat), runner.engine)
+
+    def _picture_tensors(self, inputs: InputFiles) -> dict[str, Array]:
+        from nnferry.images.detection import find_preprocessing
+        from nnferry.images.feeding import feeding
+        from nnferry.images.whole import picture_tensors
+
+        _, name, named, others = _subject_and_others(inputs)
+        with progress_bar("preparing the model"):
+            found = find_preprocessing(self.model, self.options, fed=feeding(self.model, name, named, others))
+        given = inputs.pictures, inputs.named_pictures, inputs.arrays
+        tensors, notices = picture_tensors(self.model, *given, found.options)
+        tell("note", [*notices, *found.notices])
+        tell("warning", found.warnings)
+        return tensors
 
     def _to_pictures(self, inputs: InputFiles, output: Path) -> None:
         from nnferry.images.runner import PictureRunner
 
-        named, name = dict(inputs.named_pictures), None
-        if inputs.pictures:
-            subject, *others = inputs.pictures
-        elif named:
-            name, others = next(iter(named)), []
-            subject = named.pop(name)
-        else:
+        if not inputs.pictures and not inputs.named_pictures:
             raise ArgumentError(f"cannot write {output} from arrays", "give a picture with -i, or write a .npz file")
-        runner = PictureRunner(
-            self.model, self.options, self.engine, self.tile, name, {**inputs.arrays, **named}, others
-        )
+        subject, name, named, others = _subject_and_others(inputs)
+        with progress_bar("preparing the model"):
+            runner = PictureRunner(self.model, self.options, self.engine, self.tile, name, named, others, self.overlay)
         tell("note", runner.notices)
         tell("warning", runner.warnings)
         if subject.is_dir():
             self._to_folder(runner, subject, output)
             return
-        with progress_bar("tiles") as progress:
-            advance = functools.partial(progress, "tiles")
+        with progress_bar("running the model") as progress:
+            advance = functools.partial(progress, "running the model")
             result = runner.run(subject, output, self.side_by_side, self.reference, self.repeat, advance)
         self._print_result(result, output)
 
     def _to_folder(self, runner: PictureRunner, folder: Path, output: Path) -> None:
-        from nnferry.images.files import is_picture_file, pictures_in
+        from nnferry.images.folders import folder_jobs
 
         if self.side_by_side or self.reference:
             raise click.UsageError("--side-by-side and --reference are for one picture, not for a folder")
-        paths = pictures_in(folder)
-        if not paths:
-            raise ArgumentError(f"there are no pictures in {folder}")
-        if is_picture_file(output) and not output.is_dir():
-            raise ArgumentError(f"{folder} is a folder, so the output must be one too, and not {output}")
-        if output.exists() and output.samefile(folder):
-            raise ArgumentError(f"the pictures in {folder} would be overwritten", "name another folder with -o")
+        jobs, skipped = folder_jobs(folder, output)
         make_folder(output)
-        failures = 0
-        for done, path in enumerate(paths):
+        tell("note", [f"skipped {path}" for path in skipped])
+        failures, told = 0, set[str]()
+        for number, (path, destination) in enumerate(jobs.items(), 1):
+            stage = f"picture {number} of {len(jobs)}"
             try:
+                make_folder(destination.parent)
                 # The bar goes before anything is printed.
-                with progress_bar("pictures") as progress:
-                    progress("pictures", done, len(paths))
-                    result = runner.run(path, output / path.name, repeat=self.repeat)
-                self._print_result(result, output / path.name)
+                with progress_bar(stage) as progress:
+                    advance = functools.partial(progress, stage)
+                    result = runner.run(path, destination, repeat=self.repeat, progress=advance)
+                self._print_result(replace(result, notices=[n for n in result.notices if n not in told]), destination)
+                told.update(result.notices)
             except Error as error:
                 tell("error", [error.message])
+                tell("hint", filter(None, [error.hint]))
                 failures += 1
         if failures:
-            raise ArgumentError(f"{failures} of {len(paths)} pictures failed")
+            raise ArgumentError(f"{failures} of {len(jobs)} pictures failed")
 
     def _print_result(self, result: PictureResult, path: Path) -> None:
         tell("note", result.notices)
         tell("warning", result.warnings)
-        click.echo(f"wrote {printable(path)}: {result.image.width}x{result.image.height}")
+        frames = f", {len(result.frames)} frames" * (len(result.frames) > 1)
+        click.echo(f"wrote {printable(path)}: {result.image.width}x{result.image.height}{frames}")
         if result.quality and result.baseline:
             for label, quality in (("result", result.quality), ("bicubic", result.baseline)):
                 click.echo(f"{label}: PSNR {quality.psnr:.2f} dB, SSIM {quality.ssim:.4f}")
         if result.latency is not None:
-            self._print_latency(result.latency)
+            self._print_latency(result.latency, result.engine)
 
-    def _print_latency(self, seconds: float) -> None:
-        click.echo(f"latency: {seconds * 1000:.2f} ms, the median of {self.repeat} on {self.engine}")
+    def _print_latency(self, seconds: float, engine: str) -> None:
+        click.echo(f"latency: {seconds * 1000:.2f} ms, the median of {self.repeat} on {engine}")
+
+
+def _subject_and_others(inputs: InputFiles) -> tuple[Path, str | None, dict[str, Array | Path], list[Path]]:
+    """The first picture with its input's name, and the other files: those with a name, and those without."""
+    named, name = dict(inputs.named_pictures), None
+    if inputs.pictures:
+        subject, *others = inputs.pictures
+    else:
+        name, others = next(iter(named)), []
+        subject = named.pop(name)
+    return subject, name, {**inputs.arrays, **named}, others

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
+from nnferry.commands.progress import Watcher
 from nnferry.options import IO_LAYOUTS, IO_TYPES
 from nnferry.render.text import printable
 
@@ -99,14 +100,13 @@ def tell(label: str, messages: Iterable[str]) -> None:
 @contextmanager
 def progress_bar(first_stage: str, *, logs_stages: bool = False) -> Iterator[Callable[[str, int, int], object]]:
     """Yields a function of the stage, the work done and the total. Off a terminal, `logs_stages` prints each stage."""
-    if not sys.stderr.isatty():
-        yield lambda stage, done, _: click.echo(f"{stage}...", err=True) if logs_stages and not done else None
+    if logs_stages and not sys.stderr.isatty():
+        yield lambda stage, done, _: None if done else click.echo(f"{stage}...", err=True)
         return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(first_stage, total=None)
-        yield lambda stage, done, total: bar.update(
-            task, description=stage, completed=done, total=total if total > 1 else None
-        )
+    watcher = Watcher(first_stage)
+    watcher.start()
+    try:
+        yield watcher.advance
+    finally:
+        watcher.has_ended.set()
+        watcher.join()

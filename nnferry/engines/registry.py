@@ -76,12 +76,15 @@ def engine_for(format: str | None) -> EngineSpec:
 
 # What `run` offers. It has no option to name a program with, and a back end needs a model that was converted for it.
 RUN_ENGINES = tuple(name for name, spec in ENGINES.items() if spec.module and spec is engine_for(spec.format))
+AUTO = "auto"  # the fastest of those
 
 
 def check_engine(name: str) -> None:
     """Raise unless `run` can use the engine."""
+    if name == AUTO:
+        return
     if name not in RUN_ENGINES:
-        raise ArgumentError(f'there is no engine "{name}"', f"choose one of {', '.join(RUN_ENGINES)}")
+        raise ArgumentError(f'there is no engine "{name}"', f"choose one of {', '.join((AUTO, *RUN_ENGINES))}")
     _require(ENGINES[name])
 
 

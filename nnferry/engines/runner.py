@@ -5,12 +5,16 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from numpy.typing import ArrayLike
 
 from nnferry.engines.base import Engine, EngineOptions
-from nnferry.engines.registry import check_engine, open_engine
+from nnferry.engines.choice import fastest_engines
+from nnferry.engines.registry import AUTO, check_engine, open_engine
+from nnferry.errors import Error
+from nnferry.executor.threads import available
 from nnferry.feeds.inputs import checked_inputs
 from nnferry.feeds.matching import find_input
 from nnferry.ir import Array, Model, Port, ops
@@ -24,12 +28,15 @@ class Runner:
     """A model that is prepared once, on its first inputs, and then runs any number of times.
 
     `threads` is by default the engine's own choice. `runs_once` saves memory, as weights are then not kept.
+    With `auto`, an engine that fails gives way to the next, and `engine` names the one at work.
     """
 
     def __init__(self, model: Model, engine: str = "numpy", *, threads: int | None = None, runs_once: bool = False):
         check_engine(engine)
         self.model = model
-        self._engine, self._options = engine, EngineOptions(threads=threads, keeps_weights=not runs_once)
+        self._is_auto = engine == AUTO
+        self.engine, *self._fallbacks = fastest_engines(model, runs_once=runs_once) if self._is_auto else [engine]
+        self._options = EngineOptions(threads=threads, keeps_weights=not runs_once)
         self._has_opaque = any(isinstance(node.op, ops.Opaque) for node in model.graph.walk())
         self._prepared: Engine | None = None
         self._prepared_for: list[tuple[object, ...]] = []
@@ -42,18 +49,25 @@ class Runner:
         """
         model, ports = self.model, _ports_with_state(self.model)
         arrays = checked_inputs(model, ports, inputs)
-        results = self._engine_for(arrays).run(arrays)
+        results = self._results(arrays)
         gives_state = any(find_input(ports, name) >= len(model.inputs) for name in inputs)
         wanted = [*model.outputs, *(ports[len(model.inputs) :] if gives_state else [])]
         return {port.name: result for port, result in zip(wanted, results)}
 
     def warnings(self, inputs: Mapping[str, ArrayLike]) -> list[str]:
         """Where the engine may give other numbers than the model means."""
-        if self._engine != "openvino":
+        if self.engine != "openvino":
             return []
         from nnferry.exporters.openvino.wide_integers import narrowed_inputs, narrowing_gaps
 
         return narrowed_inputs(inputs) or [gap.refusal.detail for gap in narrowing_gaps(self.model.graph)]
+
+    def _results(self, arrays: list[Array]) -> list[Array]:
+        while self._fallbacks:
+            with suppress(Error):
+                return self._engine_for(arrays).run(arrays)
+            self.engine, self._prepared = self._fallbacks.pop(0), None
+        return self._engine_for(arrays).run(arrays)
 
     def _engine_for(self, arrays: list[Array]) -> Engine:
         model = self.model
@@ -73,7 +87,11 @@ class Runner:
             states = _ports_with_state(model)[len(model.inputs) :]
             outputs = [*model.outputs, *(Port(f"{port.name}_next") for port in states)]
             model = replace(copy_model(model), inputs=[*model.inputs, *states], outputs=outputs, states=[])
-        return open_engine(self._engine, model, self._options)
+        if not self._is_auto:
+            return open_engine(self.engine, model, self._options)
+        # Only a conversion works around the faults of a runtime. LiteRT's own choice is one thread.
+        threads = self._options.threads or (available() if self.engine == "litert" else None)
+        return open_engine(self.engine, replace(model, is_as_in_file=False), replace(self._options, threads=threads))
 
 
 def latency(call: Callable[[], object], repeat: int) -> float:

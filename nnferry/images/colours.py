@@ -44,8 +44,8 @@ def bicubic(unit: Array, size: tuple[int, int], box: tuple[int, int, int, int] |
     return np.stack(planes, -1).clip(0, 1)
 
 
-def resampled(pixels: Array, size: tuple[int, int]) -> Array:
+def resampled(pixels: Array, size: tuple[int, int], method: Image.Resampling = Image.Resampling.BICUBIC) -> Array:
     """Whole-number pixels at another height and width, as bytes."""
     levels = pixels if pixels.dtype == np.uint8 else to_bytes(to_unit(pixels))
     image = Image.fromarray(levels[..., 0] if levels.shape[-1] == 1 else levels)
-    return np.asarray(image.resize(size[::-1], Image.Resampling.BICUBIC)).reshape(*size, -1)
+    return np.asarray(image.resize(size[::-1], method)).reshape(*size, -1)

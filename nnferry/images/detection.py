@@ -8,8 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from nnferry.errors import ArgumentError, Error
-from nnferry.images.feeding import feeding
+from nnferry.images.feeding import Feeding, feeding
+from nnferry.images.first_layer import FirstLayerTrial, first_layer
 from nnferry.images.hints import Hints, hints, is_near
+from nnferry.images.masks import find_mask
 from nnferry.images.metadata import stated_options, with_options
 from nnferry.images.ports import PicturePort
 from nnferry.images.preprocessing import CONVENTIONS, PictureOptions, Preprocessing, Range
@@ -20,6 +22,9 @@ _OUTPUT_RANGES: tuple[Range, ...] = ((0, 1), (0, 255), (-1, 1))
 
 
 class Trial(Protocol):
+    source: str
+    favours_usual: bool  # the likeliest candidate stays unless another is clearly better
+
     def beats(self, candidate: Preprocessing, other: Preprocessing) -> bool: ...
 
     def differ(self, candidate: Preprocessing, other: Preprocessing) -> bool: ...
@@ -36,20 +41,40 @@ class Finding:
     warnings: list[str] = field(default_factory=list)  # what fits about as well
 
 
-def find_preprocessing(model: Model, options: PictureOptions | None = None, engine: str = "numpy") -> Finding:
-    """For the input that takes the picture. `options` win over the metadata, and the rest is found."""
-    options, fed = options or PictureOptions(), feeding(model)
+def find_preprocessing(
+    model: Model, options: PictureOptions | None = None, engine: str = "numpy", fed: Feeding | None = None
+) -> Finding:
+    """For the input that takes the picture. `options` win over the metadata, and the rest is found.
+
+    `fed` has the model's other inputs, if there are any.
+    """
+    options, fed = options or PictureOptions(), fed or feeding(model)
+    if find_mask(fed):
+        found = choose_for_network(fed, options, is_mask=True)
+        preprocessing = replace(found.preprocessing, output_range=found.preprocessing.output_range or (0, 1))
+        return replace(found, preprocessing=preprocessing, options=preprocessing.as_options(found.options.preset))
     try:
         sized = fed.sized
     except Error:
-        return choose(model, next(iter(fed.ports.values())), None, options, lambda: None)
+        return choose_for_network(fed, options, is_mask=False)
 
     def trial() -> Trial | None:
         with suppress(ArgumentError):  # the model needs further inputs
             return Renderer(fed, engine).trial()
         return None
 
-    return choose(model, sized.subject, sized.output, options, trial, list(fed.ports.values()))
+    return choose(model, sized.subject, sized.output, trial, list(fed.ports.values()), options)
+
+
+def choose_for_network(fed: Feeding, options: PictureOptions, *, is_mask: bool) -> Finding:
+    """Where no picture comes out that could be judged."""
+    port = next(iter(fed.ports.values()))
+
+    def trial() -> Trial | None:
+        layer = None if hints(fed.model, port, None).inputs else first_layer(fed.model, port)
+        return FirstLayerTrial(layer, keeps_unit=not is_mask) if layer else None
+
+    return choose(fed.model, port, None, trial, list(fed.ports.values()), options)
 
 
 def with_preprocessing(model: Model, options: PictureOptions) -> Model:
@@ -63,9 +88,9 @@ def choose(
     model: Model,
     port: PicturePort,
     output: PicturePort | None,
-    options: PictureOptions,
     make_trial: Callable[[], Trial | None],
-    ports: Sequence[PicturePort] = (),
+    ports: Sequence[PicturePort],
+    options: PictureOptions,
 ) -> Finding:
     """`output` is the picture that the model gives, if any. `ports` are all the inputs that get a picture."""
     stated = stated_options(model, options)
@@ -84,7 +109,7 @@ def choose(
     choice, source = candidates[0], "the metadata gives"
     notices: list[str] = []
     warnings: list[str] = []
-    is_open = len(candidates) > 1 or has_open_order
+    is_open = len(candidates) > 1 or (has_open_order and output is not None)
     if is_open and (trial := make_trial()) is not None:
         choice, rival = _best(candidates, ranks, trial)
         if has_open_order and trial.beats(swapped := _in_order(choice, not choice.bgr), choice):
@@ -93,11 +118,15 @@ def choose(
             notices.append(f"nothing shows the channel order, and {flags(swapped)} would give another result")
         if rival is not None:
             told = warnings if trial.misfit(rival) <= trial.misfit(choice) else notices
-            told.append(f"{flags(rival)} fits about as well, and gives another result")
-        source = "a trial on a small photograph chose"
+            told.append(f"{flags(rival)} may be meant instead, and gives another result")
+        source = trial.source
     elif is_open:
-        source = "the model suggests" if found != Hints() or port.natural_range() else "nothing in the model is against"
-    if is_open or stated != options:
+        source = (
+            "the model suggests" if found != Hints() or port.natural_range() else "nothing in the model speaks against"
+        )
+    elif stated == options:
+        source = "" if stated.has_scaling or stated.preset else "the input's type suggests"
+    if source:
         notices.insert(0, f"{source} {flags(choice)}")
     is_stated = stated.preset is not None or stated.value_range is not None
     return Finding(choice, choice.as_options(stated.preset), is_stated, notices, warnings)
@@ -153,8 +182,9 @@ def _best(
     candidates: Sequence[Preprocessing], ranks: dict[Preprocessing, tuple[bool, ...]], trial: Trial
 ) -> tuple[Preprocessing, Preprocessing | None]:
     """The likeliest candidate unless another is clearly better, and one that is about as good but differs."""
+    usual = candidates[0] if trial.favours_usual else None
     unbeaten = [each for each in candidates if not any(trial.beats(other, each) for other in candidates)]
-    unbeaten = sorted(unbeaten or candidates, key=lambda each: (each != candidates[0], ranks[each], trial.misfit(each)))
+    unbeaten = sorted(unbeaten or candidates, key=lambda each: (each != usual, ranks[each], trial.misfit(each)))
     choice, *others = unbeaten
     return choice, next((each for each in others if ranks[each] == ranks[choice] and trial.differ(each, choice)), None)
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import io
+import struct
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,6 +16,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from nnferry.errors import ArgumentError
 from nnferry.formats.destination import check_destination, staged
+from nnferry.images.levels import as_sixteen_bits, real_range
+from nnferry.images.preprocessing import range_text
 from nnferry.ir import Array
 from nnferry.options import PathLike
 
@@ -33,7 +36,11 @@ _FORMATS = {
     ".ppm": "PPM",
     ".pgm": "PPM",
 }
-_KEEP_ALPHA = ("PNG", "WEBP", "TIFF")
+_READ_ONLY = (".heic", ".heif", ".hif")
+_KEEP_ALPHA = ("PNG", "WEBP", "TIFF", "GIF")
+_HOLD_FRAMES = ("GIF", "WEBP", "PNG", "TIFF")
+_TIFF_BITS, _TIFF_SAMPLE_FORMAT, _TIFF_UNSIGNED = 258, 339, 1
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _SETTINGS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95}, "WEBP": {"quality": 95}, "PNG": {"compress_level": 3}}
 
 
@@ -44,6 +51,10 @@ class Picture:
     pixels: Array  # [height, width, 1 or 3], uint8 or uint16
     alpha: Image.Image | None = None
     profile: bytes | None = None  # the ICC profile of RGB pixels
+    duration: float | None = None  # of an animation's frame, in milliseconds
+    loop: int | None = None  # how often the animation repeats: 0 without end, and None not at all
+    frames: int = 1  # in its file
+    notices: tuple[str, ...] = ()  # what was assumed in reading it
 
     @property
     def size(self) -> tuple[int, int]:
@@ -57,11 +68,21 @@ class Picture:
             image.putalpha(self.alpha.resize(image.size, Image.Resampling.BICUBIC))
         if self.profile and pixels.shape[-1] == 3:
             image.info["icc_profile"] = self.profile
+        timing = {"duration": self.duration, "loop": self.loop}
+        image.info.update({key: value for key, value in timing.items() if value is not None})
         return image
 
 
 def is_picture_file(path: Path) -> bool:
+    return is_writable(path) or path.suffix.lower() in _READ_ONLY
+
+
+def is_writable(path: Path) -> bool:
     return path.suffix.lower() in _FORMATS
+
+
+def holds_frames(path: Path) -> bool:
+    return _FORMATS.get(path.suffix.lower()) in _HOLD_FRAMES
 
 
 def pictures_in(folder: Path) -> list[Path]:
@@ -73,10 +94,63 @@ def pictures_in(folder: Path) -> list[Path]:
 
 
 def read_picture(source: PictureSource) -> Picture:
+    """Of an animation or of several pages, the first."""
+    with closing(read_frames(source)) as frames:
+        return next(frames)
+
+
+def read_frames(source: PictureSource) -> Generator[Picture, None, None]:
     if isinstance(source, Image.Image):
-        return _decoded(source, "the picture")
-    with _reading(source), Image.open(source, formats=sorted(set(_FORMATS.values()))) as image:
-        return _decoded(image, str(source))
+        position = source.tell()
+        try:
+            yield from _frames(source, "the picture")
+        finally:
+            source.seek(position)
+        return
+    with ExitStack() as stack:
+        with _reading(source):
+            file = stack.enter_context(open(source, "rb"))
+            image = _opened(file, source)
+        yield from [image] if isinstance(image, Picture) else _frames(stack.enter_context(image), source)
+
+
+def _opened(file: io.BufferedReader, source: PathLike) -> Image.Image | Picture:
+    head = file.peek(12)[:12]
+    if head[4:8] == b"ftyp" and head[8:] in _HEIC_BRANDS:
+        with _needing("heic", f"{source} is HEIC"):
+            import pillow_heif
+        pillow_heif.register_heif_opener()
+        return Image.open(file, formats=["HEIF"])
+    try:
+        return Image.open(file, formats=sorted(set(_FORMATS.values())))
+    except UnidentifiedImageError:
+        if head[:4] not in (b"II*\0", b"MM\0*"):
+            raise
+    with _needing("tiff", f"{source} is a damaged TIFF, or one with colours of 32 bits"):
+        from nnferry.images.wide_tiff import read_wide_tiff
+    values, alpha, pages = read_wide_tiff(source, MAX_PIXELS)
+    return replace(_by_real_range(values, str(source)), alpha=alpha, frames=pages)
+
+
+@contextmanager
+def _needing(extra: str, problem: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise ArgumentError(f"{problem}, which needs an extra", f'pip install "nnferry[{extra}]"') from error
+
+
+def _frames(image: Image.Image, name: PathLike) -> Iterator[Picture]:
+    """The further pictures in a phone's JPEG or HEIC are previews and maps of depth, and no frames."""
+    with _reading(name):
+        count = getattr(image, "n_frames", 1) if image.format in _HOLD_FRAMES else 1
+    for number in range(count):
+        with _reading(name):
+            if count > 1:
+                image.seek(number)
+            picture = _decoded(image, str(name))
+        timing = [image.info.get(key) if count > 1 else None for key in ("duration", "loop")]
+        yield replace(picture, duration=timing[0], loop=timing[1], frames=count)
 
 
 @contextmanager
@@ -87,9 +161,9 @@ def _reading(source: PathLike) -> Iterator[None]:
     except Image.DecompressionBombError as error:
         raise _too_large(f"{source} is too large") from error
     except UnidentifiedImageError as error:
-        kinds = ", ".join(sorted(set(_FORMATS.values())))
+        kinds = ", ".join(sorted({*_FORMATS.values(), "HEIC"}))
         raise ArgumentError(f"{source} is no picture", f"pictures may be {kinds}; arrays, .npy or .npz") from error
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, IndexError, RuntimeError, struct.error) as error:
         raise ArgumentError(f"cannot read {source}: {getattr(error, 'strerror', None) or error}") from error
 
 
@@ -102,13 +176,19 @@ def _decoded(image: Image.Image, name: str) -> Picture:
         raise _too_large(f"{name} is {image.width}x{image.height}")
     if not image.width * image.height:
         raise ArgumentError(f"{name} is empty")
+    tags = getattr(image, "tag_v2", {})
+    is_unsigned = tags.get(_TIFF_BITS) == (32,) and tags.get(_TIFF_SAMPLE_FORMAT, (1,))[0] == _TIFF_UNSIGNED
+    has_open_range = image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM"))
     profile, image = image.info.get("icc_profile"), ImageOps.exif_transpose(image)
-    if image.mode.startswith("I") or image.mode == "F":
+    if has_open_range:
+        values = np.asarray(image)[..., None]
+        return _by_real_range(values.view(np.uint32) if is_unsigned else values, name)
+    if image.mode.startswith("I"):
         # Pillow's own conversion would clip these at 255.
-        levels = np.asarray(image) * (65535 if image.mode == "F" else 1)
+        levels = np.asarray(image)
         key = image.info.get("transparency")
         alpha = None if key is None else Image.fromarray(levels != key).convert("L")
-        return Picture(np.nan_to_num(levels).clip(0, 65535).astype(np.uint16)[..., None], alpha)
+        return Picture(levels.clip(0, 65535).astype(np.uint16)[..., None], alpha)
     is_grey = Image.getmodebase(image.mode) == "L"
     if image.mode == "CMYK":
         image, profile = _from_cmyk(image, profile), None
@@ -118,6 +198,12 @@ def _decoded(image: Image.Image, name: str) -> Picture:
         alpha = image.getchannel("A")
     pixels = np.asarray(image.convert("L" if is_grey else "RGB"))
     return Picture(pixels.reshape(image.height, image.width, -1), alpha, None if is_grey else profile)
+
+
+def _by_real_range(values: Array, name: str) -> Picture:
+    bounds = real_range(values)
+    notice = f"{name} holds {values.dtype.name} values, which are read as {range_text(bounds)}"
+    return Picture(as_sixteen_bits(values, bounds), notices=(notice,))
 
 
 def _from_cmyk(image: Image.Image, profile: bytes | None) -> Image.Image:
@@ -132,21 +218,42 @@ def _from_cmyk(image: Image.Image, profile: bytes | None) -> Image.Image:
 
 def check_picture_path(path: Path, sources: Sequence[Path] = ()) -> None:
     """Fail before the work, where writing would fail after it."""
-    if not is_picture_file(path):
+    if not is_writable(path):
         raise ArgumentError(f"cannot write a picture to {path}", f"end the name with one of {', '.join(_FORMATS)}")
     check_destination(path, sources)
 
 
-def write_picture(image: Image.Image, path: Path) -> list[str]:
-    """Write in the format that the suffix names. Returns what the user should know."""
+def write_picture(frames: Sequence[Image.Image], path: Path) -> list[str]:
+    """Write in the format that the suffix names, which must hold the frames. Returns what the user should know."""
     check_picture_path(path)
     format, notices = _FORMATS[path.suffix.lower()], []
-    if image.mode.endswith("A") and format not in _KEEP_ALPHA:
-        image = image.convert(image.mode.removesuffix("A"))
+    has_alpha = any(frame.mode.endswith("A") for frame in frames)
+    if has_alpha and format not in _KEEP_ALPHA:
+        frames = [frame.convert(frame.mode.removesuffix("A")) for frame in frames]
         notices.append(f"{path} cannot hold the picture's transparency; a .png file can")
+    elif has_alpha and format == "GIF":
+        frames = [_clear_or_opaque(frame) for frame in frames]
+    first, *others = frames
+    settings = {"icc_profile": first.info.get("icc_profile"), **_SETTINGS.get(format, {})}
+    if others:
+        settings |= {"save_all": True, "append_images": others}
+    if others and format != "TIFF":
+        if any(frame.size != first.size for frame in others):
+            raise ArgumentError(f"cannot write {path}: the pages differ in size", "a .tif file can hold them")
+        settings["duration"] = [round(frame.info.get("duration", 100)) for frame in frames]
+        # A GIF plays once without this setting, and the others with a count of 1.
+        settings |= {"loop": first.info.get("loop", 1)} if "loop" in first.info or format != "GIF" else {}
+        settings |= {"disposal": 2} if format == "GIF" and has_alpha else {}
     with staged(path) as stage:
         try:
-            image.save(stage, format, icc_profile=image.info.get("icc_profile"), **_SETTINGS.get(format, {}))
+            first.save(stage, format, **settings)
         except (OSError, ValueError) as error:
             raise ArgumentError(f"cannot write {path}: {getattr(error, 'strerror', None) or error}") from error
     return notices
+
+
+def _clear_or_opaque(frame: Image.Image) -> Image.Image:
+    """A GIF has nothing between."""
+    frame = frame.convert("RGBA")
+    frame.putalpha(frame.getchannel("A").point(lambda alpha: 255 * (alpha > 127)))
+    return frame

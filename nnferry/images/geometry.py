@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import TypeAlias
 
-from nnferry.ir import Graph, Node, Shape, Value, ops
+from nnferry.ir import Graph, Node, Shape, TensorType, Value, ops
 from nnferry.ir.op import AlongAxis, OverAxes, Spatial
 
 _RESIZE_TAPS = {ops.Interpolation.NEAREST: 1, ops.Interpolation.LINEAR: 1, ops.Interpolation.CUBIC: 2}
@@ -197,3 +197,22 @@ def _through_spatial(
             found.is_global = True
             return reach
     return None
+
+
+def peak_bytes(graph: Graph) -> int:
+    """The most memory that the tensors take at one time, with room for a copy of a node's operand."""
+
+    def size(type: TensorType) -> int:
+        return math.prod(type.static_shape) * 4 if type.is_static else 0
+
+    uses_left = {value: len(value.uses) for value in graph.inputs}
+    peak = live = sum(size(value.type) for value in graph.inputs)
+    for node in graph.nodes():
+        uses_left.update((value, len(value.uses)) for value in node.outputs)
+        live += sum(size(value.type) for value in node.outputs)
+        peak = max(peak, live + size(node.inputs[0].type))
+        for value in node.inputs:
+            if value in uses_left:
+                uses_left[value] -= 1
+                live -= 0 if uses_left[value] else size(value.type)
+    return peak

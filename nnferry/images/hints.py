@@ -10,7 +10,7 @@ import numpy as np
 
 from nnferry.images.ports import PicturePort
 from nnferry.images.preprocessing import CONVENTIONS, Preprocessing, Range
-from nnferry.ir import Array, Model, Node, Value, ops
+from nnferry.ir import Array, Model, Node, Op, Value, ops
 from nnferry.ir.ops import Quantization
 from nnferry.passes.affine import Step, constant_step
 from nnferry.passes.quantization.interface import input_quantization, output_quantization
@@ -42,7 +42,7 @@ def hints(model: Model, port: PicturePort, output: Value | None) -> Hints:
         bgr = True
     if _takes_opencv_pixels(model.properties):
         inputs, bgr = inputs or [Preprocessing((0, 255))], True
-    return Hints(inputs, bgr, _last_bounds(output) if output else None)
+    return Hints(inputs, bgr, last_bounds(output) if output else None)
 
 
 def is_near(bounds: Range, convention: Preprocessing) -> bool:
@@ -96,8 +96,9 @@ def _is_normalized(convention: Preprocessing, gain: Array, offset: Array) -> boo
         return False
     low, high = (float(np.mean(end * gain + offset)) for end in convention.extremes)
     is_centred = offset.any() and abs(low + high) < 2 * _NEAR * abs(high - low)
-    was_centred = min(convention.extremes) < 0
-    return bool(is_centred and not was_centred) or any(is_near((low, high), other) for other in CONVENTIONS[:3])
+    if min(convention.extremes) < 0:  # it is centred already, so only an exact change of range tells
+        return any(np.allclose((low, high), other.extremes, atol=0.01 * other.extremes[1]) for other in CONVENTIONS[:3])
+    return bool(is_centred) or any(is_near((low, high), other) for other in CONVENTIONS[:2])
 
 
 def _order_of_mean(mean: Array) -> bool | None:
@@ -115,7 +116,7 @@ def _takes_opencv_pixels(properties: Mapping[str, str]) -> bool:
     return told.get("reverse_input_channels") == "True" or any(map(str.isdigit, numbers))
 
 
-def _last_bounds(value: Value) -> Range | None:
+def last_bounds(value: Value) -> Range | None:
     """From the output's quantizer, or from a saturating operator and the constant steps after it."""
     if span := _span(output_quantization(value)):
         return span
@@ -133,5 +134,15 @@ def _last_bounds(value: Value) -> Range | None:
             steps.append(step)
         elif not isinstance(node.op, (ops.Transpose, *_KEEP_VALUES)):
             break
+        value = step.x if step else node.inputs[0]
+    return None
+
+
+def last_operator(value: Value) -> Op | None:
+    """The last one that does more than move, scale or round the values."""
+    while (node := value.node) is not None:
+        step = constant_step(node)
+        if not step and not isinstance(node.op, (ops.Transpose, ops.Affine, *_KEEP_VALUES)):
+            return node.op
         value = step.x if step else node.inputs[0]
     return None

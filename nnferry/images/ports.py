@@ -10,7 +10,6 @@ import numpy as np
 from nnferry.errors import ArgumentError
 from nnferry.feeds.matching import find_input
 from nnferry.images.colours import bicubic, to_unit, with_channels
-from nnferry.images.files import PictureSource, read_picture
 from nnferry.images.preprocessing import PictureOptions, Preprocessing, Range
 from nnferry.ir import Array, DType, Model, TensorType, Value
 from nnferry.passes.layout.tracking import channel_axis
@@ -116,7 +115,7 @@ def picture_input(model: Model, index: int) -> PicturePort:
     name, value = model.inputs[index].name, model.graph.inputs[index]
     found = picture_axes(value) if value.dtype.is_float or value.dtype.is_integer else None
     if found is not None:
-        port = PicturePort(name, value.type, *found[:2], _quantization(value), found[2])
+        port = PicturePort(name, value.type, *found[:2], port_quantization(value), found[2])
         if port.channels in (1, 3) and 0 not in port.type.shape and 1 not in port.size:
             return port
     hint = f"a picture has height, width, and one or three channels; give an array with -i {name}=FILE.npy"
@@ -144,7 +143,7 @@ def picture_output(name: str, value: Value, axes: tuple[int, int]) -> PicturePor
     if channels not in others:
         wide = [axis for axis in others if value.shape[axis] != 1]
         channels = wide[-1] if wide else None
-    port = PicturePort(name, value.type, axes, channels, _quantization(value))
+    port = PicturePort(name, value.type, axes, channels, port_quantization(value))
     return port if port.channels in (1, 3) else None
 
 
@@ -165,16 +164,16 @@ def picture_axes(value: Value) -> tuple[tuple[int, int], int | None, bool] | Non
     return (height, width), channels, shown is None
 
 
-def _quantization(value: Value) -> tuple[float, int] | None:
+def port_quantization(value: Value) -> tuple[float, int] | None:
     q = output_quantization(value) if value.node else input_quantization(value)
     return (q.scales[0], q.zero_points[0]) if q and value.dtype.is_integer else None
 
 
 def picture_tensor(
-    source: PictureSource, port: PicturePort, preprocessing: Preprocessing, through: Sequence[int | None] = ()
+    pixels: Array, port: PicturePort, preprocessing: Preprocessing, through: Sequence[int | None] = ()
 ) -> Array:
     """The input's tensor for a whole picture, resampled where the input's size is fixed, and first to `through`."""
-    unit = to_unit(read_picture(source).pixels)
+    unit = to_unit(pixels)
     for height, width in filter(None, (through, port.size)):
         unit = bicubic(unit, (height or unit.shape[0], width or unit.shape[1]))
     return port.encode(unit, preprocessing)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from nnferry.images import rendering
+from nnferry.images.bands import BandRunner
 from nnferry.images.colours import bicubic, to_unit
 from nnferry.images.feeding import Feeding
 from nnferry.images.preprocessing import Preprocessing
@@ -20,7 +21,8 @@ _TRIAL_SIDE, _MIN_TRIAL_SIDE = 128, 48
 class Renderer:
     def __init__(self, fed: Feeding, engine: str, tile: int | None = None) -> None:
         self.sized = sized = fed.sized
-        self.plan = functools.lru_cache(2)(lambda size: rendering.plan(sized, size, engine, tile))
+        self.subject = sized.subject
+        self._plan = functools.lru_cache(2)(lambda size: rendering.plan(sized, size, engine, tile))
         self.notices: list[str] = []
         self._engine, self._arrays = engine, fed.tensors
         self._overlays: dict[int, Array] = {}
@@ -46,8 +48,25 @@ class Renderer:
         return height, width
 
     def render(self, pixels: Array, preprocessing: Preprocessing, progress: rendering.Progress | None = None) -> Array:
-        plan, tensors = self.plan(pixels.shape[:2]), self._tensors(preprocessing)
+        plan, tensors = self._plan(pixels.shape[:2]), self._tensors(preprocessing)
         return rendering.render(self.sized, plan, pixels, self._overlays, tensors, preprocessing, progress)
+
+    def report(self, size: Size) -> rendering.Report:
+        plan, warnings = self._plan(size), []
+        tile, count = f"{plan.tile[1]}x{plan.tile[0]}", plan.count
+        if isinstance(plan.runner, BandRunner):
+            stages = plan.runner.stages.stages
+            notice = f"ran in {len(stages)} stages of overlapping bands, with statistics of the whole picture"
+            return rendering.Report(max(len(stage.starts) for stage in stages), plan.runner.engine, [notice], [])
+        notices = [f"ran in {count} overlapping tiles of {tile}"] if count > 1 else []
+        if plan.is_fixed:
+            notices = [f"the graph takes no other size than {tile}, so it ran in {count} tile{'s' * (count > 1)}"]
+        if count > 1 and self.sized.is_global:
+            remedy = "" if plan.is_fixed else "; --tile 0 runs the picture whole, if memory allows"
+            warnings.append(f"the model sees the whole picture at once, so its tiles may show seams{remedy}")
+        elif not plan.is_exact:
+            warnings.append("the model sees further than its tiles can overlap, so they may show seams")
+        return rendering.Report(count, plan.runner.engine, notices, warnings)
 
     def _tensors(self, preprocessing: Preprocessing) -> dict[str, Array]:
         tensors = dict(self._arrays)
@@ -69,10 +88,9 @@ class Renderer:
 
         def run(pixels: Array, preprocessing: Preprocessing) -> Array:
             feeder = rendering.Feeder(self.sized, plan, pixels, self._overlays, self._tensors(preprocessing))
-            return list(plan.runner.run(feeder.inputs((0, 0), plan.tile, preprocessing)).values())[index]
+            return next(rendering.outputs(self.sized, plan, feeder, preprocessing))[1]
 
         def decode(tensor: Array, preprocessing: Preprocessing) -> Array:
             return self.sized.output.decode(tensor, preprocessing)[rows.source, columns.source]
 
-        index = self.sized.output_index
         return PictureTrial(run, decode, size, (rows.target.stop, columns.target.stop), self.sized.output)

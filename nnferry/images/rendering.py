@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
 from nnferry.engines.runner import Runner
+from nnferry.images.bands import BandRunner
 from nnferry.images.colours import bicubic, resampled, to_bytes, to_unit, with_luma
 from nnferry.images.preprocessing import Preprocessing
 from nnferry.images.sizing import SizedModel
 from nnferry.images.tiling import Side, Size, Span, even_tile, spans
 from nnferry.ir import Array, Model
 
-Progress = Callable[[int, int], object]  # gets the tiles done, and their number
+Progress = Callable[[int, int], object]  # gets the work done, and all the work
 
-# In bytes of tensors. Tiles cost a model with global statistics its seamlessness, so it gets more.
+# In bytes of tensors. A model that sees the whole picture, and cannot be cut into stages, gets more for its seams.
 _WHOLE_MEMORY, _GLOBAL_MEMORY, _TILE_MEMORY = 2**29, 3 * 2**30, 2**27
+_BAND_MEMORY = 2**25
 # Multiples to try for a graph that needs more than its stride shows.
 _ALIGNMENTS = (1, 8, 32, 128)
 _BICUBIC_REACH = 2
@@ -30,7 +32,7 @@ _BICUBIC_REACH = 2
 class Plan:
     """How to cover a picture of one size."""
 
-    runner: Runner
+    runner: Runner | BandRunner
     sides: Sequence[Side]
     tile: Size
     spans: Sequence[Sequence[Span]]  # along the height, and along the width
@@ -42,8 +44,20 @@ class Plan:
         return len(self.spans[0]) * len(self.spans[1])
 
 
+@dataclass(frozen=True)
+class Report:
+    """How a picture was run."""
+
+    tiles: int
+    engine: str
+    notices: list[str]
+    warnings: list[str]
+
+
 def plan(sized: SizedModel, size: Size, engine: str, tile: int | None) -> Plan:
     """`tile` is the side of a tile without its overlap: 0 for no tiles, and None to go by memory."""
+    if sized.is_global and tile != 0 and (staged := _plan_in_stages(sized, size, engine, tile)):
+        return staged
     sides: Sequence[Side] = sized.sides
     overlaps = [sized.overlap(side) for side in sides]
     if tile is None:
@@ -57,6 +71,22 @@ def plan(sized: SizedModel, size: Size, engine: str, tile: int | None) -> Plan:
     cuts = [spans(*each) for each in zip(sides, size, shape, overlaps)]
     is_exact = all(len(cut) == 1 or overlap >= side.overlap for cut, overlap, side in zip(cuts, overlaps, sides))
     return Plan(Runner(model, engine), sides, shape, cuts, found is None, is_exact)
+
+
+def _plan_in_stages(sized: SizedModel, size: Size, engine: str, tile: int | None) -> Plan | None:
+    """Its tiles are the bands in which the finished output becomes pixels."""
+    height, width = (side.padded(length) for side, length in zip(sized.sides, size))
+    if height * width <= (_WHOLE_MEMORY / sized.bytes_per_pixel if tile is None else tile**2):
+        return None
+    memory = _BAND_MEMORY if tile is None else min(tile**2 * sized.bytes_per_pixel, _TILE_MEMORY)
+    stages = sized.in_stages((height, width), memory)
+    if stages is None:
+        return None
+    side = sized.sides[0]
+    overlap = side.rounded_up(side.margin)
+    band = min(max(stages.stages[-1].height, 2 * overlap + side.stride), height)
+    cuts = [spans(side, size[0], band, overlap), spans(sized.sides[1], size[1], width, 0)]
+    return Plan(BandRunner(stages, engine), sized.sides, (band, width), cuts, is_fixed=False, is_exact=True)
 
 
 def _affordable_core(sized: SizedModel, pixels: int, overlap: int) -> int:
@@ -93,11 +123,8 @@ def render(
     )
     height, width = (side.result_length(length) for side, length in zip(plan.sides, size))
     result = np.empty((height, width, 3 if keeps_colour else sized.output.channels), np.uint8)
-    for done, (rows, columns) in enumerate(itertools.product(*plan.spans)):
-        if progress:
-            progress(done, plan.count)
+    for (rows, columns), output in outputs(sized, plan, feeder, preprocessing, progress):
         corner = rows.start, columns.start
-        output = list(plan.runner.run(feeder.inputs(corner, plan.tile, preprocessing)).values())[sized.output_index]
         unit = sized.output.decode(output, preprocessing)[rows.source, columns.source]
         if keeps_colour:
             height, width = (int(length * side.scale) for side, length in zip(plan.sides, plan.tile))
@@ -105,6 +132,26 @@ def render(
             unit = with_luma(feeder.canvas.tile(corner, plan.tile, (height, width))[kept[0], kept[1]], unit)
         result[rows.target, columns.target] = to_bytes(unit)
     return result
+
+
+def outputs(
+    sized: SizedModel, plan: Plan, feeder: Feeder, preprocessing: Preprocessing, progress: Progress | None = None
+) -> Iterator[tuple[tuple[Span, ...], Array]]:
+    """The model's output for each tile."""
+    tiles, progress = list(itertools.product(*plan.spans)), progress or (lambda *_: None)
+    if isinstance(plan.runner, Runner):
+        for done, (rows, columns) in enumerate(tiles):
+            progress(done, len(tiles))
+            results = plan.runner.run(feeder.inputs((rows.start, columns.start), plan.tile, preprocessing))
+            yield (rows, columns), list(results.values())[sized.output_index]
+        return
+
+    def feed(start: int, height: int) -> list[Array]:
+        inputs = feeder.inputs((start, 0), (height, plan.tile[1]), preprocessing)
+        return [inputs[name] for name in sized.input_names]
+
+    with plan.runner.running(feed, progress) as output:
+        yield from ((tile, output(tile[0].start, plan.tile[0])) for tile in tiles)
 
 
 def _shifted(span: slice, offset: int) -> slice:

@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from nnferry.engines.registry import check_engine
+from nnferry.engines.choice import describe_engine
+from nnferry.engines.registry import AUTO, check_engine
 from nnferry.engines.runner import latency
 from nnferry.errors import ArgumentError
 from nnferry.images import rendering
 from nnferry.images.colours import resampled
-from nnferry.images.detection import choose
+from nnferry.images.detection import Finding, choose, choose_for_network
 from nnferry.images.feeding import feeding
-from nnferry.images.files import Picture, PictureSource, check_picture_path, read_picture, write_picture
-from nnferry.images.preprocessing import PictureOptions
+from nnferry.images.files import (
+    Picture,
+    PictureSource,
+    check_picture_path,
+    holds_frames,
+    read_frames,
+    read_picture,
+    write_picture,
+)
+from nnferry.images.masks import MaskRenderer, find_mask
+from nnferry.images.preprocessing import PRESETS, PictureOptions, Range
 from nnferry.images.quality import Quality, quality, symptom
 from nnferry.images.renderer import Renderer
 from nnferry.images.tiling import Size
@@ -37,6 +50,8 @@ class PictureResult:
     quality: Quality | None = None  # against the reference
     baseline: Quality | None = None  # that of the picture itself, resampled by bicubic
     latency: float | None = None  # in seconds, from pixels to pixels
+    frames: list[Image.Image] = field(default_factory=list)  # `image`, and for an animation those after it
+    engine: str = "numpy"  # the one that ran
 
 
 class PictureRunner:
@@ -54,21 +69,28 @@ class PictureRunner:
         name: str | None = None,
         inputs: Mapping[str, ArrayLike | PictureSource] | None = None,
         pictures: Sequence[PictureSource] = (),
+        overlay: bool = False,
     ) -> None:
         check_engine(engine)
         if tile is not None and tile < 0:
             raise ArgumentError("the tile size cannot be negative")
-        self._model, fed = model, feeding(model, name, inputs, pictures)
-        self._renderer = renderer = Renderer(fed, engine, tile)
-        self._sized = sized = renderer.sized
-        found = choose(model, sized.subject, sized.output, options, renderer.trial, list(fed.ports.values()))
+        self._model, self._is_auto, fed = model, engine == AUTO, feeding(model, name, inputs, pictures)
+        self._renderer: Renderer | MaskRenderer
+        if mask := find_mask(fed, is_asked=overlay):
+            found = choose_for_network(fed, options, is_mask=True)
+            self._renderer = MaskRenderer(fed, mask, engine, _own_output_range(found), overlay)
+            told = ["--tile has no effect on a mask"] if tile else []
+        elif overlay:
+            raise ArgumentError(f"no output of {model.label} is a mask", "leave out --overlay")
+        else:
+            self._renderer = renderer = Renderer(fed, engine, tile)
+            output, ports = renderer.sized.output, list(fed.ports.values())
+            self._choose = functools.partial(choose, model, renderer.subject, output, renderer.trial, ports)
+            found = self._choose(options)
+            told = [*renderer.notices, describe_output(output, found.preprocessing)]
         self._preprocessing, self.warnings = found.preprocessing, found.warnings
-        self.notices = [
-            describe_input(sized.subject, found.preprocessing, found.is_stated),
-            *renderer.notices,
-            describe_output(sized.output, found.preprocessing),
-            *found.notices,
-        ]
+        described = describe_input(self._renderer.subject, found.preprocessing, found.is_stated)
+        self.notices = [described, *told, *found.notices]
 
     def run(
         self,
@@ -80,53 +102,71 @@ class PictureRunner:
         progress: rendering.Progress | None = None,
     ) -> PictureResult:
         spared = [Path(each) for each in (source, reference) if isinstance(each, str | os.PathLike)] + self._model.files
-        for path in filter(None, (output, side_by_side)):
-            check_picture_path(path, spared)
-        picture = read_picture(source)
-        size = self._result_size(picture.size)
-        truth = None if reference is None else _read_reference(reference, size)
-        plan = self._renderer.plan(picture.size)
-        pixels = self._renderer.render(picture.pixels, self._preprocessing, progress)
-        result = PictureResult(
-            replace(picture, pixels=pixels).image(),
-            plan.count,
-            _tiling_notices(plan),
-            self._tiling_warnings(plan) + self._range_warnings(pixels, picture.pixels),
-            latency=latency(lambda: self._renderer.render(picture.pixels, self._preprocessing), repeat)
-            if repeat
-            else None,
-        )
-        if truth is not None:
-            baseline = quality(resampled(picture.pixels, size), truth)
-            result = replace(result, quality=quality(pixels, truth), baseline=baseline)
-        if side_by_side is not None:
-            before = replace(picture, pixels=resampled(picture.pixels, size)).image()
-            result.notices.extend(write_picture(_beside(before, result.image), side_by_side))
-        if output is not None:
-            result.notices.extend(write_picture(result.image, output))
-        return result
+        for each in filter(None, (output, side_by_side)):
+            check_picture_path(each, spared)
+        frames, beside = [], []
+        with closing(read_frames(source)) as pictures:
+            first = next(pictures)
+            count = first.frames if output is None or holds_frames(output) else 1
+            size = self._result_size(first.size, count)
+            truth = None if reference is None else _read_reference(reference, size)
+            for number, picture in enumerate(itertools.chain([first], itertools.islice(pictures, count - 1))):
+                advance = progress and functools.partial(_advance, progress, number, count)
+                pixels = self._renderer.render(picture.pixels, self._preprocessing, advance)
+                if number == 0:
+                    result = self._first_result(first, pixels, truth, repeat)
+                frames.append(replace(picture, pixels=pixels).image() if number else result.image)
+                if side_by_side is not None and (number == 0 or holds_frames(side_by_side)):
+                    before = replace(picture, pixels=resampled(picture.pixels, pixels.shape[:2])).image()
+                    beside.append(_beside(before, frames[-1]))
+        for path, images in ((side_by_side, beside), (output, frames)):
+            if path is not None:
+                result.notices.extend(write_picture(images, path))
+                if len(images) < first.frames:
+                    remedy = "" if holds_frames(path) else "; a .gif, .webp, .png or .tif file can hold them all"
+                    result.warnings.append(f"{path} has only the first of {first.frames} frames{remedy}")
+        return replace(result, frames=frames)
 
-    def _result_size(self, size: Size) -> Size:
+    def _first_result(self, picture: Picture, pixels: Array, truth: Array | None, repeat: int | None) -> PictureResult:
+        report = self._renderer.report(picture.size)
+        again = functools.partial(self._renderer.render, picture.pixels, self._preprocessing)
+        return PictureResult(
+            replace(picture, pixels=pixels).image(),
+            report.tiles,
+            [*picture.notices, *[describe_engine(report.engine)] * self._is_auto, *report.notices],
+            report.warnings + self._range_warnings(pixels, picture.pixels),
+            quality=None if truth is None else quality(pixels, truth),
+            baseline=None if truth is None else quality(resampled(picture.pixels, pixels.shape[:2]), truth),
+            latency=latency(again, repeat) if repeat else None,
+            engine=report.engine,
+        )
+
+    def _result_size(self, size: Size, frames: int) -> Size:
         height, width = self._renderer.result_size(size)
-        if height * width > MAX_RESULT_PIXELS:
+        if height * width * frames > MAX_RESULT_PIXELS:
             limit = MAX_RESULT_PIXELS // 10**6
-            raise ArgumentError(f"the result would be {width}x{height}: the limit is {limit} megapixels")
+            result = f"{frames} frames of " * (frames > 1) + f"{width}x{height}"
+            raise ArgumentError(f"the result would be {result}: the limit is {limit} megapixels")
         return height, width
 
-    def _tiling_warnings(self, plan: rendering.Plan) -> list[str]:
-        if plan.count > 1 and self._sized.is_global:
-            remedy = "" if plan.is_fixed else "; --tile 0 runs the picture whole, if memory allows"
-            return [f"the model uses statistics of the whole picture, so its tiles may show seams{remedy}"]
-        return [] if plan.is_exact else ["the model sees further than its tiles can overlap, so they may show seams"]
-
     def _range_warnings(self, result: Array, pixels: Array) -> list[str]:
-        problem = symptom(result, pixels)
+        problem = symptom(result, pixels) if isinstance(self._renderer, Renderer) else None
         if problem is None:
             return []
-        found = choose(self._model, self._sized.subject, self._sized.output, PictureOptions(), self._renderer.trial)
-        flags = [each.flags(self._sized.subject.channels) for each in (found.preprocessing, self._preprocessing)]
+        found = self._choose(PictureOptions())
+        flags = [each.flags(self._renderer.subject.channels) for each in (found.preprocessing, self._preprocessing)]
         advice = f"try {flags[0]}" if flags[0] != flags[1] else "check --range, --mean, --std and --output-range"
         return [f"the result is {problem}: {advice}"]
+
+
+def _own_output_range(found: Finding) -> Range | None:
+    """A preset's output range is that of a picture, and says nothing of a mask."""
+    bounds, preset = found.preprocessing.output_range, found.options.preset
+    return None if preset and bounds == PRESETS[preset].output_range else bounds
+
+
+def _advance(progress: rendering.Progress, frame: int, frames: int, done: int, total: int) -> None:
+    progress(frame * total + done, frames * total)
 
 
 def _read_reference(source: PictureSource, size: Size) -> Array:
@@ -135,13 +175,6 @@ def _read_reference(source: PictureSource, size: Size) -> Array:
         sizes = f"{reference.size[1]}x{reference.size[0]}, but the result is {size[1]}x{size[0]}"
         raise ArgumentError(f"the reference is {sizes}")
     return reference.pixels
-
-
-def _tiling_notices(plan: rendering.Plan) -> list[str]:
-    tile = f"{plan.tile[1]}x{plan.tile[0]}"
-    if plan.is_fixed:
-        return [f"the graph takes no other size than {tile}, so it ran in {plan.count} tile{'s' * (plan.count > 1)}"]
-    return [f"ran in {plan.count} overlapping tiles of {tile}"] if plan.count > 1 else []
 
 
 def _beside(left: Image.Image, right: Image.Image) -> Image.Image:

@@ -11,14 +11,17 @@ from nnferry.compiler.diagnostics import refuse_unreadable
 from nnferry.compiler.pipeline import simplified
 from nnferry.errors import ArgumentError, Error
 from nnferry.executor.folding import FoldingBuilder
-from nnferry.images.geometry import Reach, Trace, trace
+from nnferry.images.geometry import Placement, Reach, Trace, peak_bytes, trace
 from nnferry.images.mirrors import joined_borders_as_pad
 from nnferry.images.ports import PicturePort, picture_axes, picture_output
+from nnferry.images.stages import Stages, cut, flattened_groups_with_sides
 from nnferry.images.stretching import stretch
 from nnferry.images.tiling import Side, Size
-from nnferry.ir import Graph, Model, TensorType
+from nnferry.ir import Graph, Model, TensorType, Value
 from nnferry.ir.copying import copy_graph
+from nnferry.passes.canonical import reshapes
 from nnferry.passes.engine import rewrite
+from nnferry.passes.rules import rules_in
 
 # Where sizes are free, the graph is studied at this one, which every usual stride and scale divides.
 _PROBE = 384
@@ -49,6 +52,7 @@ class SizedModel:
         self, model: Model, ports: Mapping[int, PicturePort], types: Mapping[int, TensorType], smallest_first: bool
     ) -> None:
         self._model, self._types = model, types
+        self.input_names = [port.name for port in model.inputs]
         self._canonical = simplified(model)
         refuse_unreadable(f"run {model.label} on a picture", self._canonical)
         graph, sizes = self._first_static_graph(ports)
@@ -68,7 +72,7 @@ class SizedModel:
         self._sizes = sizes
         self.is_global = result not in traces[0].placements or any(found.is_global for found in traces)
         self.sides = self._own_sides = [self._side(side, reach, traces) for side, reach in enumerate(reaches)]
-        self.bytes_per_pixel = _peak_bytes(graph) / math.prod(self.own_size)
+        self.bytes_per_pixel = peak_bytes(graph) / math.prod(self.own_size)
         if None in self.subject.size:
             self._stretched = self._canonical.graph
         else:
@@ -155,6 +159,23 @@ class SizedModel:
             return None
         return self._model if size == self.subject.size else replace(self._canonical, graph=graph)
 
+    def in_stages(self, size: Size, memory: float) -> Stages | None:
+        """The model for pictures of this size, cut at its statistics of the whole picture, if that frees it of them."""
+        graph = self._graph_at(size) if self.at(size) and not self._model.states else None
+        if graph is None:
+            return None
+        graph = copy_graph(Graph(graph.inputs, [graph.outputs[self.output_index]]))
+        rewrite(graph, [joined_borders_as_pad, flattened_groups_with_sides, *rules_in(reshapes)])
+        placements: dict[Value, Placement] = {}
+        for index, feed in self.feeds.items():
+            found = trace(graph, graph.inputs[index], feed.port.axes).placements if feed.is_aligned else {}
+            for value, placement in found.items():
+                placements[value] = tuple(replace(r, step=r.step / ratio) for r, ratio in zip(placement, feed.ratios))
+        try:
+            return cut(graph, placements, size[0], self.sides[0].stride, memory)
+        except Error:
+            return None
+
     def at_own_size(self) -> tuple[Model, Sequence[Side], list[int]]:
         """The model as it is, with its sides and the overlaps of tiles of its size."""
         # The overlap gives way, or the tiles would hardly advance.
@@ -180,22 +201,3 @@ def _candidate_sizes(ports: Mapping[int, PicturePort]) -> Iterator[dict[int, Siz
 
 def _ratios(size: Size, other: Size) -> tuple[Fraction, Fraction]:
     return Fraction(size[0], other[0]), Fraction(size[1], other[1])
-
-
-def _peak_bytes(graph: Graph) -> int:
-    """The most memory that the tensors take at one time, with room for a copy of a node's operand."""
-
-    def size(type: TensorType) -> int:
-        return math.prod(type.static_shape) * 4 if type.is_static else 0
-
-    uses_left = {value: len(value.uses) for value in graph.inputs}
-    peak = live = sum(size(value.type) for value in graph.inputs)
-    for node in graph.nodes():
-        uses_left.update((value, len(value.uses)) for value in node.outputs)
-        live += sum(size(value.type) for value in node.outputs)
-        peak = max(peak, live + size(node.inputs[0].type))
-        for value in node.inputs:
-            if value in uses_left:
-                uses_left[value] -= 1
-                live -= 0 if uses_left[value] else size(value.type)
-    return peak

@@ -48,6 +48,9 @@ class PictureTrial:
     `run` gives the output's tensor for bytes of `size`, and `decode` that tensor's pixels, of `result_size`.
     """
 
+    source = "a trial on a small photograph chose"
+    favours_usual = True
+
     def __init__(
         self,
         run: Callable[[Array, Preprocessing], Array],

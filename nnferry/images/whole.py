@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from nnferry.feeds.matching import find_input
-from nnferry.images.files import PictureSource
+from nnferry.images.files import PictureSource, read_picture
 from nnferry.images.ports import PicturePort, open_picture_inputs, picture_input, picture_tensor
 from nnferry.images.preprocessing import PictureOptions, Preprocessing, range_text
 from nnferry.ir import Array, Model
@@ -31,15 +31,18 @@ def picture_tensors(
     given += zip(left, pictures)
     tensors, notices, is_stated = {}, [], bool(options.preset or options.value_range)
     for port, source in given:
-        preprocessing = port.preprocessing(options)
-        tensors[port.name] = picture_tensor(source, port, preprocessing)
+        preprocessing, picture = port.beside(given[0][0], given[0][0].preprocessing(options)), read_picture(source)
+        tensors[port.name] = picture_tensor(picture.pixels, port, preprocessing)
+        notices += [*picture.notices, *[f"took the first of {picture.frames} frames"] * (picture.frames > 1)]
         resampled = f", resampled to {port.size[1]}x{port.size[0]}" if None not in port.size else ""
         notices.append(describe_input(port, preprocessing, is_stated) + resampled)
     if len(given) == 1:
-        ((small, source),) = given
+        ((small, _),) = given
         for port in left[len(pictures) :]:
             if all(a and b and a > b and a % b == 0 for a, b in zip(port.size, small.size)):
-                tensors[port.name] = picture_tensor(source, port, port.preprocessing(options), through=small.size)
+                tensors[port.name] = picture_tensor(
+                    picture.pixels, port, port.beside(small, preprocessing), through=small.size
+                )
                 notices.append(describe_enlargement(port))
     return tensors, notices
 
