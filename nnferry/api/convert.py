@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -70,6 +70,7 @@ def convert(
     std: Sequence[float] | None = None,
     bgr: bool | None = None,
     output_range: Sequence[float] | None = None,
+    embed_preprocessing: bool = False,
 ) -> Conversion:
     """Convert a model to the format that the suffix of `dst` names, and compare the result with it.
 
@@ -77,7 +78,8 @@ def convert(
     cannot be checked. `reproducer` is a folder for the smallest part of the source whose result is wrong too.
     `demo_runtime` is the folder or the address of ONNX Runtime Web, for a demo page in a browser without WebNN.
     The other keywords are those of `load`, of `save` and of `run_picture`. The last are stored in the result's
-    metadata, and are the first settings of the page that `demo` adds to a WebNN module.
+    metadata, and are the first settings of the page that `demo` adds to a WebNN module. With
+    `embed_preprocessing` they become part of the graph, which then takes and gives uint8 RGB pixels.
     """
     reading = ImportOptions(shapes or {}, dims or {}, inputs, outputs, signature, weights)
     writing = ExportOptions(
@@ -101,6 +103,14 @@ def convert(
 
         model = with_preprocessing(model, pictures)
     size_before = sum(file.stat().st_size for file in set(model.files))
+    doubts: list[str] = []
+    if embed_preprocessing:
+        from nnferry.images.detection import find_preprocessing
+        from nnferry.images.embedding import embedded
+
+        found = find_preprocessing(model, pictures)
+        model = embedded(replace(model, notices=[*model.notices, *found.notices]), found.preprocessing)
+        reading, pictures, doubts = ImportOptions(), PictureOptions(), found.warnings
     verifier = verification = None
     if verify:
         from nnferry.verify.verifier import Verifier, insist
@@ -138,7 +148,7 @@ def convert(
         size_after=size_after,
         rewrites=written.log.counts(),
         notices=written.notices,
-        warnings=written.warnings,
+        warnings=[*doubts, *written.warnings],
         verification=verification,
     )
 

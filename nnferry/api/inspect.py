@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from nnferry.api.storage import check_model
+from nnferry.errors import ArgumentError
+from nnferry.images.metadata import stored_options
 from nnferry.ir import Dim, Model, Node, Port, Value, ops
 from nnferry.ir.queries import unreadable_operators
 
@@ -33,6 +36,7 @@ class Inspection:
     unsupported_signatures: dict[str, dict[str, str]] = field(
         default_factory=dict
     )  # `unsupported`, of other signatures
+    preprocessing: str | None = None  # what the metadata says of pictures, as the options of `run`
 
 
 def inspect(model: Model) -> Inspection:
@@ -53,10 +57,18 @@ def inspect(model: Model) -> Inspection:
         parameters=sum(math.prod(each.shape) for each in weights if each is not None),
         multiply_adds=sum(n for n in work if isinstance(n, int)) if all(isinstance(n, int) for n in work) else None,
         properties=dict(model.properties),
+        preprocessing=_preprocessing(model),
         unsupported_signatures={
             each.signature or "": found for each in model.other_signatures if (found := unreadable_operators(each))
         },
     )
+
+
+def _preprocessing(model: Model) -> str | None:
+    """What cannot be read is still among the properties."""
+    with suppress(ArgumentError):
+        return stored_options(model).flags() or None
+    return None
 
 
 def _describe(port: Port, value: Value) -> TensorInfo:

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 @click.option("--demo-runtime", metavar="DIR|URL", help="Where that page gets ONNX Runtime Web if WebNN is missing.")
 @picture_options
 @output_range_option
+@click.option("--embed-preprocessing", is_flag=True, help="Make the model take and give uint8 RGB pixels.")
 @click.option("--browser", metavar="PROGRAM", help="For WebNN: verify in this browser.")
 @click.option("--dump-passes", metavar="DIR", help="Write the IR after each pass to this folder.")
 @click.option("--skip-pass", "skip_passes", multiple=True, metavar="NAME", help="Leave out an optional pass or rule.")

@@ -7,7 +7,7 @@ from PIL import Image
 
 from nnferry.ir import Array
 
-_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)  # BT.601 at full range, as in JPEG
+LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)  # BT.601 at full range, as in JPEG
 
 
 def to_unit(pixels: Array) -> Array:
@@ -25,12 +25,12 @@ def with_channels(unit: Array, count: int) -> Array:
     """Grey as three equal channels, or colour as its luma."""
     if unit.shape[-1] == count:
         return unit
-    return np.asarray(unit @ _LUMA) if count == 1 else unit.repeat(count, -1)
+    return np.asarray(unit @ LUMA) if count == 1 else unit.repeat(count, -1)
 
 
 def with_luma(colour: Array, luma: Array) -> Array:
     """The colours with another Y and their own Cb and Cr, which do not change when R, G and B change alike."""
-    return np.asarray(colour + (luma - colour @ _LUMA))
+    return np.asarray(colour + (luma - colour @ LUMA))
 
 
 def bicubic(unit: Array, size: tuple[int, int], box: tuple[int, int, int, int] | None = None) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -23,9 +24,10 @@ _OUTPUT_RANGES: tuple[Range, ...] = ((0, 1), (0, 255), (-1, 1))
 
 class Trial(Protocol):
     source: str
-    favours_usual: bool  # the likeliest candidate stays unless another is clearly better
 
     def beats(self, candidate: Preprocessing, other: Preprocessing) -> bool: ...
+
+    def displaces(self, candidate: Preprocessing, usual: Preprocessing) -> bool: ...
 
     def differ(self, candidate: Preprocessing, other: Preprocessing) -> bool: ...
 
@@ -103,33 +105,31 @@ def choose(
     candidates.sort(key=ranks.__getitem__)
     has_open_order = stated.preset is None and stated.bgr is None and is_colour
 
-    def flags(candidate: Preprocessing) -> str:
-        return candidate.flags(port.channels, has_output=output is not None)
-
-    choice, source = candidates[0], "the metadata gives"
-    notices: list[str] = []
-    warnings: list[str] = []
+    flags = functools.partial(Preprocessing.flags, channels=port.channels, has_output=output is not None)
+    choice, rival, other_order = candidates[0], None, None
     is_open = len(candidates) > 1 or (has_open_order and output is not None)
-    if is_open and (trial := make_trial()) is not None:
+    trial = make_trial() if is_open else None
+    if trial is not None:
         choice, rival = _best(candidates, ranks, trial)
-        if has_open_order and trial.beats(swapped := _in_order(choice, not choice.bgr), choice):
+        swapped = _in_order(choice, not choice.bgr)
+        if has_open_order and output is not None and trial.displaces(swapped, choice):
             choice, rival = swapped, rival and _in_order(rival, swapped.bgr)
         elif has_open_order and found.bgr is None and _is_close(swapped, choice, trial):
-            notices.append(f"nothing shows the channel order, and {flags(swapped)} would give another result")
-        if rival is not None:
-            told = warnings if trial.misfit(rival) <= trial.misfit(choice) else notices
-            told.append(f"{flags(rival)} may be meant instead, and gives another result")
+            other_order = swapped
+    is_doubtful = trial is not None and rival is not None and trial.misfit(rival) <= trial.misfit(choice)
+    if trial is not None and not is_doubtful:
         source = trial.source
-    elif is_open:
-        source = (
-            "the model suggests" if found != Hints() or port.natural_range() else "nothing in the model speaks against"
-        )
-    elif stated == options:
-        source = "" if stated.has_scaling or stated.preset else "the input's type suggests"
-    if source:
-        notices.insert(0, f"{source} {flags(choice)}")
+    elif not is_open and stated != options:
+        source = "the metadata gives"
+    else:
+        source = "the model suggests" if not is_doubtful and (found.inputs or port.natural_range()) else "assumed"
     is_stated = stated.preset is not None or stated.value_range is not None
-    return Finding(choice, choice.as_options(stated.preset), is_stated, notices, warnings)
+    notices = [] if is_stated and not is_open and stated == options else [f"{source} {flags(choice)}"]
+    if other_order is not None:
+        notices.append(f"nothing shows the channel order, and {flags(other_order)} would give another result")
+    doubts = [f"{flags(rival)} may be meant instead, and gives another result"] if rival else []
+    told = (notices, doubts) if is_doubtful else (notices + doubts, [])
+    return Finding(choice, choice.as_options(stated.preset), is_stated, *told)
 
 
 def _candidates(
@@ -182,11 +182,13 @@ def _best(
     candidates: Sequence[Preprocessing], ranks: dict[Preprocessing, tuple[bool, ...]], trial: Trial
 ) -> tuple[Preprocessing, Preprocessing | None]:
     """The likeliest candidate unless another is clearly better, and one that is about as good but differs."""
-    usual = candidates[0] if trial.favours_usual else None
+    usual = candidates[0]
     unbeaten = [each for each in candidates if not any(trial.beats(other, each) for other in candidates)]
-    unbeaten = sorted(unbeaten or candidates, key=lambda each: (each != usual, ranks[each], trial.misfit(each)))
-    choice, *others = unbeaten
-    return choice, next((each for each in others if ranks[each] == ranks[choice] and trial.differ(each, choice)), None)
+    unbeaten = sorted(unbeaten or candidates, key=lambda each: (ranks[each], trial.misfit(each)))
+    choice = unbeaten[0] if any(trial.displaces(each, usual) for each in candidates) else usual
+    return choice, next(
+        (each for each in unbeaten if ranks[each] == ranks[choice] and trial.differ(each, choice)), None
+    )
 
 
 def _is_close(candidate: Preprocessing, choice: Preprocessing, trial: Trial) -> bool:

@@ -53,11 +53,13 @@ class FirstLayerTrial:
     source = "the first layer suggests"
 
     def __init__(self, layer: FirstLayer, *, keeps_unit: bool) -> None:
-        self._layer, self.favours_usual = layer, keeps_unit
+        self._layer, self._keeps_unit = layer, keeps_unit
 
     def beats(self, candidate: Preprocessing, other: Preprocessing) -> bool:
-        is_kept = self.favours_usual and other.extremes == (0, 1) and candidate.extremes[1] < _LARGE
-        return not is_kept and self._layer.cost(candidate) + _CLEAR < self._layer.cost(other)
+        return self._layer.cost(candidate) + _CLEAR < self._layer.cost(other)
+
+    def displaces(self, candidate: Preprocessing, usual: Preprocessing) -> bool:
+        return not self._keeps_unit or (candidate.extremes[1] > _LARGE and self.beats(candidate, usual))
 
     def differ(self, candidate: Preprocessing, other: Preprocessing) -> bool:
         return not np.allclose(candidate.extremes, other.extremes)

@@ -65,8 +65,9 @@ def find_mask(fed: Feeding, *, is_asked: bool = False) -> Mask | None:
         is_mask = has_labels or isinstance(last, ops.Softmax) or channels not in (1, 3)
         if channels == 1 < port.channels and shape[axes[0]] <= size[0]:
             is_mask |= isinstance(last, ops.Sigmoid) or found.stride(0) >= _OBJECT_STRIDE
+        is_mask |= is_asked and channels == 1
         mask = Mask(number, axes, channel_axis, has_labels, port_quantization(value), last_bounds(value))
-        return mask if is_mask or is_asked else None
+        return mask if is_mask else None
     return None
 
 

@@ -74,7 +74,7 @@ class PicturePort:
 
     def encode(self, unit: Array, preprocessing: Preprocessing) -> Array:
         """The input's tensor for pixels in 0..1, as [height, width, channels]."""
-        gain, offset = _scaling(preprocessing, None)
+        gain, offset = scaling(preprocessing, None)
         unit = with_channels(unit, self.channels)
         values = (unit[..., ::-1] if preprocessing.bgr else unit) * gain + offset
         if self.quantization is not None:
@@ -91,11 +91,15 @@ class PicturePort:
         values = pixels[(0,) * (pixels.ndim - 3)].astype(np.float32, copy=False)
         if self.quantization is not None:
             values = (values - self.quantization[1]) * self.quantization[0]
-        gain, offset = _scaling(preprocessing, preprocessing.output_range)
-        if len(gain) > values.shape[-1]:  # a mask, which the input's scaling by colour cannot apply to
-            gain, offset = _scaling(preprocessing, (0, 1))
+        gain, offset = self.scaling(preprocessing)
         unit: Array = (values - offset) / gain
         return unit[..., ::-1] if preprocessing.bgr else unit
+
+    def scaling(self, preprocessing: Preprocessing) -> tuple[Array, Array]:
+        """The gain and offset from 0..1 to this output's real values."""
+        gain, offset = scaling(preprocessing, preprocessing.output_range)
+        # The input's scaling by colour cannot apply to one channel.
+        return scaling(preprocessing, (0, 1)) if len(gain) > self.channels else (gain, offset)
 
     def _pixels_last(self, tensor: Array) -> Array:
         if self.channel_axis is None:
@@ -103,7 +107,7 @@ class PicturePort:
         return np.moveaxis(tensor, (*self.axes, self.channel_axis), (-3, -2, -1))
 
 
-def _scaling(preprocessing: Preprocessing, bounds: Range | None) -> tuple[Array, Array]:
+def scaling(preprocessing: Preprocessing, bounds: Range | None) -> tuple[Array, Array]:
     """The gain and offset from 0..1 to `bounds`, or without those, to the input's values."""
     low, high = bounds or preprocessing.value_range
     mean, std = np.broadcast_arrays(*((0, 1) if bounds else (preprocessing.mean, preprocessing.std)))

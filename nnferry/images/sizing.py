@@ -13,15 +13,14 @@ from nnferry.errors import ArgumentError, Error
 from nnferry.executor.folding import FoldingBuilder
 from nnferry.images.geometry import Placement, Reach, Trace, peak_bytes, trace
 from nnferry.images.mirrors import joined_borders_as_pad
+from nnferry.images.norms import norm_rules
 from nnferry.images.ports import PicturePort, picture_axes, picture_output
-from nnferry.images.stages import Stages, cut, flattened_groups_with_sides
+from nnferry.images.stages import Stages, cut
 from nnferry.images.stretching import stretch
 from nnferry.images.tiling import Side, Size
 from nnferry.ir import Graph, Model, TensorType, Value
 from nnferry.ir.copying import copy_graph
-from nnferry.passes.canonical import reshapes
 from nnferry.passes.engine import rewrite
-from nnferry.passes.rules import rules_in
 
 # Where sizes are free, the graph is studied at this one, which every usual stride and scale divides.
 _PROBE = 384
@@ -165,7 +164,7 @@ class SizedModel:
         if graph is None:
             return None
         graph = copy_graph(Graph(graph.inputs, [graph.outputs[self.output_index]]))
-        rewrite(graph, [joined_borders_as_pad, flattened_groups_with_sides, *rules_in(reshapes)])
+        rewrite(graph, [joined_borders_as_pad, *norm_rules()])
         placements: dict[Value, Placement] = {}
         for index, feed in self.feeds.items():
             found = trace(graph, graph.inputs[index], feed.port.axes).placements if feed.is_aligned else {}

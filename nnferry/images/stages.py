@@ -15,11 +15,10 @@ from nnferry.errors import UnsupportedError
 from nnferry.executor.folding import FoldingBuilder
 from nnferry.images.geometry import Placement, peak_bytes, trace
 from nnferry.images.stretching import stretch
-from nnferry.ir import Builder, Graph, Layout, Model, Node, Port, TensorType, Value, ops
+from nnferry.ir import Builder, Graph, Model, Node, Port, TensorType, Value, ops
 from nnferry.ir.copying import copy_graph, rebuild
 from nnferry.ir.graph import dependencies, replace_uses
 from nnferry.ir.types import Perm, inverse, permute
-from nnferry.passes.rules import rule
 
 _REDUCTIONS = (ops.Reduction.MEAN, ops.Reduction.SUM, ops.Reduction.MAX, ops.Reduction.MIN)
 # A band has this many times the rows that it loses at its edges, as far as memory allows.
@@ -116,21 +115,6 @@ def cut(graph: Graph, placements: Mapping[Value, Placement], height: int, stride
         if writes:
             stages.append(_stage(writes, earlier, set(graph.inputs), rows, height, stride, memory))
     return Stages(graph, height, rows, statistics, stages)
-
-
-@rule(ops.InstanceNorm)
-def flattened_groups_with_sides(node: Node, b: Builder) -> Value | None:
-    """A group norm is exported as an instance norm of [batch, groups, rest], in which no axis is the height."""
-    op, (flat, scale, bias) = node.op_as(ops.InstanceNorm), node.inputs
-    reshaped = flat.made_by(ops.Reshape)
-    if not reshaped or op.layout is not Layout.CHANNELS_FIRST or flat.rank != 3 or not flat.type.is_static:
-        return None
-    x, (batch, groups, _) = reshaped[1][0], flat.type.static_shape
-    if x.rank != 4 or x.shape[0] != batch or not x.type.is_static or x.type.static_shape[1] % groups:
-        return None
-    _, channels, height, width = x.type.static_shape
-    grouped = b.emit(op, b.reshape(x, [batch, groups, channels // groups, height, width]), scale, bias)
-    return b.reshape(grouped, flat.type.static_shape)
 
 
 def _taken_out(node: Node, rows: dict[Value, Rows]) -> list[Statistic]:

@@ -19,9 +19,12 @@ from nnferry.images.tiling import Size
 from nnferry.ir import Array
 
 SAMPLE = Path(__file__).with_name("sample.jpg")  # NASA's portrait of Eileen Collins, which is in the public domain
-_NOISE = 25 / 255  # the level at which denoisers are usually trained and compared
+# Denoisers are made for 15, 25 or 50 levels. Weaker noise would let too wide a range pass for better with the last.
+_NOISE = 35 / 255
 _BLOCKS = 8  # along each side; each is one observation
 _STANDARD_ERRORS = 3
+_MIN_GAIN = 0.01  # of the squared error; less is rounding
+_MAX_EXCESS = 0.05
 _ROUNDING_ERROR = 1 / 255**2 / 12
 SAME_PICTURE = 10 ** (-35 / 10)  # the squared error of 35 dB
 
@@ -38,6 +41,7 @@ class Outcome:
     errors: Array  # the mean squared error of each block, from the darkest to the brightest
     tones: float  # the mean distance between the sorted values of the two
     structure: float  # the share of the photograph's variance that the picture does not explain
+    is_sound: bool  # it stays in its range, and has contrast
     is_broken: bool
     is_unchanged: bool
 
@@ -49,7 +53,6 @@ class PictureTrial:
     """
 
     source = "a trial on a small photograph chose"
-    favours_usual = True
 
     def __init__(
         self,
@@ -84,6 +87,7 @@ class PictureTrial:
             self._errors(picture),
             float(np.abs(np.sort(values, None) - np.sort(truth, None)).mean()),
             1 - float((a * b).sum() ** 2 / max((a * a).sum() * (b * b).sum(), 1e-12)),
+            np.abs(values - picture).mean() < _MAX_EXCESS and a.std() > b.std() / 4,
             symptom(to_bytes(picture), to_bytes(truth)) is not None or a.std() < b.std() / 16,
             np.square(picture - self._given).mean() < SAME_PICTURE,
         )
@@ -97,15 +101,19 @@ class PictureTrial:
         first, second = self.outcome(candidate), self.outcome(other)
         if first.is_broken or second.is_broken:
             return not first.is_broken
-        if not self.differ(candidate, other):
-            return False
         if self.restores(candidate):
             return _is_lower(first.errors, second.errors)
         # A model whose values are far too large may hand them on untouched, which is no sign of health.
-        if self.restores(other) or first.is_unchanged:
+        if self.restores(other) or first.is_unchanged or not self.differ(candidate, other):
             return False
         gains = second.tones / (first.tones + 1 / 255), second.structure / (first.structure + 1 / 255)
         return max(gains) > 2 and math.prod(gains) > 2
+
+    def displaces(self, candidate: Preprocessing, usual: Preprocessing) -> bool:
+        """Other tones than the photograph's are not enough for that, since many models are made to change them."""
+        first, second = self.outcome(candidate), self.outcome(usual)
+        has_cause = not second.is_sound or self.restores(candidate) or 2 * first.structure + 1 / 255 < second.structure
+        return has_cause and self.beats(candidate, usual)
 
     def misfit(self, candidate: Preprocessing) -> tuple[float, ...]:
         """Orders the candidates of which none is clearly better."""
@@ -125,4 +133,4 @@ def _is_lower(errors: Array, others: Array) -> bool:
     """A paired test over the blocks. A range that suits a model suits the dark half and the bright half alike."""
     gains = np.log(others / errors)
     is_even = all(half.sum() > 0 for half in np.array_split(gains, 2))
-    return bool(is_even and gains.mean() > _STANDARD_ERRORS * gains.std() / math.sqrt(len(gains)))
+    return bool(is_even and gains.mean() > max(_STANDARD_ERRORS * gains.std() / math.sqrt(len(gains)), _MIN_GAIN))

@@ -59,5 +59,5 @@ def describe_enlargement(port: PicturePort) -> str:
 
 
 def describe_output(port: PicturePort, preprocessing: Preprocessing) -> str:
-    scaling = range_text(preprocessing.output_range) if preprocessing.output_range else "scaled as the input is"
-    return f'the output "{port.name}" is read as {scaling}'
+    scaling = f"in {range_text(preprocessing.output_range)}" if preprocessing.output_range else "scaled as the input is"
+    return f'the output "{port.name}" is taken to be {scaling}'

@@ -32,6 +32,7 @@ def render_inspection(found: Inspection) -> str:
             for line in _section(f"not supported in the signature {key}", rows)
         ),
         *_section("properties", properties),
+        *([f"preprocessing: {found.preprocessing}"] if found.preprocessing else []),
         f"parameters: {found.parameters:,}",
         f"multiply-adds: {work}",
     ]

@@ -1,5 +1,6 @@
 """`nnferry run`."""
 
+import queue
 import re
 from pathlib import Path
 
@@ -7,6 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from nnferry.commands import progress
+from nnferry.commands.shared import progress_bar
+from nnferry.engines.base import EngineError
 from tests.helpers.commands import contents, nnferry_command, write_onnx
 from tests.helpers.graphs import noise
 from tests.helpers.pictures import photo
@@ -107,3 +111,74 @@ def test_a_failure_says_why_and_changes_nothing(line, message):
     assert result.exit_code == 1
     assert message in result.stderr
     assert contents(".") == before
+
+
+def test_subfolders_are_processed_and_all_else_is_listed():
+    Path("in/deep/er").mkdir(parents=True)
+    Path("in/deep/notes.txt").write_text("left alone")
+    Path("in/loop").symlink_to(".")
+    for name in ("a.png", "deep/er/a.png", ".hidden.png"):
+        photo(5, 6).save(f"in/{name}")
+    for _ in range(2):
+        result = run("same.onnx -i in -o in/out")
+        assert sorted(path.as_posix() for path in Path("in/out").rglob("*.*")) == [
+            "in/out/a.png",
+            "in/out/deep/er/a.png",
+        ]
+    assert re.findall("skipped in.(.*)", result.stderr) == [".hidden.png", str(Path("deep/notes.txt")), "loop", "out"]
+
+
+def test_a_result_never_takes_the_place_of_another_picture():
+    Path("in/in").mkdir(parents=True)
+    for name in ("in/a.png", "in/in/a.png"):
+        photo(5, 6).save(name)
+    assert "overwritten" in run("same.onnx -i in -o .").stderr
+
+
+def test_the_printed_options_repeat_the_run():
+    weights = np.eye(3, dtype=np.float32)[..., None, None] / 255
+    write_onnx("dark.onnx", "(float[1,3,8,8] x) => (float[1,3,8,8] y) { y = Conv(x, w) }", w=weights)
+    (flags,) = re.findall("chose (.*)", run("dark.onnx -i photo.png -o a.png").stderr)
+    assert "chose" not in run(f"dark.onnx -i photo.png -o b.png {flags}").stderr
+    for name in ("a.png", "b.png"):
+        np.testing.assert_array_equal(Image.open(name), photo(13, 9))
+
+
+@pytest.mark.parametrize(
+    ("line", "engine"),
+    [
+        ("same.onnx -i photo.png -o out.png", "openvino"),
+        ("two.onnx -i both.npz", "onnxruntime"),
+        ("two.onnx -i both.npz --repeat 1", "openvino"),
+        ("wide.onnx -i a.npy --repeat 1", "litert"),
+        ("rounds.onnx -i a.npy", "numpy"),
+    ],
+)
+def test_auto_names_a_runtime_that_computes_the_model_as_meant(line, engine):
+    write_onnx("wide.onnx", "(int64[2] a) => (int64[2] z) { z = Mul(a, a) }")
+    rounds = "(float[2] a) => (float[2] z) { q = QuantizeLinear(a, s) z = DequantizeLinear(q, s) }"
+    write_onnx("rounds.onnx", rounds, s=np.float32(2))
+    assert f"(--engine {engine})" in run(line).stderr
+
+
+def test_auto_goes_on_to_the_next_runtime(monkeypatch):
+    def refuse(*_):
+        raise EngineError("it takes no such model")
+
+    monkeypatch.setattr("nnferry.engines.openvino.OpenVINOEngine._open", refuse)
+    assert "(--engine litert)" in run("same.onnx -i photo.png -o out.png").stderr
+    assert "takes no such model" in run("same.onnx -i photo.png -o out.png --engine openvino").stderr
+
+
+def test_progress_shows_only_for_work_that_lasts(monkeypatch):
+    lines = queue.Queue()
+    monkeypatch.setattr(progress.click, "echo", lambda text, err: lines.put(text))
+    monkeypatch.setattr(progress, "_DELAY", 3600)
+    with progress_bar("quick") as advance:
+        advance("quick", 1, 4)
+    assert lines.empty()
+    monkeypatch.setattr(progress, "_DELAY", 0)
+    monkeypatch.setattr(progress, "_LINE_INTERVAL", 0.001)
+    with progress_bar("slow") as advance:
+        advance("slow", 1, 4)
+        assert any(lines.get(timeout=60).startswith("slow: 25%, ") for _ in range(10_000))

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import nnferry
-from nnferry.images import rendering
+from nnferry.images import bands, rendering
 from nnferry.ir import Layout, ops
 from tests.helpers.graphs import model_of, noise, tensor
 from tests.helpers.oracles import run_as
@@ -99,10 +99,56 @@ def test_tiles_give_the_whole_result(name, width, height, tile):
     assert not result.warnings
 
 
-@pytest.mark.parametrize("name", GLOBAL)
-def test_global_statistics_warn_of_seams(name):
-    _, result = pixels(model_of(GLOBAL[name][0], tensor(1, 3, 24, 24)), photo(150, 20), tile=16)
+def test_statistics_that_cannot_be_gathered_warn_of_seams():
+    _, result = pixels(model_of(group_norm, tensor(1, 3, 24, 24)), photo(150, 20), tile=16)
     assert "seams" in result.warnings[0]
+
+
+def normalized(b, x):
+    scale, bias = (b.constant(np.linspace(*ends, x.shape[1], dtype=np.float32)) for ends in ((0.1, 0.2), (0.4, 0.6)))
+    return b.emit(ops.InstanceNorm(FIRST, 1e-5), x, scale, bias)
+
+
+def style_network(b, x):
+    first = normalized(b, conv(b, b.pad(x, [0, 0, 2, 2], [0, 0, 2, 2], ops.PadMode.REFLECT), 4, kernel=5, pad=0))
+    low = normalized(b, conv(b, b.emit(ops.Relu(), first), 4, stride=2))
+    low = b.add(low, normalized(b, conv(b, low, 4, dilation=2)))
+    up = conv(b, low, 4, kernel=4, stride=2, pad=1, kind=ops.ConvTranspose)
+    return normalized(b, conv(b, b.add(up, first)))
+
+
+def exported_group_norm(b, x):
+    y = conv(b, x, 6)
+    return conv(b, b.reshape(normalized(b, b.reshape(y, [1, 2, 3 * x.shape[2] * x.shape[3]])), y.shape))
+
+
+def by_the_brightest(b, x):
+    y = conv(b, x, pad=0)
+    return b.mul(resized(b, conv(b, b.div(y, b.reduce(ops.Reduction.MAX, y, [1, 2, 3]))), 2), 0.9)
+
+
+@pytest.mark.parametrize("build", [style_network, squeeze_and_excite, exported_group_norm, by_the_brightest])
+@pytest.mark.parametrize(("width", "height", "tile"), [(44, 72, 16), (7, 101, 9)])
+def test_statistics_are_those_of_the_whole_picture(build, width, height, tile):
+    """The picture darkens from top to bottom, so each band's own statistics would show."""
+    picture = Image.fromarray((photo(width, height) * np.linspace(1, 0.2, height)[:, None, None]).astype(np.uint8))
+    model = model_of(build, tensor(1, 3, 24, 24))
+    tiled, result = pixels(model, picture, tile=tile)
+    assert result.tiles > 2
+    assert not result.warnings
+    assert np.abs(tiled - pixels(model, picture, tile=0)[0]).max() <= 1
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".tflite", ".xml"])
+def test_a_large_picture_runs_in_stages_unasked(suffix, tmp_path, monkeypatch):
+    nnferry.save(model_of(style_network, tensor(1, 3, 24, 24)), tmp_path / f"m{suffix}")
+    picture = photo(40, 96)
+    (expected,) = run_as(model_of(style_network, tensor(1, 3, 96, 40)), "onnx", [as_tensor(picture)])
+    for module, name in ((rendering, "_WHOLE_MEMORY"), (rendering, "_BAND_MEMORY"), (bands, "_IN_MEMORY")):
+        monkeypatch.setattr(module, name, 5_000)
+    got, result = pixels(nnferry.load(tmp_path / f"m{suffix}"), picture)
+    assert "ran in 5 stages" in result.notices[-1]
+    assert np.abs(got - as_pixels(expected)).max() <= 1
 
 
 @pytest.mark.parametrize("tile", [0, 8])
