@@ -223,10 +223,10 @@ def check_picture_path(path: Path, sources: Sequence[Path] = ()) -> None:
     check_destination(path, sources)
 
 
-def write_picture(frames: Sequence[Image.Image], path: Path) -> list[str]:
+def write_picture(image: Image.Image, path: Path, later_frames: Sequence[Image.Image] = ()) -> list[str]:
     """Write in the format that the suffix names, which must hold the frames. Returns what the user should know."""
     check_picture_path(path)
-    format, notices = _FORMATS[path.suffix.lower()], []
+    format, frames, notices = _FORMATS[path.suffix.lower()], [image, *later_frames], []
     has_alpha = any(frame.mode.endswith("A") for frame in frames)
     if has_alpha and format not in _KEEP_ALPHA:
         frames = [frame.convert(frame.mode.removesuffix("A")) for frame in frames]

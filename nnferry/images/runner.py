@@ -121,7 +121,7 @@ class PictureRunner:
                     beside.append(_beside(before, frames[-1]))
         for path, images in ((side_by_side, beside), (output, frames)):
             if path is not None:
-                result.notices.extend(write_picture(images, path))
+                result.notices.extend(write_picture(images[0], path, images[1:]))
                 if len(images) < first.frames:
                     remedy = "" if holds_frames(path) else "; a .gif, .webp, .png or .tif file can hold them all"
                     result.warnings.append(f"{path} has only the first of {first.frames} frames{remedy}")

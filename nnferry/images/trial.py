@@ -24,6 +24,7 @@ _NOISE = 35 / 255
 _BLOCKS = 8  # along each side; each is one observation
 _STANDARD_ERRORS = 3
 _MIN_GAIN = 0.01  # of the squared error; less is rounding
+_MIN_DENOISING_GAIN = 1  # in dB. Another range also changes the strength, which may suit one photograph better.
 _MAX_EXCESS = 0.05
 _ROUNDING_ERROR = 1 / 255**2 / 12
 SAME_PICTURE = 10 ** (-35 / 10)  # the squared error of 35 dB
@@ -63,7 +64,8 @@ class PictureTrial:
         output: PicturePort,
     ) -> None:
         given = sample(size)
-        if result_size[0] <= size[0]:
+        self._is_noisy = result_size[0] <= size[0]
+        if self._is_noisy:
             given = (given + np.random.default_rng(0).normal(0, _NOISE, given.shape).astype(np.float32)).clip(0, 1)
         pixels = to_bytes(given)
         self._run = functools.cache(lambda preprocessing: run(pixels, preprocessing))
@@ -112,6 +114,9 @@ class PictureTrial:
     def displaces(self, candidate: Preprocessing, usual: Preprocessing) -> bool:
         """Other tones than the photograph's are not enough for that, since many models are made to change them."""
         first, second = self.outcome(candidate), self.outcome(usual)
+        if self._is_noisy and self.restores(usual):
+            gain = 10 * np.log10(second.errors / first.errors).mean()
+            return bool(gain > _MIN_DENOISING_GAIN) and self.beats(candidate, usual)
         has_cause = not second.is_sound or self.restores(candidate) or 2 * first.structure + 1 / 255 < second.structure
         return has_cause and self.beats(candidate, usual)
 

@@ -80,7 +80,10 @@ def test_each_convention(core, name):
 
 @pytest.mark.parametrize("name", ["0..1", "0..255", "-1..1"])
 def test_each_range_of_luma(name):
-    model = in_convention(denoiser, CONVENTIONS[name], channels=1)
+    def core(b, x):
+        return conv(b, enlarger(b, conv(b, x, np.ones((3, 1, 1, 1)))), np.full((1, 3, 1, 1), 1 / 3))
+
+    model = in_convention(core, CONVENTIONS[name], channels=1)
     assert_is_found(model, CONVENTIONS[name])
     assert nnferry.run_picture(model, PHOTO).image.mode == "RGB"
 
@@ -92,6 +95,12 @@ def test_each_range_of_luma(name):
 def test_an_output_in_another_range(core, given, result):
     model = in_convention(core, CONVENTIONS[given], CONVENTIONS[result])
     assert_is_found(model, CONVENTIONS[given], CONVENTIONS[result].value_range)
+
+
+def test_a_denoiser_that_works_keeps_its_range_though_a_wider_one_measures_a_little_better():
+    found = find_preprocessing(in_convention(denoiser, CONVENTIONS["0..1"], channels=1))
+    assert found.preprocessing.value_range == (0, 1)
+    assert "may be meant instead" in found.warnings[0]
 
 
 def swapped(b, x):
