@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import IO
 
@@ -28,10 +30,19 @@ class _Store:
         self._dtype = rows.value.dtype.numpy
         self._row_bytes = math.prod(rows.shape(1)) * self._dtype.itemsize
 
-    def append(self, band: Array) -> None:
-        self.file.seek(self.filled * self._row_bytes)
-        self.file.write(np.ascontiguousarray(band).data.cast("B"))
+    def append(self, start: int, result: Array, margin: int) -> Array:
+        """Keeps the new rows of the band from the pixel `start` on, but for the last `margin`, and returns them."""
+        band = result[(0,) * self.rows.axis]
+        band = np.ascontiguousarray(band[self.filled - int(start / self.rows.step) : len(band) - margin])
+        try:
+            self.file.seek(self.filled * self._row_bytes)
+            self.file.write(band.reshape(-1).view(np.uint8).data)
+            self.file.flush()
+        except OSError as error:
+            problem = f"cannot keep the model's tensors in {tempfile.gettempdir()}: {error.strerror}"
+            raise ArgumentError(problem, "name a folder with more room in TMPDIR, or use a smaller picture") from error
         self.filled += len(band)
+        return band
 
     def read(self, start: int, fewer: int) -> Array:
         """The band from the pixel `start` on, which has `fewer` pixels than the picture."""
@@ -82,7 +93,7 @@ class BandRunner:
             for number, stage in enumerate(stages):
                 for value in stage.writes:
                     spare = spare or [files.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY))]
-                    stores[value] = _Store(self.stages.rows[value], spare.pop(0))
+                    stores[value] = _Store(rows := self.stages.rows[value], _best_file(spare, rows))
                 for count in self._run(stage, feed, stores, known):
                     progress(done + stage.work * count // len(stage.starts), total)
                 done += stage.work
@@ -94,30 +105,37 @@ class BandRunner:
     def _run(self, stage: Stage, feed: Feed, stores: dict[Value, _Store], known: dict[Value, Array]) -> Iterator[int]:
         """Yields the number of bands done. `known` gets the stage's statistics."""
         runner, inputs = Runner(stage.model, self.engine), self.stages.graph.inputs
-        fewer = self.stages.height - stage.height
-        gatherers = [
-            _Gatherer(each, self.stages.rows[each.operand])
-            for each in self.stages.statistics
-            if each.operand in stage.writes
-        ]
-        for count, start in enumerate(stage.starts):
-            yield count
-            given = (
-                known if set(inputs).isdisjoint(stage.reads) else known | dict(zip(inputs, feed(start, stage.height)))
-            )
-            arrays = {
+        fewer, is_fed = self.stages.height - stage.height, not set(inputs).isdisjoint(stage.reads)
+        statistics = (each for each in self.stages.statistics if each.operand in stage.writes)
+        gatherers = [_Gatherer(each, self.stages.rows[each.operand]) for each in statistics]
+
+        def read(start: int) -> dict[str, Array]:
+            given = known | dict(zip(inputs, feed(start, stage.height) if is_fed else ()))
+            return {
                 port.name: given[value] if value in given else stores[value].read(start, fewer)
                 for port, value in zip(stage.model.inputs, stage.reads)
             }
-            for value, margin, result in zip(stage.writes, stage.margins, runner.run(arrays).values()):
-                store = stores[value]
-                band = result[(0,) * store.rows.axis]
-                band = band[store.filled - int(start / store.rows.step) : len(band) - margin * (start < fewer)]
-                if len(band):
-                    _append(store, band)
-                    for gatherer in gatherers:
-                        if gatherer.statistic.operand is value:
-                            gatherer.add(band)
+
+        def write(start: int, results: Mapping[str, Array]) -> None:
+            for value, margin, result in zip(stage.writes, stage.margins, results.values()):
+                band = stores[value].append(start, result, margin if start < fewer else 0)
+                for gatherer in gatherers if len(band) else ():
+                    if gatherer.statistic.operand is value:
+                        gatherer.add(band)
+
+        # The next band is read and the last one written while the runtime computes.
+        with ThreadPoolExecutor(2) as pool:
+            reading, writing = pool.submit(read, stage.starts[0]), pool.submit(lambda: None)
+            for count, start in enumerate(stage.starts):
+                yield count
+                arrays = reading.result()
+                if start < fewer:
+                    reading = pool.submit(read, stage.starts[count + 1])
+                results = runner.run(arrays)
+                writing.result()
+                writing = pool.submit(write, start, results)
+                del arrays, results
+            writing.result()
         self.engine = runner.engine
         for before, gatherer in zip([None, *gatherers], gatherers):
             total = gatherer.total()
@@ -126,9 +144,8 @@ class BandRunner:
             known[gatherer.statistic.result] = total
 
 
-def _append(store: _Store, band: Array) -> None:
-    try:
-        store.append(band)
-    except OSError as error:
-        problem = f"cannot keep the model's tensors in {tempfile.gettempdir()}: {error.strerror}"
-        raise ArgumentError(problem, "name a folder with more room in TMPDIR, or use a smaller picture") from error
+def _best_file(spare: list[IO[bytes]], rows: Rows) -> IO[bytes]:
+    """Takes the smallest file that is large enough, or else the largest."""
+    wanted = math.prod(rows.shape(rows.count)) * rows.value.dtype.numpy.itemsize
+    spare.sort(key=lambda file: file.seek(0, os.SEEK_END))
+    return spare.pop(next((n for n, file in enumerate(spare) if file.tell() >= wanted), -1))
