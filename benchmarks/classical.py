@@ -66,7 +66,8 @@ MODELS = {
     "forest-500x10": (ensemble.RandomForestClassifier(500, max_depth=10, **SEEDED), data(THREE, rows=10_000)),
     "forest-binary-ties": (ensemble.RandomForestClassifier(20, **SEEDED), data((-5, 70))),
     "extra-trees-names": (ensemble.ExtraTreesClassifier(30, **SEEDED), data(NAMES)),
-    "forest-missing": (ensemble.RandomForestRegressor(30, max_depth=8, **SEEDED), data(None, missing=True)),
+    # Without missing values, whose way skl2onnx 1.20 does not write for a forest.
+    "forest-regression": (ensemble.RandomForestRegressor(30, max_depth=8, **SEEDED), data(None)),
     "boosting": (ensemble.GradientBoostingClassifier(n_estimators=30, **SEEDED), data(TWO)),
     "logistic-encoded": (encoded(linear_model.LogisticRegression()), data(THREE, categories=True)),
     "ridge": (scaled(linear_model.Ridge()), data(None)),

@@ -26,11 +26,17 @@ class ImportOptions:
     outputs: Sequence[str] = ()  # inner tensors to end at
     signature: str | None = None  # which of a TFLite model's signatures
     weights: PathLike | None = None  # an OpenVINO .bin that is not beside its .xml
+    operators: PathLike | Sequence[PathLike] = ()  # files of ONNX functions that define custom operators
 
     def __post_init__(self) -> None:
         for name in ("inputs", "outputs"):
             if isinstance(names := getattr(self, name), str):  # one name, and not a sequence of letters
                 object.__setattr__(self, name, (names,))
+        object.__setattr__(self, "operators", self.operator_files)
+
+    @property
+    def operator_files(self) -> tuple[PathLike, ...]:
+        return (self.operators,) if isinstance(self.operators, str | os.PathLike) else tuple(self.operators)
 
 
 @dataclass(frozen=True)
@@ -77,4 +83,4 @@ def _arguments(name: str, value: Any) -> list[str]:
 
     if isinstance(value, Mapping):
         return [f"{key}={text(item)}" for key, item in value.items()]
-    return list(value) if name == "skip_passes" else [text(value)]
+    return list(map(str, value)) if name in ("skip_passes", "operators") else [text(value)]

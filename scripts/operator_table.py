@@ -8,6 +8,7 @@ from nnferry.backends.reading import IR_OPERATORS
 from nnferry.exporters.interface import exporter_for
 from nnferry.importers.onnx import call as onnx_call
 from nnferry.importers.onnx import operators as onnx_operators
+from nnferry.importers.onnx import unread as onnx_unread
 from nnferry.importers.openvino import layers, legacy, site
 from nnferry.importers.tflite import operators as tflite_operators
 from nnferry.importers.tflite.call import CONVERTERS
@@ -23,6 +24,7 @@ EXPORTERS = {"onnx": "ONNX", "tflite": "TFLite", "openvino": "OpenVINO IR", "web
 INTERNAL = (ops.Fused, ops.Identity, ops.Opaque)
 
 CASELESS = "Case does not matter in these names."
+NOT_READ = "These pass from ONNX to ONNX if ONNX Runtime runs them, and [you may define them](custom-operators.md)."
 INTRODUCTION = """# Operators
 
 `scripts/operator_table.py` writes this page from the code. For the verdict on one model, with its attributes, types
@@ -63,6 +65,9 @@ def read():
     yield from listing("ONNX", by_domain.pop(""), bodies)
     for domain, names in sorted(by_domain.items()):
         yield from listing(f"ONNX, domain {domain}", names)
+    yield from ("", "### ONNX, not read", "", NOT_READ, "", "| Domain | Operators | Reason |", "| --- | --- | --- |")
+    for (domain, why), names in onnx_unread.UNREAD.items():
+        yield f"| {domain or 'ai.onnx'} | {', '.join(names.split())} | {why} |"
     yield from listing("TFLite", ["VAR_HANDLE", *(name for name in CONVERTERS if "::" not in name)])
     yield from ("", "These built-in operators are not read. They still [pass from TFLite to TFLite](tflite.md).", "")
     yield from ("| Operator | Reason |", "| --- | --- |", *(f"| {name} | {why} |" for name, why in UNREAD.items()))

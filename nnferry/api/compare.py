@@ -24,7 +24,8 @@ def compare(
     outputs: Sequence[str] = (),
     signature: str | None = None,
     weights: PathLike | None = None,
+    operators: PathLike | Sequence[PathLike] = (),
 ) -> Comparison:
     """Compare two model files of any formats. `verify_with`, and the keywords of `load`, are for the first."""
-    reading = ImportOptions(shapes or {}, dims or {}, inputs, outputs, signature, weights)
+    reading = ImportOptions(shapes or {}, dims or {}, inputs, outputs, signature, weights, operators)
     return compare_files(Path(first), Path(second), reading, verify_with, tolerance, layers)

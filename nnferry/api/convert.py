@@ -54,6 +54,7 @@ def convert(
     outputs: Sequence[str] = (),
     signature: str | None = None,
     weights: PathLike | None = None,
+    operators: PathLike | Sequence[PathLike] = (),
     target: PathLike | None = None,
     opset: int | None = None,
     fp16: bool = False,
@@ -81,7 +82,7 @@ def convert(
     metadata, and are the first settings of the page that `demo` adds to a WebNN module. With
     `embed_preprocessing` they become part of the graph, which then takes and gives uint8 RGB pixels.
     """
-    reading = ImportOptions(shapes or {}, dims or {}, inputs, outputs, signature, weights)
+    reading = ImportOptions(shapes or {}, dims or {}, inputs, outputs, signature, weights, operators)
     writing = ExportOptions(
         target, opset, fp16, io_layout, io_type, dequantize, skip_passes, dump_passes, stateful, dynamic_kernels
     )
@@ -96,7 +97,7 @@ def convert(
         raise ArgumentError(f'verify is {verify!r}, but must be True, False or "strict"')
     if reproducer is not None and not verify:
         raise ArgumentError("a reproducer comes from a mismatch, so it needs verification", "leave out --no-verify")
-    check_destination(destination, [source])
+    check_destination(destination, [source, *map(Path, reading.operator_files)])
     model = read_at_size(source, reading)
     if pictures != PictureOptions():
         from nnferry.images.detection import with_preprocessing

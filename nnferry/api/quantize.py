@@ -79,6 +79,7 @@ def quantize(
     outputs: Sequence[str] = (),
     signature: str | None = None,
     weights: PathLike | None = None,
+    operators: PathLike | Sequence[PathLike] = (),
     target: PathLike | None = None,
     opset: int | None = None,
     fp16: bool = False,
@@ -103,7 +104,7 @@ def quantize(
     `reduce_range` halves the weights' range, for x86 without VNNI; such a model has it by default in ONNX and OpenVINO.
     The other keywords are those of `load`, `save` and `run_picture`.
     """
-    reading = ImportOptions(shapes or {}, dims or {}, inputs, outputs, signature, weights)
+    reading = ImportOptions(shapes or {}, dims or {}, inputs, outputs, signature, weights, operators)
     writing = ExportOptions(target, opset, fp16, io_layout, io_type, dequantize, dynamic_kernels=dynamic_kernels)
     pictures = PictureOptions(preset, value_range, mean, std, bgr, output_range)
     spared = [keep_float] if isinstance(keep_float, str) else keep_float

@@ -23,13 +23,17 @@ def load(
     outputs: Sequence[str] = (),
     signature: str | None = None,
     weights: PathLike | None = None,
+    operators: PathLike | Sequence[PathLike] = (),
 ) -> Model:
     """Read a model in any format, which comes from the content.
 
     `shapes` and `dims` fix sizes, by input and by the name of a free dimension. `inputs` and `outputs` cut the model at
     inner tensors. `signature` chooses one of a TFLite model's, and `weights` is an OpenVINO .bin that lies elsewhere.
+    `operators` are files of ONNX functions that define custom operators.
     """
-    return read_at_size(Path(path), ImportOptions(shapes or {}, dims or {}, inputs, outputs, signature, weights))
+    return read_at_size(
+        Path(path), ImportOptions(shapes or {}, dims or {}, inputs, outputs, signature, weights, operators)
+    )
 
 
 def save(

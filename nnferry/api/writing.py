@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from nnferry.compiler.diagnostics import RefusedError
+from nnferry.compiler.diagnostics import RefusedError, with_definition_hint
 from nnferry.compiler.writing import Written, write_model
 from nnferry.formats.registry import format_of
 from nnferry.ir import Model
@@ -16,7 +16,11 @@ def write_or_advise(model: Model, path: Path, options: ExportOptions) -> Written
     try:
         written = write_model(model, path, options)
     except RefusedError as error:
-        error.hint = _advice(model, path, options) or error.hint
+        from nnferry.api.copying import write_as_in_source
+
+        if format_of(path) == model.format and (kept := write_as_in_source(model, path, options, error)):
+            return kept
+        error.hint = with_definition_hint(model, _advice(model, path, options)) or error.hint
         raise
     if written.warnings and (advice := _advice(model, path, options)):
         return replace(written, notices=[*written.notices, f"to leave less to the CPU, {advice}"])

@@ -60,6 +60,7 @@ import_options = together(
     click.option("--outputs", multiple=True, callback=_names, metavar="A,B", help="End at these inner tensors."),
     click.option("--signature", metavar="NAME", help="Take this signature of a TFLite model."),
     click.option("--weights", metavar="FILE", help="An OpenVINO .bin that is not beside its .xml."),
+    click.option("--operators", multiple=True, metavar="FILE.onnx", help="Define custom operators by ONNX functions."),
 )
 export_options = together(
     click.option("--target", metavar="NAME|FILE", help="Write for a back end that takes less than the format."),

@@ -13,6 +13,7 @@ from nnferry.passes.refusal import unreadable
 from nnferry.passes.target import Gap
 
 _MAX_CUT = 8
+_DEFINE = "define an unknown operator by an ONNX function with --operators FILE.onnx"
 
 
 class RefusedError(UnsupportedError):
@@ -36,8 +37,17 @@ def refuse_gaps(action: str, model: Model, gaps: Sequence[Gap]) -> None:
     hint = f"take the part before {'it' if count == 1 else 'them'} with --outputs {','.join(cut)}" if cut else None
     if readable := [f'"{each.signature}"' for each in model.other_signatures if not unreadable_operators(each)]:
         hint = ", or ".join(filter(None, (f"choose {' or '.join(readable)} with --signature", hint)))
+    hint = with_definition_hint(model, hint) or (_DEFINE if _has_undefined(model) else None)
     # A name may hold a newline, which would start a row of its own.
     raise RefusedError("\n".join(line.replace("\n", "\\n") for line in lines), hint)
+
+
+def with_definition_hint(model: Model, hint: str | None) -> str | None:
+    return f"{_DEFINE}, or {hint}" if hint and _has_undefined(model) else hint
+
+
+def _has_undefined(model: Model) -> bool:
+    return any(isinstance(node.op, ops.Opaque) and node.op.is_undefined for node in model.graph.walk())
 
 
 def refuse_unreadable(action: str, model: Model) -> None:

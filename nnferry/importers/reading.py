@@ -23,17 +23,23 @@ from nnferry.support.collector import collector_paused
 @collector_paused()
 def read_model(path: Path, options: ImportOptions, given: Mapping[str, Array] | None = None) -> Model:
     format, path = identify(path)
-    with context(f"cannot read {path}"):
-        model: Model = importlib.import_module(f"nnferry.importers.{format}.reader").read(
-            path, ImportSession(options, given)
+    session = ImportSession(options, given)
+    for file in dict.fromkeys(map(Path, options.operator_files)):
+        session.definitions += importlib.import_module("nnferry.importers.onnx.definitions").read_definitions(
+            file, session
         )
+    with context(f"cannot read {path}"):
+        model: Model = importlib.import_module(f"nnferry.importers.{format}.reader").read(path, session)
+    names = sorted({each.name for each in session.definitions})
+    if names and not any(source.op in names for each in (model, *model.other_signatures) for source in each.sources):
+        model.notices.append(f"--operators defines {', '.join(names)}, but the model has no such operator")
     for each in (model, *model.other_signatures):
         each.format, each.path, each.files = format, path, [path, *each.files]
     if options.inputs:
         model.properties = without_preprocessing(model.properties)
     elif options.outputs and OUTPUT_RANGE in model.properties:
         model.properties = {key: text for key, text in model.properties.items() if key not in (PRESET, OUTPUT_RANGE)}
-    changes = (given, options.shapes, options.dims, options.inputs, options.outputs, options.weights)
+    changes = (given, options.shapes, options.dims, options.inputs, options.outputs, options.weights, options.operators)
     model.import_options = options
     model.is_as_in_file = not any(changes)
     model.specialize = lambda inputs: read_model(path, options, inputs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nnferry.errors import ArgumentError, Error, InvalidModelError, UnsupportedError
@@ -29,6 +29,16 @@ from nnferry.ir import (
 from nnferry.options import ImportOptions
 
 
+@dataclass(frozen=True)
+class Definition:
+    """A function of the user's that stands for a custom operator."""
+
+    name: str
+    domain: str
+    # From the operands, a look-up of the node's attributes that gives None for a missing one, and the count of results.
+    apply: Callable[[Sequence[Value | None], Callable[[str], object], int], list[Value]]
+
+
 class ImportSession:
     """One model's import. An importer declares inputs, converts nodes, names their results, and finishes."""
 
@@ -38,6 +48,7 @@ class ImportSession:
         self.b = FoldingBuilder()
         self.sources: list[Source] = []
         self.notices: list[str] = []
+        self.definitions: list[Definition] = []
         self._inputs: dict[Value, Port] = {}
         self._states: dict[Value, State] = {}
         self._tensors: dict[str, Value] = {}
@@ -103,6 +114,7 @@ class ImportSession:
         payload: Callable[[], object] = lambda: None,
         is_known: bool = True,
         obstacle: str | None = None,
+        why_unknown: Callable[[], str] = lambda: "unknown operator",
     ) -> list[Value]:
         """The results of `build`; or if that raises UnsupportedError, of an Opaque node of the `declared` types.
 
@@ -123,15 +135,23 @@ class ImportSession:
             elif is_known:
                 reason, is_consequence = "it follows an operator whose result has no known type", True
             else:
-                reason, is_consequence = "unknown operator", False
+                reason, is_consequence = why_unknown(), False
             results = tuple(type or UNKNOWN for type in declared())
-            opaque = ops.Opaque(source.qualified_op, reason, results, is_consequence, payload())
+            opaque = ops.Opaque(source.qualified_op, reason, results, is_consequence, payload(), not is_known)
             return self.b.emit_all(opaque, *operands)
         except Error as error:
             error.message = f'{source.qualified_op} "{source.name}": {error.message}'
             raise
         finally:
             self.b.sources = outer
+
+    def definition(self, op: str, domain: str = "") -> Definition | None:
+        """The domain matters only among functions of one name."""
+        named = [each for each in self.definitions if each.name == op]
+        found = [each for each in named if each.domain == domain] or named
+        if len(found) > 1:
+            raise ArgumentError(f'--operators has {len(found)} definitions of "{op}"', "leave all but one out")
+        return found[0] if found else None
 
     def note(self, difference: str) -> None:
         """Tell the user how the node that is being converted departs from its specification."""

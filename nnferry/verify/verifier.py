@@ -39,10 +39,10 @@ def compare_files(
     first: Path, second: Path, reading: ImportOptions, verify_with: Inputs, tolerance: float | None, layers: bool
 ) -> Comparison:
     _check_tolerance(tolerance)
-    model, other = read_model(first, reading), read_model(second, ImportOptions())
-    other_reading = ImportOptions()
+    other_reading = ImportOptions(operators=reading.operators)
+    model, other = read_model(first, reading), read_model(second, other_reading)
     if model.signature in [each.signature for each in other.other_signatures]:
-        other_reading = ImportOptions(signature=model.signature)
+        other_reading = replace(other_reading, signature=model.signature)
         other = read_model(second, other_reading)
     model, other = with_states_of(model, other), with_states_of(other, model)
     is_rounded = _is_rounded(model, other) or _is_rounded(other, model)
@@ -75,7 +75,7 @@ class Verifier:
         by_key = {each.signature: each for each in self._model.other_signatures}
         for after in written.other_signatures:
             before = by_key[after.signature]
-            reading = ImportOptions(signature=before.signature)
+            reading = ImportOptions(signature=before.signature, operators=self._reading.operators)
             signatures.append((before, reading, after, reading, replace(settings, given=Given())))
         results: list[Comparison] = []
         for before, reading, after, other_reading, each in signatures:

@@ -58,6 +58,17 @@ def spread_over_calls(path, inputs):
     return [np.std([runtime.run(inputs)[0] for _ in range(400)], 0)]
 
 
+def grows_two_tensors(b, x):
+    """And gives the first."""
+    row = b.constant([[3, 1]])
+
+    def grown(y, z):
+        is_positive = b.emit(ops.Greater(), b.gather(y, 0), 0)
+        return b.branch(is_positive, lambda: [b.concat([y, x], 0), b.concat([z, row], 0)], lambda: [y, z])
+
+    return repeat(b, 3, [x, row], grown)[1]
+
+
 def conv(b, x, kernel, kind=ops.Conv, **window):
     return b.emit(kind(FIRST, Window(kernel, **window)), x, b.constant(noise(4, x.shape[1], *kernel)))
 
@@ -245,6 +256,7 @@ OPENVINO = {
         expected=[np.full(16, 12**-0.5)],
         tolerance=0.1,
     ),
+    "carries_idle_tensor": case(grows_two_tensors, np.float32([1, 2])),
     "samples_classes": case(
         lambda b, x: b.emit(ops.Multinomial(), x, b.scalar(8)), np.float32([[0, 0, 100]]), expected=[np.full((1, 8), 2)]
     ),

@@ -6,11 +6,13 @@ A protobuf message is a run of fields, so the initializers can follow the rest o
 from __future__ import annotations
 
 import math
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+import onnx
 from onnx import GraphProto, ModelProto, TensorProto
 
 from nnferry.exporters.onnx.protos import Initializer
@@ -84,3 +86,12 @@ def _write_elements(file: BinaryIO, initializer: Initializer) -> None:
     if initializer.dtype.bits < 8:
         elements = pack(elements, initializer.dtype.bits)
     file.write(elements.astype(elements.dtype.newbyteorder("<"), copy=False).view(np.uint8).data)
+
+
+def copy_files(source: Path, path: Path, has_external_data: bool) -> None:
+    """External data goes to one file that is named after the copy."""
+    if not has_external_data:
+        shutil.copyfile(source, path)
+        return
+    model, location = onnx.load_model(source, "protobuf"), f"{path.name}.data"
+    onnx.save_model(model, path, "protobuf", save_as_external_data=True, location=location, convert_attribute=True)

@@ -12,6 +12,7 @@ from onnx import GraphProto
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.onnx.call import Call
+from nnferry.importers.onnx.lists import Packing
 from nnferry.importers.onnx.ordering import Step
 from nnferry.importers.onnx.scope import DamagedError, Item
 from nnferry.ir import Builder, DType, TensorType, Value, regions
@@ -46,13 +47,19 @@ def convert_if(call: Call) -> list[Item]:
         return call.run(graphs[0 if condition.array() else 1])
     built: list[list[TensorType]] = []
 
+    packing = Packing(b)
+
     def build(graph: GraphProto) -> list[Value]:
-        results = plain_tensors(call.run(graph))
+        results = packing.pack(call.run(graph))
         built.append([value.type for value in results])
         return results
 
+    def both() -> list[Item]:
+        built.clear()
+        return packing.unpack(b.branch(condition, *(partial(build, graph) for graph in graphs)))
+
     try:
-        return [*b.branch(condition, *(partial(build, graph) for graph in graphs))]
+        return packing.settled(both)
     except InvalidModelError:
         workable = _only_workable(call, lambda graph: plain_tensors(call.run(graph)))
         if workable is None:

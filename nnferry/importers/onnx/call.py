@@ -14,7 +14,7 @@ from nnferry.formats.onnx import MICROSOFT as MICROSOFT
 from nnferry.formats.onnx import ML as ML
 from nnferry.importers.composites import as_sizes
 from nnferry.importers.onnx.ordering import Step
-from nnferry.importers.onnx.scope import DamagedError, ForeignConstant, Item, Scope, TensorList
+from nnferry.importers.onnx.scope import AnyList, DamagedError, ForeignConstant, Item, Scope
 from nnferry.importers.onnx.tensors import TensorStore
 from nnferry.importers.session import ImportSession
 from nnferry.importers.validation import exactly
@@ -113,6 +113,13 @@ class Call:
     def array(self, name: str) -> Array:
         return self.reader.store.weights(self.message(name, TensorProto)).array()
 
+    def any_attribute(self, name: str) -> object:
+        """Its value, whatever the type, or None."""
+        if name not in self.attributes:
+            return None
+        is_tensor = self.attributes[name].type == AttributeProto.TENSOR
+        return self.array(name) if is_tensor else attribute_value(self.attributes[name])
+
     def flag(self, name: str, default: bool = False) -> bool:
         return bool(self.integer(name, default))
 
@@ -169,12 +176,11 @@ class Call:
         """The first `count` operands, or all."""
         return [self.input(index) for index in range(len(self.items) if count is None else count)]
 
-    def sequence(self) -> list[Value]:
-        """The tensors of the first operand."""
+    def sequence(self) -> AnyList:
         item = self.item(0)
-        if not isinstance(item, TensorList):
+        if not isinstance(item, AnyList):
             raise DamagedError("the first operand is not a sequence")
-        return list(item.tensors)
+        return item
 
     def scalar(self, index: int, dtype: DType | None = None) -> Value:
         value = self.b.reshape(self.input(index), [])

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import zip_longest
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, TensorProto, TypeProto
 
@@ -15,7 +16,7 @@ from nnferry.importers.onnx.call import Call, attribute_value, find_converter
 from nnferry.importers.onnx.ordering import Step, in_execution_order, steps_of
 from nnferry.importers.onnx.scope import ForeignConstant, Item, Scope, domain_name, opsets_of, tensors_in
 from nnferry.importers.onnx.tensors import NARROW_FLOATS, TensorStore, declared_shape, element_type
-from nnferry.importers.session import ImportSession
+from nnferry.importers.session import Definition, ImportSession
 from nnferry.ir import UNKNOWN, Dim, Source, SourceTensor, TensorType, Value, free, ops
 from nnferry.support.discovery import modules_in
 
@@ -49,6 +50,7 @@ class GraphReader:
         self._declared: dict[str, TypeProto] | None = None
         self._steps: dict[int, tuple[GraphProto | FunctionProto, list[Step]]] = {}
         self._sources: dict[tuple[str, int], Source] = {}
+        self._applying: list[str] = []
         self._depth = 0
         self._expanded = 0
 
@@ -153,7 +155,11 @@ class GraphReader:
         if call.scope.is_hidden:
             if refusal:
                 raise UnsupportedError(refusal)
-            return self._build(call)
+            try:
+                return self._build(call)
+            except UnsupportedError as error:
+                error.message = f"{call.op}: {error.message}" if self._applying else error.message
+                raise
         built: list[Item] = []
 
         def build() -> list[Value]:
@@ -164,8 +170,16 @@ class GraphReader:
 
         source = self._source(call)
         operands = tensors_in([*call.items, *(call.scope[name] for name in call.step.captured)])
-        is_known = bool(find_converter(call.domain, call.op, call.version)) or schemas.has_function_body(call)
-        opaque = self.session.convert(source, operands, build, lambda: self._declared_types(call), is_known=is_known)
+        is_known = bool(find_converter(call.domain, call.op, call.version) or self._definition(call))
+        is_known = is_known or schemas.has_function_body(call)
+        opaque = self.session.convert(
+            source,
+            operands,
+            build,
+            lambda: self._declared_types(call),
+            is_known=is_known,
+            why_unknown=lambda: schemas.why_unknown(call),
+        )
         if opaque and (node := opaque[0].node) is not None:
             op = node.op_as(ops.Opaque)
             if not op.is_consequence:
@@ -183,6 +197,9 @@ class GraphReader:
         if has_labels and call.op not in PASSING_LABELS_ON:
             raise UnsupportedError("element type string")
         converter = find_converter(call.domain, call.op, call.version)
+        if converter is None and (definition := self._definition(call)):
+            operands = [call.optional(index) for index in range(len(call.items))]
+            return definition.apply(operands, call.any_attribute, len(call.step.outputs))
         if converter is None:
             return self.inline_definition(call)
         converted = converter(call)
@@ -194,6 +211,31 @@ class GraphReader:
         if any(call.step.outputs[len(results) :]):
             raise UnsupportedError(f"more than {len(results)} result(s)")
         return results
+
+    def _definition(self, call: Call) -> Definition | None:
+        """One of the user's may not call itself, but for the standard operator of its name."""
+        if not self.session.definitions or call.op in self._applying or schemas.has_function_body(call):
+            return None
+        return self.session.definition(call.op, call.domain)
+
+    def apply(
+        self, function: FunctionProto, operands: Sequence[Value | None], given: Mapping[str, AttributeProto], count: int
+    ) -> list[Value]:
+        """The first `count` results of a function of the user's, which counts as the node that it defines."""
+        scope = Scope(
+            opsets_of(function.opset_import),
+            is_hidden=True,
+            arguments={**{default.name: default for default in function.attribute_proto}, **given},
+            items=dict(zip_longest(function.input, operands)),
+        )
+        self._applying.append(function.name)
+        try:
+            with self._nested(len(function.node)):
+                return branches.plain_tensors(self._run(function, scope, function.output[:count]))
+        except LimitExceeded as error:
+            raise InvalidModelError(str(error)) from None
+        finally:
+            self._applying.pop()
 
     def inline_definition(self, call: Call) -> list[Item]:
         """The node's results by the function body in its schema."""

@@ -7,9 +7,10 @@ from typing import Any
 from onnx import FunctionProto, NodeProto, TypeProto, checker, defs, helper, shape_inference
 
 from nnferry.errors import InvalidModelError, UnsupportedError
-from nnferry.formats.onnx import ELEMENT_CODES
+from nnferry.formats.onnx import ELEMENT_CODES, MICROSOFT, ML
 from nnferry.importers.onnx.call import NEWEST_OPSET, Call
 from nnferry.importers.onnx.scope import Item
+from nnferry.importers.onnx.unread import why_unread
 from nnferry.ir import DType, Value
 
 OLDEST_OPSET = 7
@@ -53,11 +54,17 @@ def has_function_body(call: Call) -> bool:
     return schema is not None and bool(schema.has_function or schema.has_context_dependent_function)
 
 
+def why_unknown(call: Call) -> str:
+    """For an operator without a converter."""
+    is_standard = call.domain in (ML, MICROSOFT) or defs.has(call.op, call.domain)
+    return why_unread(call.domain, call.op) or ("not implemented" if is_standard else "unknown operator")
+
+
 def function_body(call: Call) -> FunctionProto:
     """The operator's definition by other operators, with the defaults of its attributes."""
     schema: Any = schema_of(call)  # the package's stubs lack the functions
     if schema is None:
-        raise UnsupportedError("unknown operator")
+        raise UnsupportedError(why_unknown(call))
     if schema.has_context_dependent_function:
         version = _newest(schema.context_dependent_function_opset_versions, call.version)
         types = [_type_proto(item).SerializeToString() for item in call.items]
@@ -71,7 +78,7 @@ def function_body(call: Call) -> FunctionProto:
         version = _newest(schema.function_opset_versions, call.version)
         encoded = schema.get_function_with_opset_version(version)
     else:
-        raise UnsupportedError("not implemented")
+        raise UnsupportedError(why_unknown(call))
     if not encoded:
         raise UnsupportedError("these attributes or operand types")
     body: FunctionProto = FunctionProto.FromString(encoded)

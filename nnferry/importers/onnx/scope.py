@@ -9,7 +9,7 @@ from typing import TypeAlias
 from onnx import AttributeProto, OperatorSetIdProto
 
 from nnferry.errors import InvalidModelError
-from nnferry.ir import Value, Weights
+from nnferry.ir import DType, TensorType, Value, Weights
 
 
 class DamagedError(InvalidModelError):
@@ -21,6 +21,50 @@ class TensorList:
     """A sequence whose length is known on import, so that it leaves no trace in the IR."""
 
     tensors: tuple[Value, ...]
+
+    @property
+    def parts(self) -> tuple[Value, ...]:
+        return self.tensors
+
+
+@dataclass(frozen=True)
+class ElementType:
+    """Of the tensors of a sequence. None is a size that may differ among them."""
+
+    dtype: DType
+    sizes: tuple[int | None, ...]
+
+    @staticmethod
+    def of(type: TensorType) -> ElementType:
+        return ElementType(type.dtype, tuple(size if isinstance(size, int) else None for size in type.shape))
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """A sequence of any length that is a tensor, cut along an axis."""
+
+    whole: Value
+    axis: int
+    sizes: Value  # an int64 vector
+    size: int | None = None  # of every piece, if that is known
+    keeps_axis: bool = True
+
+    @property
+    def parts(self) -> tuple[Value, ...]:
+        return self.whole, self.sizes
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A sequence of any length: the numbers of all its tensors, and a row for the shape of each."""
+
+    flat: Value
+    shapes: Value
+    element: ElementType
+
+    @property
+    def parts(self) -> tuple[Value, ...]:
+        return self.flat, self.shapes
 
 
 @dataclass(frozen=True)
@@ -37,7 +81,8 @@ class ForeignConstant:
     texts: tuple[str, ...] = ()  # of a vector of strings
 
 
-Item: TypeAlias = Value | TensorList | Nothing | ForeignConstant
+AnyList: TypeAlias = TensorList | Pieces | Packed
+Item: TypeAlias = Value | AnyList | Nothing | ForeignConstant
 
 
 @dataclass
@@ -76,5 +121,5 @@ def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 def tensors_in(items: Iterable[Item | None]) -> list[Value]:
     found: list[Value] = []
     for item in items:
-        found += [item] if isinstance(item, Value) else item.tensors if isinstance(item, TensorList) else []
+        found += [item] if isinstance(item, Value) else item.parts if isinstance(item, AnyList) else []
     return found

@@ -150,7 +150,7 @@ class _Reader:
             lambda: self._built(layer, inputs),
             lambda: [_declared(port, layer) for port in layer.outputs],
             lambda: None if self._context.is_legacy else _foreign(layer),
-            is_known=layer.type.lower() in self._converters,
+            is_known=layer.type.lower() in self._converters or self._session.definition(layer.type) is not None,
         )
         named = [(_names(layer, index), value) for index, value in enumerate(results)]
         source.outputs = tuple([SourceTensor(names[0], value.type, value.weights) for names, value in named])
@@ -174,6 +174,8 @@ class _Reader:
     def _built(self, layer: Layer, inputs: Sequence[Value]) -> list[Value]:
         at = Site(layer, self._context, inputs)
         converter = self._converters.get(layer.type.lower())
+        if converter is None and (definition := self._session.definition(layer.type)):
+            return _held_to_first_port(at, definition.apply(inputs, layer.attributes.get, len(layer.outputs)))
         if converter is None:
             raise UnsupportedError("no such operator")
         if at.opset > _NEWEST_OPSET:
@@ -186,6 +188,13 @@ class _Reader:
         if len(results) < len(layer.outputs):
             raise UnsupportedError(f"{len(layer.outputs)} results")
         return held_to_ports(at, results) if self._context.is_legacy else results
+
+
+def _held_to_first_port(at: Site, results: list[Value]) -> list[Value]:
+    """The results of a user's definition, which may be that of another operator."""
+    if (dims := at.declared) and min(dims) >= 0 and not results[0].type.admits(results[0].type.with_shape(dims)):
+        raise InvalidModelError(f"its definition gives {results[0].type}, but the file declares the shape {list(dims)}")
+    return results
 
 
 def _declared(port: LayerPort, layer: Layer) -> TensorType | None:

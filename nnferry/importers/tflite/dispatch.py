@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.formats.tflite import TYPE_CODES, SourceFile, SourceOperator
 from nnferry.importers.tflite import operators
-from nnferry.importers.tflite.call import CONVERTERS, Call
+from nnferry.importers.tflite.call import CONVERTERS, Call, Entry
+from nnferry.importers.tflite.custom_options import custom_option
 from nnferry.importers.tflite.file import Operator
 from nnferry.importers.tflite.lists import TensorList
 from nnferry.importers.tflite.scope import Content, Scope, values_in
@@ -15,7 +17,7 @@ from nnferry.importers.tflite.tensors import Tensor
 from nnferry.importers.tflite.unread import UNREAD
 from nnferry.importers.tflite.variables import Handle
 from nnferry.importers.validation import exactly
-from nnferry.ir import DType, Value
+from nnferry.ir import Builder, DType, Value
 from nnferry.support.discovery import modules_in
 
 modules_in(operators)
@@ -44,6 +46,7 @@ def convert_operator(scope: Scope, operator: Operator) -> None:
         build,
         lambda: [tensor.result_type() for tensor in operator.outputs],
         lambda: _payload(scope, operator) or SourceFile(),
+        is_known=not operator.is_custom or _entry(scope, operator) is not None,
         obstacle=_obstacle(scope, operator),
     )
     if converted is None:
@@ -67,13 +70,28 @@ def _obstacle(scope: Scope, operator: Operator) -> str | None:
             return tensor.unsupported
         if tensor in scope.program.unranked:
             return f'the input "{tensor.name}" has no declared rank; give it with --shape {tensor.name}=SIZE,SIZE,...'
-    if operator.source.qualified_op not in CONVERTERS:
+    if _entry(scope, operator) is None:
         return "a custom operator" if operator.is_custom else UNREAD.get(operator.kind, "not implemented")
     return None
 
 
+def _entry(scope: Scope, operator: Operator) -> Entry | None:
+    """Our converter, or else the user's definition."""
+    entry = CONVERTERS.get(operator.source.qualified_op)
+    definition = None if entry else scope.program.session.definition(operator.kind)
+    if definition is None:
+        return entry
+
+    def convert(call: Call, b: Builder) -> list[Value]:
+        operands = [call.input(index) if call.has(index) else None for index in range(len(operator.inputs))]
+        return definition.apply(operands, partial(custom_option, operator.custom_options), len(operator.outputs))
+
+    return Entry(convert, copies=False, takes_complex=False)
+
+
 def _results(scope: Scope, operator: Operator) -> list[Content]:
-    entry = CONVERTERS[operator.source.qualified_op]
+    entry = _entry(scope, operator)
+    assert entry is not None
     if not entry.takes_complex and any(t and t.is_complex for t in (*operator.inputs, *operator.outputs)):
         raise UnsupportedError("complex tensors")
     call = Call(operator, scope, copies=entry.copies)

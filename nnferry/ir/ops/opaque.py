@@ -19,6 +19,8 @@ class Opaque(Op):
     is_consequence: bool = False
     # What the exporter of the source's own format needs to write the node back, if that is possible.
     payload: object = None
+    is_undefined: bool = False  # nothing is known of the operator, so that the user may define it
+    runs_in_source: bool = False  # the source's runtime has been seen to open its file
 
     is_pure = False
 

@@ -248,7 +248,7 @@ def test_a_setting_from_run_time_is_refused_for_conversion_but_runs(tmp_path):
     [
         ("Relu", {"threshold": 2.0}, 'unknown attribute "threshold"'),
         ("Dropout", {"opset": 6}, "opset 6"),
-        ("ImageDecoder", {}, "not implemented"),
+        ("TfIdfVectorizer", {}, "not implemented"),
         ("local.Warp", {}, "unknown operator"),
         (
             "AveragePool",

@@ -50,7 +50,7 @@ def _written_back(w: Emitter, node: Node, *operands: Tensor) -> list[Tensor]:
     original = foreign.node
     if is_standard(foreign):
         # Most standard operators that we cannot read are ones that ONNX Runtime cannot run.
-        if not op.is_consequence:
+        if not (op.is_consequence or op.runs_in_source):
             raise Refused(unreadable(op))
         if _edition(original.op_type, foreign.version) != _edition(original.op_type, w.opset):
             detail = f"{original.op_type} cannot be taken from opset {foreign.version} to {w.opset}"

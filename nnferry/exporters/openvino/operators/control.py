@@ -10,6 +10,10 @@ from nnferry.formats.openvino import ForeignLayer
 from nnferry.ir import Graph, Node, ops
 from nnferry.passes.refusal import Cause
 
+_has_no_idle_tensor = unless(
+    "an unused result", lambda _, node: workarounds.carries_idle_tensor(node), Cause.WRONG_RESULT
+)
+
 
 def _branch(prefix: str, graph: Graph) -> Body:
     net = Net()
@@ -18,14 +22,14 @@ def _branch(prefix: str, graph: Graph) -> Body:
     return Body(prefix, net, [(place, x.layer) for place, x in enumerate(parameters, 1)], results)
 
 
-@TABLE.add(ops.If, "If")
+@TABLE.add(ops.If, "If", _has_no_idle_tensor)
 def branch(net: Net, node: Node, *operands: Tensor) -> list[Tensor]:
     op, layer = node.op_as(ops.If), net.add_all("If", 8, operands, [value.type for value in node.outputs])
     layer.bodies = _branch("then_", op.then), _branch("else_", op.otherwise)
     return layer.outputs
 
 
-@TABLE.add(ops.While, "Loop")
+@TABLE.add(ops.While, "Loop", _has_no_idle_tensor)
 def loop(net: Net, node: Node, *operands: Tensor) -> list[Tensor]:
     """A Loop asks after each round whether to go on, so the condition stands both before it and in its body."""
     op, inner = node.op_as(ops.While), Net()

@@ -4,6 +4,7 @@ One that gives a tensor writes other layers. The rest are conditions of the tabl
 """
 
 from nnferry.exporters.openvino.workarounds.arithmetic import *
+from nnferry.exporters.openvino.workarounds.control import *
 from nnferry.exporters.openvino.workarounds.movement import *
 from nnferry.exporters.openvino.workarounds.quantization import *
 from nnferry.exporters.openvino.workarounds.random import *

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 from onnx import GraphProto
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.onnx.branches import convert_if, plain_tensors, probe
 from nnferry.importers.onnx.call import Call, converts
-from nnferry.importers.onnx.scope import Item
+from nnferry.importers.onnx.lists import Packing
+from nnferry.importers.onnx.scope import AnyList, Item
 from nnferry.importers.validation import at_least
 from nnferry.ir import Builder, DType, TensorType, Value, ops, regions
 
-# A loop that carries a sequence, or changes a rank, can only be written out.
+# A loop that changes a rank can only be written out.
 MAX_UNROLLED = 1024
 _INDEX = TensorType(DType.INT64, ())
 
@@ -116,19 +119,46 @@ def loop(call: Call) -> Sequence[Item]:
         (flag,) = plain_tensors([flag])
         return [b.reshape(flag, []) if flag.type.is_known else flag, *results]
 
+    count, packing = len(call.items[2:]), Packing(b)
+
+    def packed_round(index: Value, carried: list[Value]) -> list[Value]:
+        flag, *results = one_round(index, packing.unpack(carried))
+        return [*plain_tensors([flag]), *packing.pack(results[:count]), *plain_tensors(results[count:])]
+
+    def repeated() -> list[Item]:
+        return packing.unpack(_repeat(call, limit, goes_on, packing.pack(call.items[2:]), packed_round))
+
+    def unrolled() -> list[Item]:
+        return _unrolled(call, limit, goes_on, one_round)
+
+    # Written out, a loop leaves a sequence of known length, which needs no tensors to hold it.
+    has_sequences = any(isinstance(item, AnyList) for item in call.items)
+    can_unroll = limit is not None and limit.is_constant and 0 < limit.array() <= MAX_UNROLLED
+    if has_sequences and can_unroll:
+        with suppress(UnsupportedError):
+            return unrolled()
     try:
-        initial = [call.input(index) for index in range(2, len(call.items))]
-        return _repeat(call, limit, goes_on, initial, lambda index, carried: plain_tensors(one_round(index, carried)))
+        return packing.settled(repeated)
     except UnsupportedError:
-        if limit is None or not limit.is_constant or not 0 < limit.array() <= MAX_UNROLLED:
+        if has_sequences or not can_unroll:
             raise
-    count, carried, rows = len(call.items) - 2, call.items[2:], []
-    for index in range(int(limit.array())):
+    return unrolled()
+
+
+def _unrolled(
+    call: Call, limit: Value | None, goes_on: Value, one_round: Callable[[Value, Sequence[Item | None]], list[Item]]
+) -> list[Item]:
+    b, count, carried, rows = call.b, len(call.items) - 2, call.items[2:], []
+    for index in range(int(limit.array()) if limit else 0):
         if not goes_on.is_constant:
-            raise UnsupportedError("a sequence or changing rank in a loop whose length is known only at run time")
+            raise UnsupportedError("a changing rank in a loop whose length is known only at run time")
         if not goes_on.array():
             break
+        start = len(b.created)
         flag, *results = one_round(b.scalar(index), carried)
+        for node in b.created[start:]:  # with one seed, every round would draw the same numbers
+            if isinstance(node.op, ops.Random) and node.op.seed:
+                node.op = replace(node.op, seed=(node.op.seed[0], node.op.seed[1] + index))
         (goes_on,), carried = plain_tensors([flag]), [*results[:count]]
         rows.append(plain_tensors(results[count:]))
     return [*filter(None, carried), *(b.stack(column, 0) for column in zip(*rows))]

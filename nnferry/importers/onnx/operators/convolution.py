@@ -9,6 +9,7 @@ from dataclasses import replace
 from nnferry.errors import UnsupportedError
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.importers.onnx.operators.elementwise import clipped
+from nnferry.importers.validation import exactly
 from nnferry.ir import Builder, Layout, Value, ops
 from nnferry.ir.op import check_rank, require
 from nnferry.ir.types import fixed
@@ -85,6 +86,15 @@ def activated(b: Builder, x: Value, name: str, parameters: Sequence[float]) -> V
 def fused_conv(call: Call) -> Value:
     result = call.b.add(conv(call), call.input(3)) if call.optional(3) else conv(call)
     return activated(call.b, result, call.text("activation", ""), call.numbers("activation_params", []))
+
+
+@converts("ConvTransposeWithDynamicPads", domain=MICROSOFT)
+def conv_transpose_with_pads(call: Call) -> Value:
+    b, pads = call.b, call.b.elements(call.sizes(2))
+    call.items = [*call.items[:2], *call.items[3:]]
+    result, count = conv_transpose(call), len(exactly(2 * (call.x.rank - 2), pads, "pads")) // 2
+    stops = [b.sub(b.dim(result, 2 + n), after) for n, after in enumerate(pads[count:])]
+    return b.slice(result, range(2, 2 + count), pads[:count], stops)
 
 
 @converts("ConvTranspose")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers import composites
-from nnferry.importers.onnx.call import Call, converts
+from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.importers.validation import at_least, exactly
 from nnferry.ir import Builder, Dim, Layout, Value, ops
 from nnferry.ir.dims import is_nonnegative
@@ -86,10 +86,11 @@ def _clamped(bound: int | Value, size: Dim) -> int | Value:
 
 
 @converts("Pad")
+@converts("Pad", domain=MICROSOFT)
 def pad(call: Call) -> Value:
     b, x = call.b, call.x
     mode = call.choice("mode", _PAD_MODES, "constant")
-    amounts = call.integers("pads") if call.version < 11 else b.elements(call.sizes(1))
+    amounts = call.integers("pads") if call.version < 11 and not call.domain else b.elements(call.sizes(1))
     has_fill = call.optional(2) and call.input(2).type.size != 0
     fill = call.scalar(2) if has_fill else call.number("value", 0)
     axes = [normalize_axis(axis, x.rank) for axis in call.setting("axes", 3) or range(x.rank)]

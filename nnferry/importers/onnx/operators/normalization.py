@@ -126,9 +126,18 @@ def group_norm(call: Call) -> Value:
     return _group_normalized(b, x, scale, bias, groups, call.number("epsilon", 1e-5))
 
 
+@converts("SkipGroupNorm", domain=MICROSOFT)
+def skip_group_norm(call: Call) -> list[Value]:
+    b, skip = call.b, call.input(3)
+    if not call.flag("channels_last", True):
+        raise UnsupportedError("channels first, which ONNX Runtime does not define for it")
+    total = b.sum([call.x, b.unsqueeze(skip, [1, 2]) if skip.rank == 2 else skip, *filter(None, [call.optional(4)])])
+    return [group_norm_with_activation(call, total), total]
+
+
 @converts("GroupNorm", domain=MICROSOFT)
-def group_norm_with_activation(call: Call) -> Value:
-    b, (x, scale, bias) = call.b, call.inputs(3)
+def group_norm_with_activation(call: Call, x: Value | None = None) -> Value:
+    b, x, scale, bias = call.b, x or call.x, call.input(1), call.input(2)
     layout = Layout.CHANNELS_LAST if call.flag("channels_last", True) else Layout.CHANNELS_FIRST
     x = b.to_layout(x, layout, Layout.CHANNELS_FIRST)
     result = _group_normalized(b, x, scale, bias, call.integer("groups"), call.number("epsilon", 1e-5))

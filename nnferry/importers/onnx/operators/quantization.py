@@ -93,9 +93,13 @@ def _bias(call: Call, index: int, scale: Value) -> Value | None:
 
 
 @converts("QLinearConv")
+@converts("QLinearConv", domain=MICROSOFT)
 def integer_conv(call: Call) -> Value:
-    bias = _bias(call, 8, call.b.mul(call.input(1), call.input(4)))
-    return _quantized(call, convolved(call, _dequantized(call, 0), _dequantized(call, 3, 0), bias), 6, call.x.dtype)
+    b, first = call.b, Layout.CHANNELS_FIRST
+    layout = first.other if call.domain and call.flag("channels_last") else first
+    x, bias = b.to_layout(_dequantized(call, 0), layout, first), _bias(call, 8, b.mul(call.input(1), call.input(4)))
+    result = b.to_layout(convolved(call, x, _dequantized(call, 3, 0), bias), first, layout)
+    return _quantized(call, result, 6, call.x.dtype)
 
 
 @converts("QLinearMatMul")

@@ -1,0 +1,58 @@
+"""A conversion to the source's own format keeps what the source's runtime runs."""
+
+import numpy as np
+import onnx
+import pytest
+
+import nnferry
+from tests.helpers.graphs import noise
+from tests.helpers.onnx_files import parsed, written
+from tests.helpers.oracles import run_file
+
+POOLED = """g (float[1, 2, 6, 6] x) => (float[1, 2, 2, 2] y) {
+    squares = Pow(x, two)
+    y = MaxRoiPool <pooled_shape = [2, 2]> (squares, boxes)
+}"""
+# No sequence of tensors of several ranks has an equivalent.
+RAGGED = """g (float[4, 4] x, int64 n) => (float y) {
+    z = MatMul(x, w)
+    flat = ReduceSum <keepdims = 0> (z)
+    both = SequenceConstruct(z, flat)
+    picked = SequenceAt(both, n)
+    y = ReduceMax <keepdims = 0> (picked)
+}"""
+
+
+def test_a_standard_operator_that_is_not_implemented_is_written_back(tmp_path):
+    source = written(tmp_path, POOLED, 17, two=np.float32(2), boxes=np.float32([[0, 0, 1, 4, 5]]))
+    result = nnferry.convert(source, tmp_path / "out.onnx", fp16=True)
+    assert [node.op_type for node in onnx.load(result.destination).graph.node] == ["Mul", "MaxRoiPool"]
+    assert (result.verification.status, result.verification.weaker) == ("verified", None)
+    with pytest.raises(nnferry.Error, match=r"MaxRoiPool.*not implemented"):
+        nnferry.convert(source, tmp_path / "out.tflite")
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_the_file_is_copied_if_nothing_less_keeps_it(is_external, tmp_path):
+    source, inputs = tmp_path / "model.onnx", [noise(4, 4), np.array(1)]
+    onnx.save(parsed(RAGGED, w=noise(4, 400)), source, save_as_external_data=is_external, location="weights")
+    (tmp_path / "other").mkdir()
+    result = nnferry.convert(source, tmp_path / "other" / "out.onnx")
+    assert result.notices[0].startswith("copied the model as it is")
+    assert result.verification.status == "verified"
+    assert run_file(result.destination, inputs) == run_file(source, inputs)
+    with pytest.raises(nnferry.Error, match="several ranks"):
+        nnferry.convert(source, tmp_path / "half.onnx", fp16=True)
+
+
+def test_a_model_of_strings_is_kept(tmp_path):
+    source = written(tmp_path, "g (string[2] x) => (string[2] y) { y = StringConcat(x, x) }")
+    result = nnferry.convert(source, tmp_path / "out.onnx")
+    assert result.destination.read_bytes() == source.read_bytes()
+    assert result.verification.status == "unverified"
+
+
+def test_what_the_runtime_does_not_run_is_refused(tmp_path):
+    source = written(tmp_path, "g (uint8[9] x) => (uint8[1, 1, 3] y) { y = ImageDecoder(x) }")
+    with pytest.raises(nnferry.Error, match="it decodes a file"):
+        nnferry.convert(source, tmp_path / "out.onnx")
