@@ -84,7 +84,7 @@ class _Search:
         samples = [(n, one) for n, fold in enumerate(folds) for one in fold.split(len(fold))]
         samples = samples[:: math.ceil(len(samples) / MAX_MEASURED_SAMPLES)]
         count = max(ENOUGH_PICTURES // len(samples) - 1, 2) if len(samples) < ENOUGH_PICTURES else 0
-        variants = [(n, variant) for n, one in samples for variant in one.variants()[:count]]
+        variants = [(n, variant) for n, one in samples for variant in one.variants(picture.sized.is_global)[:count]]
         self._cases: list[_Case] = []
         for n, one in (every := [*samples, *variants]):
             self._progress("running the float model", len(self._cases), len(every))

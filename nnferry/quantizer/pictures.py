@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -36,10 +37,12 @@ class Crop:
         corner = self.left + left * self.width, self.top + top * self.height
         return Crop(self.path, *corner, width * self.width, height * self.height)
 
-    def variants(self) -> list[Crop]:
-        """Other pictures to measure on, the hardest first."""
+    def variants(self, is_global: bool) -> list[Crop]:
+        """Other pictures to measure on, the hardest first. A global model takes statistics of the whole picture."""
         far = 1 - _CORNER
         corners = [self.part(left, top, _CORNER, _CORNER) for left, top in ((0, 0), (far, far), (far, 0))]
+        if not is_global:
+            return [replace(self, augmentation=_in_finer_detail), *corners]
         return [replace(self, augmentation=_on_a_backdrop), replace(corners[0], augmentation=_faint), *corners[1:]]
 
     def image(self) -> Image.Image:
@@ -53,6 +56,14 @@ class Crop:
 def in_other_colours(image: Image.Image) -> Image.Image:
     """With red and blue swapped, and each channel stretched from black to white."""
     return ImageOps.autocontrast(Image.merge("RGB", image.split()[::-1]), _CLIPPED_PERCENT)
+
+
+def _in_finer_detail(image: Image.Image) -> Image.Image:
+    """Four copies at half the size. A sample that was enlarged to the model's size is smoother than a photograph."""
+    result, half = image.copy(), image.reduce(2)
+    for corner in itertools.product((0, half.width), (0, half.height)):
+        result.paste(half, corner)
+    return result
 
 
 def _faint(image: Image.Image) -> Image.Image:

@@ -73,10 +73,10 @@ class Samples:
             self._of([first.part(0, 0, 0.5, 1), first.part(0.5, 0, 0.5, 1)]).split(2) if isinstance(first, Crop) else []
         )
 
-    def variants(self) -> list[Samples]:
+    def variants(self, is_global: bool) -> list[Samples]:
         """Other pictures that are made of the first sample, if that is one."""
         first = self._samples[0]
-        return [self._of([variant]) for variant in first.variants()] if isinstance(first, Crop) else []
+        return [self._of([variant]) for variant in first.variants(is_global)] if isinstance(first, Crop) else []
 
     def augmented(self) -> Samples:
         """These samples, and each picture again in other colours."""
