@@ -97,7 +97,7 @@ def measure(source, value_range, pictures, args, folder):
     settings = {"quant_format": QuantFormat.QDQ, "per_channel": True, "calibrate_method": CalibrationMethod.MinMax}
     quantize_static(exported, theirs, Feeds(name, calibration), **settings)
     for path in ours:
-        nnferry.quantize(source, path, [{name: array} for array in calibration], method=args.method)
+        nnferry.quantize(source, path, [{name: array} for array in calibration], method=args.method, reduce_range=False)
     exact = outputs_of(source, held_out)
     differences = (outputs_of(path, held_out, args.fused) - exact for path in (theirs, *ours))
     errors = [np.linalg.norm(difference) / np.linalg.norm(exact) for difference in differences]

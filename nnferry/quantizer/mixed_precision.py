@@ -69,7 +69,7 @@ def choose_float_layers(
     most = min(len(order), len(calibration.plan(()).layers) - 1)
     count = bisect.bisect_left(range(most + 1), True, 1, key=lambda count: search.reaches(order[:count]))
     if count > most:
-        raise _out_of_reach(search.measure(order[:most]), wanted, calibration.plan(()).activations)
+        raise _out_of_reach(search.measure(order[:most]), wanted, calibration.plan(()).activations, folds[0].warnings)
     return search.measure(search.without_needless(order[:count]))
 
 
@@ -162,7 +162,8 @@ class _Search:
         return self._picture.pixels(open_plain(model).run(sample.first()))
 
 
-def _out_of_reach(best: Choice, wanted: float, activations: DType | None) -> UnsupportedError:
+def _out_of_reach(best: Choice, wanted: float, activations: DType | None, doubts: list[str]) -> UnsupportedError:
+    """`doubts` about the samples may be the cause, and would be lost with the result."""
     reached = f"{len(best.in_float)} layers in float, which is all that can be, it is {best.expected:.1f} dB"
     hint = "try --activations int16, or a lower figure" if activations is DType.INT8 else "choose a lower figure"
-    return UnsupportedError(f"cannot reach a PSNR of {wanted:g} dB: with {reached}", hint)
+    return UnsupportedError(f"cannot reach a PSNR of {wanted:g} dB: with {reached}", ". Note: ".join([hint, *doubts]))

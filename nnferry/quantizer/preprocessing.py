@@ -5,24 +5,28 @@ A float model survives a wrong range, to be run rightly later. A calibrated one 
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
 from nnferry.errors import ArgumentError, Error
 from nnferry.formats.preprocessing import without_preprocessing
 from nnferry.images.detection import find_preprocessing, with_preprocessing
-from nnferry.images.feeding import feeding
+from nnferry.images.feeding import Feeding, feeding
+from nnferry.images.first_layer import FirstLayerTrial, first_layer
 from nnferry.images.hints import hints, is_near
+from nnferry.images.masks import find_mask
 from nnferry.images.metadata import with_options
-from nnferry.images.preprocessing import PictureOptions, Preprocessing, range_text
+from nnferry.images.ports import PicturePort
+from nnferry.images.preprocessing import PictureOptions, Preprocessing, Range, range_text
 from nnferry.images.renderer import Renderer
 from nnferry.images.sizing import SizedModel
-from nnferry.images.trial import SAMPLE
+from nnferry.images.trial import SAMPLE, PictureTrial
 from nnferry.ir import Array, Model
 from nnferry.quantizer.picture_output import PictureOutput
 from nnferry.quantizer.pictures import Crop, picture_sample
 from nnferry.quantizer.samples import Progress, Samples, SampleSource
 
-# No photograph spans this many times more or less than from black to white.
+# Ranges this many times apart are of different conventions, such as 0..1 and 0..255.
 _WRONG_SPAN = 16
 
 
@@ -93,25 +97,39 @@ def _store_unused(samples: Samples, options: PictureOptions) -> None:
 def _objection(model: Model, stated: Preprocessing) -> str | None:
     bare = replace(model, properties=without_preprocessing(model.properties))
     fed, better = feeding(bare), find_preprocessing(bare).preprocessing
-    try:
-        port, trial = fed.sized.subject, Renderer(fed, "numpy").trial()
+    trial, port = _picture_trial(fed), next(iter(fed.ports.values()))
+    if trial is not None:
         is_wrong, reason = trial.beats(better, stated), "gives a clearly better picture in a trial"
-    except Error:  # it gives no picture, or needs further inputs
-        port, trial = next(iter(fed.ports.values())), None
-        suitable = hints(bare, port, None).inputs
-        is_wrong = bool(suitable) and not any(is_near(stated.extremes, each) for each in suitable)
-        reason = "is what its first layers expect"
+    else:
+        is_wrong, reason = _first_layers_object(bare, port, stated, better), "is nearer to what its first layers expect"
     if not is_wrong:
         return None
     wrong, right = (each.flags(port.channels, has_output=trial is not None) for each in (stated, better))
     return f"{wrong} does not suit the model, so the result is calibrated for wrong values: {right} {reason}"
 
 
+def _picture_trial(fed: Feeding) -> PictureTrial | None:
+    with suppress(Error):  # it gives no picture, or needs further inputs
+        return None if find_mask(fed) else Renderer(fed, "numpy").trial()
+    return None
+
+
+def _first_layers_object(model: Model, port: PicturePort, stated: Preprocessing, better: Preprocessing) -> bool:
+    """Arithmetic on the input tells the range. A convolution's biases tell only its order of size."""
+    if suitable := hints(model, port, None).inputs:
+        return not any(is_near(stated.extremes, each) for each in suitable)
+    layer = first_layer(model, port) if _are_far_apart(stated.extremes, better.extremes) else None
+    return layer is not None and FirstLayerTrial(layer, keeps_unit=False).beats(better, stated)
+
+
+def _are_far_apart(first: Range, second: Range) -> bool:
+    return not 1 / _WRONG_SPAN < max(map(abs, first)) / max(map(abs, second)) < _WRONG_SPAN
+
+
 def _misfit_of_arrays(picture: PictureOutput, inputs: list[Array]) -> str | None:
     """Of a sample that came as arrays, which no preprocessing is applied to."""
     array, extremes = inputs[next(iter(picture.sized.feeds))], picture.preprocessing.extremes
     own = float(array.min()), float(array.max())
-    ratio = max(map(abs, own)) / max(map(abs, extremes))
-    if array.dtype.kind != "f" or 1 / _WRONG_SPAN < ratio < _WRONG_SPAN:
+    if array.dtype.kind != "f" or not _are_far_apart(own, extremes):
         return None
     return f"the first sample has values in {range_text(own)}, but the model seems to take {range_text(extremes)}"

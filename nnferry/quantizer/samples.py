@@ -69,9 +69,9 @@ class Samples:
     def halves(self) -> list[Samples]:
         """The left and the right of the first sample, if that is a picture."""
         first = self._samples[0]
-        return (
-            self._of([first.part(0, 0, 0.5, 1), first.part(0.5, 0, 0.5, 1)]).split(2) if isinstance(first, Crop) else []
-        )
+        if not isinstance(first, Crop):
+            return []
+        return self._of([first.part(left, 0, 0.5, 1) for left in (0, 0.5)]).split(2)
 
     def variants(self, is_global: bool) -> list[Samples]:
         """Other pictures that are made of the first sample, if that is one."""

@@ -39,7 +39,8 @@ def _psnr(result: Quantized) -> Iterator[str]:
     if result.held_out_psnr is not None and result.psnr_margin is not None:
         expected = result.held_out_psnr - result.psnr_margin
         held_out = f"{result.held_out_psnr:.1f} dB on the worst held-out sample"
-        yield f"estimate for new pictures: {expected:.1f} dB, from {held_out} less a margin of {result.psnr_margin:.1f} dB"
+        margin = f"a margin of {result.psnr_margin:.1f} dB"
+        yield f"estimate for new pictures: {expected:.1f} dB, from {held_out} less {margin}"
         yield f"kept in float: {', '.join(result.kept_float)}" if result.kept_float else "no layer had to stay in float"
 
 

@@ -110,6 +110,7 @@ def run(source, picture, **options):
         ("stained_glass", (256, 256), {}, "WebNN"),
         ("stained_glass", (256, 256), {}, "WebAssembly"),
         ("super_resolution_x2", (301, 170), {"io_layout": "nhwc"}, "WebNN"),
+        ("super_resolution_x2", (128, 128), {"embed_preprocessing": True}, "WebAssembly"),
         ("super_resolution_x2", (301, 170), {"io_layout": "nhwc", "fp16": True}, "WebAssembly"),
     ],
 )

@@ -118,8 +118,8 @@ element("runtime").add(new Option("The first that works", ""));
 for (const name of runtimes.keys()) element("runtime").add(new Option(name));
 element("address").value = document.querySelector("meta[name=onnxruntime-web]").content;
 element("address").parentElement.hidden = !description.onnx;
-// Tiles of a model that looks at the whole picture would show their seams.
-element("size").value = description.isGlobal ? "fit" : "tiles";
+// Tiles of a mask, or of a model that looks at the whole picture, would show their seams.
+element("size").value = description.fits ? "fit" : "tiles";
 
 element("choose").onclick = () => element("file").click();
 element("file").onchange = ({ target }) => {

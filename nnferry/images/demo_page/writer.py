@@ -15,6 +15,8 @@ from nnferry.errors import ArgumentError, UnsupportedError
 from nnferry.exporters.webnn.script import file_url, literal
 from nnferry.images.demo_page.runtime import find_runtime
 from nnferry.images.detection import find_preprocessing
+from nnferry.images.feeding import feeding
+from nnferry.images.masks import find_mask
 from nnferry.images.ports import PicturePort, open_picture_inputs, picture_output
 from nnferry.images.preprocessing import PRESETS, PictureOptions, Preprocessing
 from nnferry.images.sizing import SizedModel
@@ -67,6 +69,7 @@ def write_demo(
         "module": file_url(module),
         "onnx": fallback and {"file": file_url(fallback.path), "inputs": list(map(_type, fallback.model.graph.inputs))},
         **_geometry(sized, written),
+        "fits": sized.is_global or find_mask(feeding(source)) is not None,
         **_presets(sized.subject, found.preprocessing),
         "sample": base64.b64encode(SAMPLE.read_bytes()).decode(),
     }
@@ -116,7 +119,6 @@ def _geometry(sized: SizedModel, written: Model) -> dict[str, object]:
         "feeds": [_layout(n, port) for n, port in inputs.items()],
         "output": _layout(index, _as_written(sized.output, written.outputs[index], written.graph.outputs[index])),
         "sides": list(map(_side, sides, overlaps)),
-        "isGlobal": sized.is_global,
     }
 
 
