@@ -9,7 +9,7 @@ from nnferry.exporters.interface import exporter_for
 from nnferry.importers.onnx import call as onnx_call
 from nnferry.importers.onnx import operators as onnx_operators
 from nnferry.importers.onnx import unread as onnx_unread
-from nnferry.importers.openvino import layers, legacy, site
+from nnferry.importers.openvino import layers, legacy, site, unread
 from nnferry.importers.tflite import operators as tflite_operators
 from nnferry.importers.tflite.call import CONVERTERS
 from nnferry.importers.tflite.unread import UNREAD
@@ -69,11 +69,20 @@ def read():
     for (domain, why), names in onnx_unread.UNREAD.items():
         yield f"| {domain or 'ai.onnx'} | {', '.join(names.split())} | {why} |"
     yield from listing("TFLite", ["VAR_HANDLE", *(name for name in CONVERTERS if "::" not in name)])
-    yield from ("", "These built-in operators are not read. They still [pass from TFLite to TFLite](tflite.md).", "")
-    yield from ("| Operator | Reason |", "| --- | --- |", *(f"| {name} | {why} |" for name, why in UNREAD.items()))
+    yield from reasons(
+        "These built-in operators are not read. They still [pass from TFLite to TFLite](tflite.md).", UNREAD
+    )
     yield from listing("TFLite, custom operators", [name.partition("::")[2] for name in CONVERTERS if "::" in name])
     yield from listing("OpenVINO IR 10 and 11", site.modern, CASELESS)
+    yield from reasons(
+        "These layers are not read. They still [pass from IR to IR](openvino.md#reading).", unread.UNREAD
+    )
     yield from listing("OpenVINO IR 2 to 7", site.legacy, CASELESS)
+
+
+def reasons(introduction, by_name):
+    yield from ("", introduction, "", "| Operator | Reason |", "| --- | --- |")
+    yield from (f"| {name} | {why} |" for name, why in by_name.items())
 
 
 def listing(title, names, remark=""):

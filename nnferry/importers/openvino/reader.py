@@ -17,6 +17,7 @@ from nnferry.importers.openvino.attributes import Attributes
 from nnferry.importers.openvino.document import Layer, LayerPort, Network
 from nnferry.importers.openvino.legacy.blobs import blob_tensors, held_to_ports
 from nnferry.importers.openvino.site import Context, Site, legacy, modern
+from nnferry.importers.openvino.unread import UNREAD
 from nnferry.importers.openvino.weights import WeightFile, computed_in, element_type
 from nnferry.importers.session import ImportSession
 from nnferry.importers.validation import at_least, check_operand_count
@@ -151,6 +152,7 @@ class _Reader:
             lambda: [_declared(port, layer) for port in layer.outputs],
             lambda: None if self._context.is_legacy else _foreign(layer),
             is_known=layer.type.lower() in self._converters or self._session.definition(layer.type) is not None,
+            why_unknown=lambda: _why_unread(layer),
         )
         named = [(_names(layer, index), value) for index, value in enumerate(results)]
         source.outputs = tuple([SourceTensor(names[0], value.type, value.weights) for names, value in named])
@@ -177,7 +179,7 @@ class _Reader:
         if converter is None and (definition := self._session.definition(layer.type)):
             return _held_to_first_port(at, definition.apply(inputs, layer.attributes.get, len(layer.outputs)))
         if converter is None:
-            raise UnsupportedError("no such operator")
+            raise UnsupportedError(_why_unread(layer))
         if at.opset > _NEWEST_OPSET:
             raise UnsupportedError(f"opset {at.opset} is newer than {_NEWEST_OPSET}")
         check_operand_count(converter, inputs)
@@ -195,6 +197,11 @@ def _held_to_first_port(at: Site, results: list[Value]) -> list[Value]:
     if (dims := at.declared) and min(dims) >= 0 and not results[0].type.admits(results[0].type.with_shape(dims)):
         raise InvalidModelError(f"its definition gives {results[0].type}, but the file declares the shape {list(dims)}")
     return results
+
+
+def _why_unread(layer: Layer) -> str:
+    is_standard = layer.element.get("version", "").startswith("opset")
+    return UNREAD.get(layer.type, "not implemented" if is_standard else "a custom operator")
 
 
 def _declared(port: LayerPort, layer: Layer) -> TensorType | None:

@@ -134,6 +134,13 @@ def by_channel(b: Builder, vector: Value, x: Value) -> Value:
     return b.along(vector, min(1, x.rank - 1), x.rank)
 
 
+def half_away_from_zero(b: Builder, x: Value) -> Value:
+    magnitude = b.emit(ops.Abs(), x)
+    whole = b.emit(ops.Floor(), magnitude)
+    carry = b.cast(b.emit(ops.GreaterEqual(), b.sub(magnitude, whole), 0.5), x.dtype)
+    return b.mul(b.add(whole, carry), b.emit(ops.Sign(), x))
+
+
 def float32(number: float) -> float:
     """An attribute as OpenVINO holds it."""
     with np.errstate(over="ignore"):

@@ -17,7 +17,7 @@ _GRID_CUBIC_COEFFICIENT = -0.75
 Tap = tuple[Value, Value | None]
 
 
-def _weighted_pixels(b: Builder, x: Value, batches: Value, taps: Sequence[Sequence[Tap]]) -> list[Value]:
+def weighted_pixels(b: Builder, x: Value, batches: Value, taps: Sequence[Sequence[Tap]]) -> list[Value]:
     """For each choice of a tap an axis, the pixels that it reads from x, channels last, times their weights."""
     *outer, channels = b.sizes(x)
     pixels = b.reshaped(x, [b.product(outer), channels])
@@ -80,7 +80,7 @@ def grid_sample(node: Node, b: Builder) -> Value | None:
     points = b.reshaped(grid, [batch, b.product(places), len(spatial)])
     coordinates = [b.squeeze(part, [2]) for part in reversed(b.split(points, 2, [1] * len(spatial)))]
     taps = [_grid_taps(b, op, coordinate, size) for coordinate, size in zip(coordinates, spatial)]
-    result = in_floats(b, x, lambda values: b.sum(_weighted_pixels(b, values, b.positions(batch, 0, 2), taps)))
+    result = in_floats(b, x, lambda values: b.sum(weighted_pixels(b, values, b.positions(batch, 0, 2), taps)))
     return result and b.reshaped(result, [batch, *places, channels])
 
 
@@ -126,7 +126,7 @@ def roi_align(node: Node, b: Builder) -> Value | None:
         [(b.unsqueeze(index, axes), weight and b.unsqueeze(weight, axes)) for index, weight in side]
         for side, axes in ((rows, [3, 4]), (columns, [1, 2]))
     ]
-    terms = _weighted_pixels(b, x, b.along(b.cast(batches, DType.INT32), 0, 5), spread)
+    terms = weighted_pixels(b, x, b.along(b.cast(batches, DType.INT32), 0, 5), spread)
     count = b.unsqueeze(b.mul(row_count, column_count), [3])
     if not op.takes_max:
         return b.div(b.reduce(ops.Reduction.SUM, b.sum(terms), [2, 4], keep=False), b.maximum(count, 1))

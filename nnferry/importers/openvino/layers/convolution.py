@@ -11,7 +11,8 @@ import numpy as np
 from nnferry.errors import UnsupportedError
 from nnferry.importers.openvino.compression import rearranged
 from nnferry.importers.openvino.site import Site, elements, modern
-from nnferry.importers.validation import paired
+from nnferry.importers.overlap_add import columns_to_image
+from nnferry.importers.validation import exactly, paired, whole_numbers
 from nnferry.ir import Builder, DType, Layout, Value, Weights, ops
 from nnferry.ir.op import check_rank, require
 from nnferry.ir.types import fixed
@@ -162,3 +163,11 @@ def extract_image_patches(at: Site, x: Value) -> Value:
         raise UnsupportedError(f"patches of more than {_MAX_PATCH_PIXELS} pixels")
     padded = padded_by_hand(b, x, FIRST, geometry, 0)
     return b.concat(list(window_taps(b, padded, FIRST, unpadded(geometry))), 1)
+
+
+@modern("Col2Im")
+def column_to_image(at: Site, x: Value, sizes: Value, kernel: Value) -> Value:
+    b = at.b
+    lengths = b.elements(b.cast(b.reshape(sizes, [2]), DType.INT64))
+    y = columns_to_image(b, b.with_rank(x, 3), lengths, window(at, exactly(2, whole_numbers(kernel), "block sizes")))
+    return y if x.rank == 3 else b.squeeze(y, [0])

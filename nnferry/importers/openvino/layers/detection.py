@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from nnferry.errors import UnsupportedError
-from nnferry.importers import composites
-from nnferry.importers.openvino.site import Site, float32, modern, real, scalar
+from nnferry.importers.openvino.site import Site, float32, modern
 from nnferry.importers.validation import exactly, static_sizes
-from nnferry.ir import Builder, DType, Layout, Value, ops
+from nnferry.ir import Layout, Value, ops
 from nnferry.ir.op import require
 from nnferry.ir.types import fixed, normalize_axis
-from nnferry.passes.lowering.detection import moved_priors, top
+from nnferry.passes.lowering.detection import moved_priors
 
 
 @modern("DetectionOutput")
@@ -73,37 +70,6 @@ def _refined(
     is_empty = b.emit(ops.Less(), chance, at.real("objectness_score", 0))
     scores = b.where(is_empty, 0, b.reshape(scores, [batch, length // 4, -1]))
     return b.reshape(priors, [batch, rows, length]), b.reshape(scores, [batch, -1])
-
-
-def _just_below(b: Builder, overlap: Value) -> Value:
-    """OpenVINO also drops a box whose overlap equals the threshold."""
-    if overlap.is_constant and real(overlap) <= 0:
-        raise UnsupportedError("an overlap threshold of 0, which drops even boxes that are apart")
-    return b.mul(overlap, float(np.nextafter(np.float32(1), np.float32(0))))
-
-
-@modern("NonMaxSuppression")
-def non_max_suppression(at: Site, boxes: Value, scores: Value, *settings: Value) -> list[Value]:
-    b = at.b
-    limit, overlap, floor, softness = (*settings, *[b.constant(0, boxes.dtype)] * 4)[:4]
-    if real(softness):
-        raise UnsupportedError("soft suppression")
-    if at.word("box_encoding", "corner") == "center" or at.flag("center_point_box"):
-        boxes = composites.box_corners(b, *b.split(boxes, 2, [2, 2]))
-    limit, overlap = scalar(b, limit, DType.INT64), _just_below(b, scalar(b, overlap, boxes.dtype))
-    rows = b.emit(ops.NonMaxSuppression(), boxes, scores, limit, overlap, scalar(b, floor, boxes.dtype))
-    kept, count = b.emit(ops.GatherND(), scores, rows), b.dim(rows, 0)
-    if at.flag("sort_result_descending", True):
-        kept, order = top(b, kept, count)
-        rows = b.gather(rows, order)
-    dtype = at.dtype("output_type", "i32" if at.context.is_legacy else "i64")
-    if at.context.is_legacy:
-        # It gives as many rows as its port has, the spare ones -1.
-        total = at.layer.outputs[0].dims[0]
-        rows = b.reshape(b.slice(b.pad(rows, [0, 0], [total, 0], fill=-1), [0], [0], [total]), [total, 3])
-        return [b.cast(rows, dtype)]
-    described = b.concat([b.cast(b.slice(rows, [1], [0], [2]), scores.dtype), b.unsqueeze(kept, [1])], 1)
-    return [b.cast(rows, dtype), described, b.cast(b.reshape(count, [1]), dtype)]
 
 
 @modern("RegionYolo")

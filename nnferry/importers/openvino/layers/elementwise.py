@@ -10,7 +10,7 @@ from nnferry.errors import UnsupportedError
 from nnferry.formats.openvino import BINARY, UNARY
 from nnferry.importers import composites
 from nnferry.importers.openvino import compression
-from nnferry.importers.openvino.site import Site, by_channel, float32, modern, real
+from nnferry.importers.openvino.site import Site, by_channel, float32, half_away_from_zero, modern, real
 from nnferry.importers.validation import exactly
 from nnferry.ir import DType, Op, Value, ops
 
@@ -141,10 +141,7 @@ def round_(at: Site, x: Value) -> Value:
         return x
     if at.word("mode", "half_to_even") == "half_to_even":
         return b.emit(ops.Round(), x)
-    magnitude = b.emit(ops.Abs(), x)
-    whole = b.emit(ops.Floor(), magnitude)
-    carry = b.cast(b.emit(ops.GreaterEqual(), b.sub(magnitude, whole), 0.5), x.dtype)
-    return b.mul(b.add(whole, carry), b.emit(ops.Sign(), x))
+    return half_away_from_zero(b, x)
 
 
 @modern("IsInf")

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
 from nnferry.errors import UnsupportedError
 from nnferry.importers import composites
-from nnferry.importers.openvino.site import Site, modern, number, real, scalar
-from nnferry.importers.validation import paired, whole_numbers
-from nnferry.ir import DType, Value, ops
+from nnferry.importers.inversion import inverse_matrix
+from nnferry.importers.openvino.site import Site, elements, modern, number, real, scalar
+from nnferry.importers.overlap_add import overlap_add
+from nnferry.importers.validation import exactly, paired, static_sizes, whole_numbers
+from nnferry.ir import Builder, DType, Value, ops
+from nnferry.ir.op import check_rank, require
 from nnferry.ir.queries import is_filled_with, is_weight
-from nnferry.ir.types import differ, normalize_axis
+from nnferry.ir.types import differ, fixed, normalize_axis
 from nnferry.passes.heads import causal_mask, first_size
 
 
@@ -24,6 +28,26 @@ def matmul(at: Site, x: Value, y: Value) -> Value:
         return b.emit(ops.Linear(), x, y)
     product = b.emit(ops.MatMul(flips_x, flips_y), b.with_rank(x, 2), b.unsqueeze(y, [1]) if y.rank == 1 else y)
     return b.squeeze(product, [axis for axis, operand in ((-2, x), (-1, y)) if operand.rank == 1])
+
+
+@modern("GroupedMatMul")
+def grouped_matmul(at: Site, x: Value, weights: Value, ends: Value | None = None) -> Value:
+    """With `ends`, each matrix of weights takes the rows of x up to its end."""
+    b, product = at.b, ops.MatMul(transpose_b=True)
+    check_rank(weights.type, 3, "the weight tensor")
+    if ends is None:
+        return b.emit(product, x, weights)
+    check_rank(x.type, 2, "the input")
+    bounds = [0, *elements(b, ends)]
+    groups = exactly(fixed(weights.shape[:1])[0], list(pairwise(bounds)), "offsets")
+    parts = [b.emit(product, b.cut(x, 0, *rows), b.gather(weights, n)) for n, rows in enumerate(groups)]
+    return b.reshape(b.concat(parts, 0), [b.dim(x, 0), b.dim(weights, 1)])
+
+
+@modern("Inverse")
+def inverse(at: Site, x: Value) -> Value:
+    y = inverse_matrix(at.b, x)
+    return at.b.move_axis(y, -1, -2) if at.flag("adjoint") else y
 
 
 @modern("Einsum")
@@ -103,10 +127,32 @@ def fourier(at: Site, x: Value, axes: Value, sizes: Value | None = None) -> Valu
     return x if last is None else b.squeeze(composites.inverse_real_dft(b, x, *last), [-1])
 
 
+def _centred(b: Builder, window: Value, size: int) -> Value:
+    margin = size - static_sizes(window, 1, "the window")[0]
+    require(margin >= 0, "the window is longer than a frame")
+    return b.pad(window, [margin // 2], [margin - margin // 2])
+
+
 @modern("STFT")
 def short_time_fourier(at: Site, x: Value, window: Value, frame_size: Value, frame_step: Value) -> Value:
     b, size, step = at.b, number(frame_size), number(frame_step)
-    margin = size - window.type.static_shape[0]
-    frames = b.mul(composites.frames(b, x, -1, size, step), b.pad(window, [margin // 2], [margin - margin // 2]))
+    frames = b.mul(composites.frames(b, x, -1, size, step), _centred(b, window, size))
     spectra = b.emit(ops.Dft(frames.rank - 1, one_sided=True), b.unsqueeze(frames, [-1]))
     return b.move_axis(spectra, -2, -3) if at.flag("transpose_frames") else spectra
+
+
+@modern("ISTFT")
+def inverse_short_time_fourier(
+    at: Site, spectra: Value, window: Value, frame_size: Value, frame_step: Value, length: Value | None = None
+) -> Value:
+    b, size, step = at.b, number(frame_size), number(frame_step)
+    require(spectra.rank in (3, 4) and step > 0, "it needs spectra of rank 3 or 4, and a positive step")
+    window, halves = _centred(b, window, size), b.transpose(b.with_rank(spectra, 4), [0, 2, 1, 3])
+    frames = b.squeeze(composites.inverse_real_dft(b, halves, 2, b.constant(size, DType.INT64)), [3])
+    frames = b.mul(frames, b.mul(window, math.sqrt(size)) if at.flag("normalized") else window)
+    cover = overlap_add(b, b.expand(b.mul(window, window), [1, b.dim(frames, 1), size]), step)
+    signal = b.div(overlap_add(b, frames, step), b.where(b.emit(ops.Equal(), cover, 0), 1, cover))
+    if at.flag("center"):
+        signal = b.cut(signal, 1, size // 2, ops.END if length or size < 2 else -(size // 2))
+    signal = composites.with_length(b, signal, 1, scalar(b, length, DType.INT64)) if length else signal
+    return signal if spectra.rank == 4 else b.squeeze(signal, [0])

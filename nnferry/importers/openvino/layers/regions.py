@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnferry.errors import UnsupportedError
-from nnferry.importers.openvino.site import Site, float32, legacy, modern
+from nnferry.importers.openvino.site import Site, float32, half_away_from_zero, legacy, modern
 from nnferry.importers.validation import static_sizes
 from nnferry.ir import Array, Builder, DType, Value, ops
 from nnferry.ir.op import check_rank, require
@@ -109,10 +109,6 @@ def _steps(b: Builder, count: int, like: Value) -> Value:
     return b.constant(np.arange(count), like.dtype)
 
 
-def _rounded(b: Builder, x: Value) -> Value:
-    return b.mul(b.emit(ops.Floor(), b.add(b.emit(ops.Abs(), x), 0.5)), b.emit(ops.Sign(), x))
-
-
 def _crossed(b: Builder, op: ops.Binary, rows: Value, columns: Value) -> Value:
     """[regions, rows] with [regions, columns], as [regions, rows, columns]."""
     return b.emit(op, b.unsqueeze(rows, [2]), b.unsqueeze(columns, [1]))
@@ -172,7 +168,7 @@ def roi_pooling(at: Site, x: Value, rois: Value) -> Value:
     sizes, places, filled = x.type.static_shape[1:3], [], []
     require(max(sizes) <= 2**16, f"the feature map {x.type} is too large")
     for axis, (size, count, *span) in enumerate(zip(sizes, counts, regions.starts, regions.ends), 1):
-        start, end = (_rounded(b, b.mul(edge, at.real("spatial_scale"))) for edge in span)
+        start, end = (half_away_from_zero(b, b.mul(edge, at.real("spatial_scale"))) for edge in span)
         first, after = _bins(b, b.constant(0, x.dtype), b.maximum(b.add(b.sub(end, start), 1), 1), count, start, size)
         x, reaches = _running_maxima(b, x, axis)
         length = b.sub(after, first)
@@ -198,7 +194,7 @@ def position_sensitive_pooling(at: Site, x: Value, rois: Value) -> Value:
     batch, _, *sizes = static_sizes(x, 4, "the input")
     masks = []
     for size, first, last in zip(sizes, regions.starts, regions.ends):
-        start, end = b.mul(_rounded(b, first), scale), b.mul(b.add(_rounded(b, last), 1), scale)
+        start, end = b.mul(half_away_from_zero(b, first), scale), b.mul(b.add(half_away_from_zero(b, last), 1), scale)
         bounds = _bins(b, start, b.maximum(b.sub(end, start), 0.1), count, 0, size)
         low, high = (b.unsqueeze(b.transpose(bound, [1, 0]), [2]) for bound in bounds)
         pixels = b.cast(b.arange(size), x.dtype)

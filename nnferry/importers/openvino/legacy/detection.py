@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnferry.importers.openvino.layers import detection, priors
+from nnferry.importers.openvino.layers import detection, priors, suppression
 from nnferry.importers.openvino.site import Site, legacy
 from nnferry.ir import Layout, Value, ops
 from nnferry.ir.types import fixed
 
 legacy("DetectionOutput")(detection.detection_output)
-legacy("NonMaxSuppression")(detection.non_max_suppression)
+legacy("NonMaxSuppression")(suppression.non_max_suppression)
 legacy("RegionYolo")(detection.region_yolo)
 legacy("ReorgYolo")(detection.reorg_yolo)
 
