@@ -198,6 +198,13 @@ def _of_elementwise(node: Node, operand: Callable[[int], Interval]) -> Interval:
     if isinstance(op, ops.Relu | ops.Clip):
         floor, ceiling = (op.low, op.high) if isinstance(op, ops.Clip) else (0, math.inf)
         return min(max(low, floor), ceiling), min(max(high, floor), ceiling)
+    if isinstance(op, ops.ShiftRight):
+        return min(low, 0), max(high, 0)
+    if isinstance(op, ops.BitAnd | ops.BitOr | ops.BitXor | ops.BitNot):
+        operands = [operand(n) for n in range(len(node.inputs))]
+        masks = [most for least, most in operands if least >= 0 and isinstance(op, ops.BitAnd)]
+        reach = 2 ** max(int(max(-least - 1, most)).bit_length() for least, most in operands)
+        return (0, min(masks)) if masks else (-reach, reach - 1)
     if isinstance(op, ops.Div | ops.FloorDiv | ops.Mod | ops.Rem) and dtype.is_integer:
         return _of_division(op, (low, high), operand(1))
     return _ANY

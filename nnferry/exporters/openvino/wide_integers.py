@@ -1,26 +1,25 @@
 """Finds the 64-bit integers that may not fit the 32 bits in which OpenVINO's plug-in for processors computes them.
 
-Sizes, indices and what is computed from them fit. For other integers, a bound on the magnitude is carried forward.
+Sizes, indices and what is computed from them fit. For other integers, range analysis decides.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nnferry.ir import DType, Graph, Node, Value, ops
+from nnferry.passes.bounds import Bounds
 from nnferry.passes.refusal import Cause, Refusal
 from nnferry.passes.target import Gap
 
 _LIMIT = 2**31
 _FAULT = "on a processor, OpenVINO computes 64-bit integers in 32 bits"
-_INDEXING = (ops.Gather, ops.GatherElements, ops.GatherND, ops.ScatterElements, ops.ScatterND)
 _SIZED = (ops.Expand, ops.Pad, ops.Reshape, ops.Resize, ops.Slice, ops.Tile, ops.TopK)
 _ALWAYS_SIZES = (ops.Range, ops.Recurrent, ops.NonMaxSuppression, ops.RoiAlign)
-_POSITIONS = (ops.ShapeOf, ops.ArgReduce, ops.ArgMaxPool, ops.NonZero, ops.NonMaxSuppression)
+_POSITIONS = (ops.ShapeOf, ops.ArgReduce, ops.ArgMaxPool, ops.NonZero, ops.NonMaxSuppression, ops.Opaque)
 # Where the result is an index, the operands are about as small.
 _KEEPING_SCALE = (ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Abs, ops.Max, ops.Min, ops.Clip, ops.Where, ops.Concat)
 _ORDERING = (ops.Comparison, ops.Min, ops.Max)
@@ -30,15 +29,11 @@ def narrowing_gaps(graph: Graph) -> list[Gap]:
     """One gap that is not fatal, if any node may meet such an integer."""
     if not any(_is_wide(value) for node in graph.walk() for value in (*node.inputs, *node.outputs)):
         return []
-    sizes = _sizes_and_indices(graph)
-    ranks = {x.rank for x in graph.inputs if x in sizes and x.rank > 1}
-    bounds = [0 if x in sizes else _input_bound(x, ranks) for x in graph.inputs]
-    found: list[Node] = []
-    _propagate(graph, bounds, sizes, found)
-    if not found:
+    node = next(_Search(graph).too_wide(graph), None)
+    if node is None:
         return []
-    name = found[0].sources[0].qualified_op if found[0].sources else found[0].op.name
-    detail = f'{_FAULT}: {name} "{found[0].label}" is wrong for numbers beyond {_LIMIT - 1}'
+    name = node.sources[0].qualified_op if node.sources else node.op.name
+    detail = f'{_FAULT}: {name} "{node.label}" is wrong for numbers beyond {_LIMIT - 1}'
     return [Gap(None, Refusal(Cause.PRECISION, detail), is_fatal=False)]
 
 
@@ -56,20 +51,9 @@ def _is_wide(value: Value) -> bool:
     return value.dtype in (DType.INT64, DType.UINT64)
 
 
-def _type_bound(value: Value) -> float:
-    return max(map(abs, value.dtype.limits)) if value.dtype.is_integer else math.inf if value.dtype.is_float else 0
-
-
-def _input_bound(x: Value, ranks_of_ids: set[int]) -> float:
-    """Beside token ids, an input of their rank is their mask. A single number is a setting, such as a sample rate."""
-    if _is_wide(x) and x.rank in ranks_of_ids:
-        return 0
-    return _LIMIT if _is_wide(x) and x.type.size == 1 else _type_bound(x)
-
-
 def _size_operands(node: Node) -> Iterator[Value]:
     op, operands = node.op, node.inputs
-    if isinstance(op, _INDEXING):
+    if isinstance(op, ops.INDEXING):
         yield operands[1]
     elif isinstance(op, _SIZED):
         yield from operands[1:3]
@@ -101,48 +85,55 @@ def _sizes_and_indices(graph: Graph) -> set[Value]:
     return found
 
 
-def _propagate(graph: Graph, given: Sequence[float], sizes: set[Value], found: list[Node]) -> list[float]:
-    """The bounds of the graph's outputs. A bound of 0 stands for a size, an index or a mask."""
-    bounds = dict(zip(graph.inputs, given))
+class _Search:
+    """A size, an index or a mask is small. Range analysis takes it for 0 or 1, as its true bound says little."""
 
-    def bound(value: Value, user: Node | None = None) -> float:
-        if not value.is_constant:
-            return bounds[value]
-        if value in sizes or not value.dtype.is_integer or (user is not None and isinstance(user.op, _ORDERING)):
-            return 0  # OpenVINO saturates a constant, which keeps its order
-        array = value.array()
-        return max(-int(array.min(initial=0)), int(array.max(initial=0)))
+    def __init__(self, graph: Graph) -> None:
+        self._bounds, self._small = Bounds(), _sizes_and_indices(graph)
+        ranks_of_ids = {x.rank for x in graph.inputs if x in self._small and x.rank > 1}
+        for x in graph.inputs:
+            # Beside token ids, an input of their rank is their mask. A single number is a setting, such as a rate.
+            if x in self._small or x.dtype is DType.BOOL or (_is_wide(x) and x.rank in ranks_of_ids):
+                self._take_as_small(x)
+            elif _is_wide(x) and x.type.size == 1:
+                self._bounds.assume(x, DType.INT32.limits)
 
-    for node in graph.nodes():
-        operands = [bound(x, node) for x in node.inputs]
-        inner = [_propagate(region, operands[-len(region.inputs) :], sizes, found) for region in node.op.regions]
-        for index, y in enumerate(node.outputs):
-            reach = max(each[index] for each in inner if index < len(each)) if inner else _bound(node, y, operands)
-            bounds[y] = 0 if y in sizes or y.type.contents is not None else min(reach, _type_bound(y))
-        met = [*zip(node.inputs, operands), *((y, bounds[y]) for y in node.outputs)]
-        if not isinstance(node.op, ops.ShapeOf | ops.Opaque) and any(
-            _is_wide(x) and reach > _LIMIT for x, reach in met
-        ):
-            found.append(node)
-    return [bound(y) for y in graph.outputs]
+    def too_wide(self, graph: Graph) -> Iterator[Node]:
+        for node in graph.nodes():
+            for region in node.op.regions:
+                for inner, outer in zip(region.inputs[::-1], node.inputs[::-1]):
+                    self._pass_on([outer], inner)
+                yield from self.too_wide(region)
+            for index, y in enumerate(node.outputs):
+                if self._gives_small(node, y):
+                    self._take_as_small(y)
+                elif node.op.regions:
+                    regions = [node.op.body] if isinstance(node.op, ops.While) else node.op.regions
+                    self._pass_on([region.outputs[index] for region in regions], y)
+            # OpenVINO saturates a constant, which keeps its order.
+            met = [x for x in node.inputs if not (x.is_constant and isinstance(node.op, _ORDERING))]
+            if not isinstance(node.op, ops.ShapeOf | ops.Opaque) and not all(map(self._fits, [*met, *node.outputs])):
+                yield node
 
+    def _fits(self, x: Value) -> bool:
+        return not _is_wide(x) or x in self._small or self._bounds.is_within(x, (-_LIMIT, _LIMIT))
 
-def _bound(node: Node, y: Value, operands: list[float]) -> float:
-    op, largest = node.op, max(operands, default=0)
-    if isinstance(op, (*_POSITIONS, ops.Opaque)) or (
-        isinstance(op, ops.TopK | ops.Unique) and y is not node.outputs[0]
-    ):
-        return 0
-    if not y.dtype.is_integer:
-        return math.inf if any(reach for x, reach in zip(node.inputs, operands) if not x.is_constant) else 0
-    if not any(reach for x, reach in zip(node.inputs, operands) if not x.is_constant):
-        return largest if largest > _LIMIT else 0
-    if isinstance(op, ops.Add | ops.Sub):
-        return sum(operands)
-    if isinstance(op, ops.Mul):
-        return math.prod(max(reach, 1) for reach in operands)
-    if isinstance(op, ops.Pow | ops.ShiftLeft):
-        return math.inf
-    if isinstance(op, ops.Reduce | ops.Accumulate | ops.MatMul | ops.Linear):
-        return largest if getattr(op, "kind", None) in (ops.Reduction.MAX, ops.Reduction.MIN) else 2 * largest
-    return largest
+    def _take_as_small(self, x: Value) -> None:
+        self._small.add(x)
+        self._bounds.assume(x, (0, 1))
+
+    def _pass_on(self, sources: list[Value], x: Value) -> None:
+        """x is one of `sources`, across the edge of a region."""
+        if all(each in self._small or (each.is_constant and self._fits(each)) for each in sources):
+            self._take_as_small(x)
+        else:
+            lows, highs = zip(*map(self._bounds.of, sources))
+            self._bounds.assume(x, (min(lows), max(highs)))
+
+    def _gives_small(self, node: Node, y: Value) -> bool:
+        is_position = isinstance(node.op, ops.TopK | ops.Unique) and y is not node.outputs[0]
+        if is_position or isinstance(node.op, _POSITIONS):
+            return True
+        if y in self._small or y.dtype is DType.BOOL or y.type.contents is not None:
+            return True
+        return not node.op.regions and all(x in self._small or x.is_constant for x in node.inputs)
