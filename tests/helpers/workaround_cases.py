@@ -266,6 +266,9 @@ OPENVINO = {
     "greater_as_less": case(ops.Greater(), np.float32([np.nan, 0, 2]), np.float32([1, np.nan, 1])),
     "overwrites_its_operand": case(tested_for_nan, noise(19)),
     "remainder_by_infinity": case(ops.Rem(), np.float32([3, -3]), [INF, INF]),
+    "division_by_bits": case(
+        lambda b, x: [b.emit(kind(), x, 4) for kind in (ops.FloorDiv, ops.Mod)], np.int32([2**30 + 7, -(2**30) - 7])
+    ),
     "exact_shift": case(ops.ShiftLeft(), np.int32([200, -8]), np.int32([32, 40])),
     "wrapped": case(lambda b, x: b.cast(b.cast(b.add(x, 1), DType.INT16), DType.FLOAT32), np.int32([200, 70000] * 9)),
     "unsigned_as_signed": case(lambda b, x: b.add(x, b.constant([2**31 + 5], DType.UINT32)), np.uint32([1, 2])),

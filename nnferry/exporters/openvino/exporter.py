@@ -48,7 +48,7 @@ def target(model: Model, options: ExportOptions) -> Target:
         rules_in(tuning),
         partial(tidy_qdq, refusal=_refusal),
         precision_gaps=narrowing_gaps,
-        workarounds=(workarounds.scalar_as_float,),
+        workarounds=(workarounds.scalar_as_float, workarounds.division_by_bits),
         written_as=written_as,
         select_kernels=partial(select_kernels, asked=options.dynamic_kernels),
         folds_constants=True,

@@ -19,6 +19,7 @@ from nnferry.exporters.workaround import workaround
 from nnferry.ir import Builder, DType, Node, Op, Value, ops
 from nnferry.ir.queries import is_filled_with
 from nnferry.ir.types import broadcast, differ
+from nnferry.passes.bounds import Bounds
 from nnferry.passes.lowering.element_types import as_signed
 from nnferry.passes.rules import rule
 
@@ -167,3 +168,20 @@ def needs_float64(node: Node) -> bool:
     if added is None:
         return False
     return any(_is_float64_input(x) and is_filled_with(one, 1) for x, one in itertools.permutations(added[1]))
+
+
+@rule(ops.Div, ops.FloorDiv, ops.Mod)
+@workaround(CPU, "Integers are divided as float32, which is exact up to 2^24.")
+def division_by_bits(node: Node, b: Builder) -> Value | None:
+    """A power of two needs only a shift or a mask."""
+    x, divisor = node.inputs
+    if x.dtype not in (DType.INT32, DType.INT64) or x.type.contents is not None or not divisor.is_constant:
+        return None
+    (least, most), powers = Bounds().of(x), divisor.array()
+    if max(-least, most) <= 2**24 or not ((powers > 0) & (powers <= 2**31) & (powers & (powers - 1) == 0)).all():
+        return None
+    if isinstance(node.op, ops.Mod):
+        return b.emit(ops.BitAnd(), x, b.constant(powers - 1, x.dtype))
+    if isinstance(node.op, ops.Div) and least < 0:
+        return None
+    return b.emit(ops.ShiftRight(), x, b.constant(np.frexp(powers)[1] - 1, x.dtype))
