@@ -42,7 +42,13 @@ def declare_input(layer: Layer, shared: Context, root: Element) -> Value:
         exactly(1, layer.outputs, "outputs")
         (port,), b = layer.outputs, shared.session.b
         stated = layer.attributes.get("element_type") or port.precision or layer.element.get("precision")
-        dtype = element_type(stated or shared.precision)
+        try:
+            dtype = element_type(stated or shared.precision)
+        except UnsupportedError:
+            if shared.is_legacy:
+                raise
+            # The layers that read it stay as they are.
+            return shared.session.add_input(port_named(layer.name, port.names, shared), DType.UNKNOWN, ())
         is_unchanged = dtype in (DType.INT32, DType.INT64) if shared.is_legacy else dtype is not DType.FLOAT16
         if shared.version < 11 and not is_unchanged:
             dtype = DType.FLOAT32

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import mmap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -40,6 +40,19 @@ def _bits(order: Literal["big", "little"]) -> Callable[[Array], Array]:
     return lambda raw: np.unpackbits(raw, bitorder=order)
 
 
+def _small_floats(exponent_bits: int, fraction_bits: int, special: Mapping[int, float]) -> Array:
+    """The number of every code. `special` has the positive codes that stand for no finite one."""
+    exponents, fractions = np.divmod(np.arange(2 ** (exponent_bits + fraction_bits)), 2**fraction_bits)
+    bias = 2 ** (exponent_bits - 1) - 1
+    numbers = np.ldexp((exponents > 0) + fractions / 2**fraction_bits, np.maximum(exponents, 1) - bias)
+    numbers[list(special)] = list(special.values())
+    return np.concatenate([numbers, -numbers]).astype(np.float16)
+
+
+_F4E2M1, _F8E4M3 = _small_floats(2, 1, {}), _small_floats(4, 3, {127: np.nan})
+_F8E5M2 = _small_floats(5, 2, {124: np.inf, 125: np.nan, 126: np.nan, 127: np.nan})
+_F8E8M0 = np.append(2.0 ** np.arange(-127, 128), np.nan).astype(np.float32)
+
 # Types that NumPy cannot view in place: their width, what they become, and how.
 _PACKED: dict[str, tuple[int, DType, Callable[[Array], Array]]] = {
     "u1": (1, DType.UINT8, _bits("big")),
@@ -48,6 +61,10 @@ _PACKED: dict[str, tuple[int, DType, Callable[[Array], Array]]] = {
     "u4": (4, DType.UINT4, lambda raw: unpack(raw, DType.UINT4)),
     "i4": (4, DType.INT4, lambda raw: unpack(raw, DType.INT4)),
     "nf4": (4, DType.FLOAT32, lambda raw: ops.Codebook.NF4.array()[unpack(raw, DType.UINT4)]),
+    "f4e2m1": (4, DType.FLOAT16, lambda raw: _F4E2M1[unpack(raw, DType.UINT4)]),
+    "f8e4m3": (8, DType.FLOAT16, lambda raw: _F8E4M3[raw]),
+    "f8e5m2": (8, DType.FLOAT16, lambda raw: _F8E5M2[raw]),
+    "f8e8m0": (8, DType.FLOAT32, lambda raw: _F8E8M0[raw]),
     "bf16": (16, DType.BFLOAT16, from_bfloat16_bits),
     "boolean": (8, DType.BOOL, lambda raw: raw != 0),
 }

@@ -1,4 +1,4 @@
-"""Layers that OpenVINO's CPU device cannot run. They are held to their definitions, spelled out one element at a time."""
+"""Layers that OpenVINO cannot run on a processor, held to their definitions one element at a time."""
 
 import numpy as np
 import pytest

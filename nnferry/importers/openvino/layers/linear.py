@@ -38,7 +38,7 @@ def grouped_matmul(at: Site, x: Value, weights: Value, ends: Value | None = None
     if ends is None:
         return b.emit(product, x, weights)
     check_rank(x.type, 2, "the input")
-    bounds = [0, *elements(b, ends)]
+    bounds = [b.scalar(0), *elements(b, ends)]
     groups = exactly(fixed(weights.shape[:1])[0], list(pairwise(bounds)), "offsets")
     parts = [b.emit(product, b.cut(x, 0, *rows), b.gather(weights, n)) for n, rows in enumerate(groups)]
     return b.reshape(b.concat(parts, 0), [b.dim(x, 0), b.dim(weights, 1)])

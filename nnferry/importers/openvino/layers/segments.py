@@ -41,11 +41,12 @@ def histogram(at: Site, data: Value) -> Value:
     if low.array() == high.array():
         low, high = (b.reduce(kind, x, [0]) for kind in (ops.Reduction.MIN, ops.Reduction.MAX))
         margin = b.cast(b.emit(ops.Equal(), low, high), x.dtype)
-        low, high = b.sub(low, margin), b.add(high, margin)
-    is_inside = b.emit(ops.And(), b.emit(ops.GreaterEqual(), x, low), b.emit(ops.LessEqual(), x, high))
-    places = b.emit(ops.Floor(), b.div(b.mul(b.where(is_inside, b.sub(x, low), 0), bins), b.sub(high, low)))
-    ones, count = b.cast(is_inside, DType.FLOAT32), b.constant(bins, DType.INT64)
-    counts = _combined(b, ops.Combine.ADD, b.minimum(places, bins - 1), ones, count, 0)
+        low, high, ones = b.sub(low, margin), b.add(high, margin), b.full(b.shape(x), 1, DType.FLOAT32)
+    else:
+        is_inside = b.emit(ops.And(), b.emit(ops.GreaterEqual(), x, low), b.emit(ops.LessEqual(), x, high))
+        x, ones = b.where(is_inside, x, low), b.cast(is_inside, DType.FLOAT32)
+    places = b.emit(ops.Floor(), b.div(b.mul(b.sub(x, low), bins), b.sub(high, low)))
+    counts = _combined(b, ops.Combine.ADD, b.minimum(places, bins - 1), ones, b.scalar(bins), 0)
     return b.cast(counts, data.dtype if at.flag("preserve_input_type", True) else DType.INT32)
 
 
