@@ -17,10 +17,10 @@ UNREAD = {
         "BeamSearch GreedySearch Sampling WhisperBeamSearch"
     ),
     (MICROSOFT, "not implemented"): (
-        "AttnLSTM BifurcationDetector BranchwiseRMSNorm CausalConvWithState DecoderMaskedMultiHeadAttention "
+        "AttnLSTM BifurcationDetector BranchwiseRMSNorm DecoderMaskedMultiHeadAttention "
         "DynamicTimeWarping EngramGate GatedDeltaNet GatherPacked HyperConnectionPostMix HyperConnectionPreMix "
-        "LinearAttention LinearAttentionGate MatMulFpQ4 MaxpoolWithMask MoE MoEGroupRouter MRotaryEmbedding "
-        "MurmurHash3 NGramHashMapping NGramRepeatBlock QEmbedLayerNormalization QMoE SampleOp SparseAttention "
+        "LinearAttentionGate MatMulFpQ4 MaxpoolWithMask MoEGroupRouter MRotaryEmbedding "
+        "MurmurHash3 NGramHashMapping NGramRepeatBlock QMoE SampleOp SparseAttention "
         "SparseToDenseMatMul VarlenCausalConvWithState VarlenNGramHashMapping WordConvEmbedding"
     ),
 }

@@ -17,7 +17,39 @@ X, PICTURE = noise(2, 3, 8), noise(2, 3, 5, 6)
 BYTES = np.random.default_rng(0).integers(0, 255, (1, 5, 6, 3), np.uint8)
 BOXES = np.float32([[0, 0, 1, 1], [0.9, 0.13, 0.2, 0.71], [-0.2, 0.4, 0.6, 1.3]])
 SCALE, ZERO = np.float32(0.02), np.uint8(120)
+EXPERTS = [X, noise(6, 4), noise(4, 10, 8), noise(4, 10), noise(4, 8, 10) / 3, noise(4, 8)]
+SWIGLU = {
+    "activation_type": "swiglu",
+    "swiglu_fusion": 1,
+    "swiglu_limit": 2.0,
+    "activation_alpha": 1.7,
+    "activation_beta": 1.0,
+}
+HEADS = [
+    X,
+    noise(2, 3, 4, seed=1) / 2,
+    noise(2, 3, 6),
+    noise(2, 1, 4, 6),
+    -np.abs(noise(2, 3, 1)),
+    np.abs(noise(2, 3, 1)) / 3,
+]
+IDS, TABLE = np.int32([[0, 4, 2]]), BYTES[0, :, :, 0]
+EMBEDDED = [IDS, IDS % 2, TABLE, TABLE[::-1], TABLE[:2], TABLE[0], TABLE[1], IDS // 4, *[SCALE] * 5, *[ZERO] * 5]
 CASES = [
+    *(("MoE", EXPERTS, {"k": 2, "activation_type": name}) for name in ("relu", "gelu", "silu", "identity")),
+    ("MoE", [*EXPERTS[:4], noise(4, 8, 5)], {"k": 3, "normalize_routing_weights": 1, **SWIGLU}),
+    (
+        "CausalConvWithState",
+        [X, noise(3, 1, 4), noise(3), noise(2, 3, 3)],
+        {"activation": "silu", "ndim": 1, "outputs": 2},
+    ),
+    ("LinearAttention", HEADS, {"q_num_heads": 2, "kv_num_heads": 1, "outputs": 2}),
+    (
+        "LinearAttention",
+        HEADS[:3],
+        {"q_num_heads": 2, "kv_num_heads": 1, "update_rule": "linear", "scale": 0.3, "outputs": 2},
+    ),
+    ("QEmbedLayerNormalization", EMBEDDED, {"outputs": 2}),
     ("Inverse", [np.float32([[[0, 1, 2], [3, 0, 1], [1, 1, 0]], noise(3, 3)])], {}),
     ("Inverse", [np.float64(noise(10, 10))], {}),
     *(("CDist", [noise(4, 3), noise(5, 3, seed=1)], {"metric": name}) for name in ("euclidean", "sqeuclidean")),

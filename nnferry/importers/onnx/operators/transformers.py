@@ -137,6 +137,17 @@ def embed_layer_norm(call: Call) -> list[Value]:
     return [result, lengths, total]
 
 
+@converts("QEmbedLayerNormalization", domain=MICROSOFT)
+def quantized_embed_layer_norm(call: Call) -> list[Value]:
+    """The five tables are followed by the mask, their five scales, and their five zero points."""
+    tables = [
+        call.b.emit(ops.Dequantize(), table, call.scalar(index + 6), call.scalar(index + 11)) if table else None
+        for index, table in enumerate(map(call.optional, range(2, 7)), 2)
+    ]
+    call.items = [*call.items[:2], *tables, call.item(7)]
+    return embed_layer_norm(call)[:2]
+
+
 @converts("RotaryEmbedding", domain=MICROSOFT)
 def rotary_embedding(call: Call) -> Value:
     _refuse(call, ("is_packed_batching",), {})
