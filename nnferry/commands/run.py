@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from nnferry.commands.picture_options import output_range_option, picture_options
-from nnferry.commands.shared import import_options
+from nnferry.commands.shared import import_options, progress_bar
 from nnferry.engines.registry import AUTO, RUN_ENGINES
 from nnferry.images.preprocessing import PictureOptions
 
@@ -54,4 +54,6 @@ def command(model: str, given: tuple[str, ...], **options: Any) -> None:
 
     pictures = PictureOptions(**{field.name: options.pop(field.name) for field in fields(PictureOptions)})
     settings = {field.name: options.pop(field.name) for field in fields(Job) if field.name in options}
-    Job(load(model, **options), pictures, **settings).run(given)
+    with progress_bar("reading the model"):
+        loaded = load(model, **options)
+    Job(loaded, pictures, **settings).run(given)

@@ -23,15 +23,19 @@ _OUTPUT_RANGES: tuple[Range, ...] = ((0, 1), (0, 255), (-1, 1))
 
 
 class Trial(Protocol):
-    source: str
+    source: str  # how a notice begins that names its choice
 
-    def beats(self, candidate: Preprocessing, other: Preprocessing) -> bool: ...
+    def beats(self, candidate: Preprocessing, other: Preprocessing) -> bool:
+        """Whether the first is clearly the better one."""
 
-    def displaces(self, candidate: Preprocessing, usual: Preprocessing) -> bool: ...
+    def displaces(self, candidate: Preprocessing, usual: Preprocessing) -> bool:
+        """Whether the first is reason enough to give up the likeliest candidate."""
 
-    def differ(self, candidate: Preprocessing, other: Preprocessing) -> bool: ...
+    def differ(self, candidate: Preprocessing, other: Preprocessing) -> bool:
+        """Whether the choice between them matters."""
 
-    def misfit(self, candidate: Preprocessing) -> tuple[float, ...]: ...
+    def misfit(self, candidate: Preprocessing) -> tuple[float, ...]:
+        """Orders the candidates of which none is clearly better."""
 
 
 @dataclass(frozen=True)
@@ -111,9 +115,9 @@ def choose(
     trial = make_trial() if is_open else None
     if trial is not None:
         choice, rival = _best(candidates, ranks, trial)
-        swapped = _in_order(choice, not choice.bgr)
+        swapped = _in_order(choice, not choice.bgr, stated)
         if has_open_order and output is not None and trial.displaces(swapped, choice):
-            choice, rival = swapped, rival and _in_order(rival, swapped.bgr)
+            choice, rival = swapped, rival and _in_order(rival, swapped.bgr, stated)
         elif has_open_order and found.bgr is None and _is_close(swapped, choice, trial):
             other_order = swapped
     is_doubtful = trial is not None and rival is not None and trial.misfit(rival) <= trial.misfit(choice)
@@ -145,7 +149,7 @@ def _candidates(
     else:
         inputs = [each for each in CONVENTIONS if is_colour or len(each.mean) == 1]
     if (bgr := found.bgr if stated.bgr is None else stated.bgr) is not None and is_colour:
-        inputs = [replace(each, bgr=bgr) if stated.has_scaling else _in_order(each, bgr) for each in inputs]
+        inputs = [_in_order(each, bgr, stated) for each in inputs]
     known = stated.resolved().output_range or (output.natural_range() if output else None)
     if known or output is None:
         return [replace(each, output_range=known) for each in inputs]
@@ -160,10 +164,9 @@ def _candidates(
     return candidates
 
 
-def _in_order(candidate: Preprocessing, bgr: bool) -> Preprocessing:
-    """A convention's mean goes with its colours. One that the user gives is in the model's order, whichever that is."""
-    is_convention = any((candidate.mean, candidate.bgr) == (each.mean, each.bgr) for each in CONVENTIONS)
-    if bgr != candidate.bgr and is_convention:
+def _in_order(candidate: Preprocessing, bgr: bool, stated: PictureOptions) -> Preprocessing:
+    """A convention's mean goes with its colours. One that is stated is in the model's order, whichever that is."""
+    if bgr != candidate.bgr and not stated.has_scaling:
         return replace(candidate, bgr=bgr, mean=candidate.mean[::-1], std=candidate.std[::-1])
     return replace(candidate, bgr=bgr)
 
@@ -186,9 +189,8 @@ def _best(
     unbeaten = [each for each in candidates if not any(trial.beats(other, each) for other in candidates)]
     unbeaten = sorted(unbeaten or candidates, key=lambda each: (ranks[each], trial.misfit(each)))
     choice = unbeaten[0] if any(trial.displaces(each, usual) for each in candidates) else usual
-    return choice, next(
-        (each for each in unbeaten if ranks[each] == ranks[choice] and trial.differ(each, choice)), None
-    )
+    rivals = (each for each in unbeaten if ranks[each] == ranks[choice] and trial.differ(each, choice))
+    return choice, next(rivals, None)
 
 
 def _is_close(candidate: Preprocessing, choice: Preprocessing, trial: Trial) -> bool:

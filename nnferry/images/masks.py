@@ -99,7 +99,7 @@ class MaskRenderer:
     def report(self, size: Size) -> Report:
         """On the last picture."""
         height, width = self._model_size(size)
-        notice = f'the output "{self._name}" is a mask, computed at {width}x{height}, with {self._meaning}'
+        notice = f'the output "{self._name}" is taken for a mask, computed at {width}x{height}, with {self._meaning}'
         return Report(1, self._runner.engine, [notice], [])
 
     def _model_size(self, size: Size) -> Size:

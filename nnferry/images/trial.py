@@ -99,7 +99,6 @@ class PictureTrial:
         return _is_lower(self.outcome(candidate).errors, self._baseline)
 
     def beats(self, candidate: Preprocessing, other: Preprocessing) -> bool:
-        """Whether the first is clearly the better one."""
         first, second = self.outcome(candidate), self.outcome(other)
         if first.is_broken or second.is_broken:
             return not first.is_broken
@@ -121,7 +120,6 @@ class PictureTrial:
         return has_cause and self.beats(candidate, usual)
 
     def misfit(self, candidate: Preprocessing) -> tuple[float, ...]:
-        """Orders the candidates of which none is clearly better."""
         outcome = self.outcome(candidate)
         return (0, float(outcome.errors.mean())) if self.restores(candidate) else (1, round(outcome.tones, 2))
 
