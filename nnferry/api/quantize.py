@@ -14,8 +14,9 @@ from nnferry.engines.browser import find_browser
 from nnferry.errors import ArgumentError
 from nnferry.formats.destination import check_destination, staged
 from nnferry.formats.registry import format_of
-from nnferry.images.files import Picture, check_picture_path, write_picture
+from nnferry.images.files import Picture
 from nnferry.images.preprocessing import PictureOptions
+from nnferry.images.writing import check_picture_path, write_picture
 from nnferry.options import ExportOptions, ImportOptions, IoLayout, IoType, PathLike, Shapes
 from nnferry.quantizer.accuracy import OperatorCost, accuracy, costliest
 from nnferry.quantizer.insertion import quantized

@@ -126,7 +126,8 @@ def choose(
     elif not is_open and stated != options:
         source = "the metadata gives"
     else:
-        source = "the model suggests" if not is_doubtful and (found.inputs or port.natural_range()) else "assumed"
+        has_evidence = found.inputs or port.natural_range() or stated != options
+        source = "the model suggests" if not is_doubtful and has_evidence else "assumed"
     is_stated = stated.preset is not None or stated.value_range is not None
     notices = [] if is_stated and not is_open and stated == options else [f"{source} {flags(choice)}"]
     if other_order is not None:

@@ -5,17 +5,16 @@ from __future__ import annotations
 import io
 import struct
 import warnings
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from nnferry.errors import ArgumentError
-from nnferry.formats.destination import check_destination, staged
 from nnferry.images.levels import as_sixteen_bits, real_range
 from nnferry.images.preprocessing import range_text
 from nnferry.ir import Array
@@ -24,7 +23,7 @@ from nnferry.options import PathLike
 PictureSource: TypeAlias = PathLike | Image.Image
 
 MAX_PIXELS = 100_000_000
-_FORMATS = {
+FORMATS = {
     ".png": "PNG",
     ".jpg": "JPEG",
     ".jpeg": "JPEG",
@@ -37,11 +36,9 @@ _FORMATS = {
     ".pgm": "PPM",
 }
 _READ_ONLY = (".heic", ".heif", ".hif")
-_KEEP_ALPHA = ("PNG", "WEBP", "TIFF", "GIF")
 _HOLD_FRAMES = ("GIF", "WEBP", "PNG", "TIFF")
 _TIFF_BITS, _TIFF_SAMPLE_FORMAT, _TIFF_UNSIGNED = 258, 339, 1
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-_SETTINGS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95}, "WEBP": {"quality": 95}, "PNG": {"compress_level": 3}}
 
 
 @dataclass(frozen=True)
@@ -78,11 +75,11 @@ def is_picture_file(path: Path) -> bool:
 
 
 def is_writable(path: Path) -> bool:
-    return path.suffix.lower() in _FORMATS
+    return path.suffix.lower() in FORMATS
 
 
 def holds_frames(path: Path) -> bool:
-    return _FORMATS.get(path.suffix.lower()) in _HOLD_FRAMES
+    return FORMATS.get(path.suffix.lower()) in _HOLD_FRAMES
 
 
 def pictures_in(folder: Path) -> list[Path]:
@@ -120,9 +117,12 @@ def _opened(file: io.BufferedReader, source: PathLike) -> Image.Image | Picture:
         with _needing("heic", f"{source} is HEIC"):
             import pillow_heif
         pillow_heif.register_heif_opener()
-        return Image.open(file, formats=["HEIF"])
+        try:
+            return Image.open(file, formats=["HEIF"])
+        except UnidentifiedImageError as error:
+            raise ValueError("it is damaged or cut short") from error
     try:
-        return Image.open(file, formats=sorted(set(_FORMATS.values())))
+        return Image.open(file, formats=sorted(set(FORMATS.values())))
     except UnidentifiedImageError:
         if head[:4] not in (b"II*\0", b"MM\0*"):
             raise
@@ -161,7 +161,7 @@ def _reading(source: PathLike) -> Iterator[None]:
     except Image.DecompressionBombError as error:
         raise _too_large(f"{source} is too large") from error
     except UnidentifiedImageError as error:
-        kinds = ", ".join(sorted({*_FORMATS.values(), "HEIC"}))
+        kinds = ", ".join(sorted({*FORMATS.values(), "HEIC"}))
         raise ArgumentError(f"{source} is no picture", f"pictures may be {kinds}; arrays, .npy or .npz") from error
     except (OSError, ValueError, SyntaxError, EOFError, IndexError, RuntimeError, struct.error) as error:
         raise ArgumentError(f"cannot read {source}: {getattr(error, 'strerror', None) or error}") from error
@@ -214,46 +214,3 @@ def _from_cmyk(image: Image.Image, profile: bytes | None) -> Image.Image:
             srgb = ImageCms.createProfile("sRGB")
             return ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
     return image
-
-
-def check_picture_path(path: Path, sources: Sequence[Path] = ()) -> None:
-    """Fail before the work, where writing would fail after it."""
-    if not is_writable(path):
-        raise ArgumentError(f"cannot write a picture to {path}", f"end the name with one of {', '.join(_FORMATS)}")
-    check_destination(path, sources)
-
-
-def write_picture(image: Image.Image, path: Path, later_frames: Sequence[Image.Image] = ()) -> list[str]:
-    """Write in the format that the suffix names, which must hold the frames. Returns what the user should know."""
-    check_picture_path(path)
-    format, frames, notices = _FORMATS[path.suffix.lower()], [image, *later_frames], []
-    has_alpha = any(frame.mode.endswith("A") for frame in frames)
-    if has_alpha and format not in _KEEP_ALPHA:
-        frames = [frame.convert(frame.mode.removesuffix("A")) for frame in frames]
-        notices.append(f"{path} cannot hold the picture's transparency; a .png file can")
-    elif has_alpha and format == "GIF":
-        frames = [_clear_or_opaque(frame) for frame in frames]
-    first, *others = frames
-    settings = {"icc_profile": first.info.get("icc_profile"), **_SETTINGS.get(format, {})}
-    if others:
-        settings |= {"save_all": True, "append_images": others}
-    if others and format != "TIFF":
-        if any(frame.size != first.size for frame in others):
-            raise ArgumentError(f"cannot write {path}: the pages differ in size", "a .tif file can hold them")
-        settings["duration"] = [round(frame.info.get("duration", 100)) for frame in frames]
-        # A GIF plays once without this setting, and the others with a count of 1.
-        settings |= {"loop": first.info.get("loop", 1)} if "loop" in first.info or format != "GIF" else {}
-        settings |= {"disposal": 2} if format == "GIF" and has_alpha else {}
-    with staged(path) as stage:
-        try:
-            first.save(stage, format, **settings)
-        except (OSError, ValueError) as error:
-            raise ArgumentError(f"cannot write {path}: {getattr(error, 'strerror', None) or error}") from error
-    return notices
-
-
-def _clear_or_opaque(frame: Image.Image) -> Image.Image:
-    """A GIF has nothing between."""
-    frame = frame.convert("RGBA")
-    frame.putalpha(frame.getchannel("A").point(lambda alpha: 255 * (alpha > 127)))
-    return frame

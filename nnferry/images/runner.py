@@ -21,21 +21,14 @@ from nnferry.images import rendering
 from nnferry.images.colours import resampled
 from nnferry.images.detection import Finding, choose, choose_for_network
 from nnferry.images.feeding import feeding
-from nnferry.images.files import (
-    Picture,
-    PictureSource,
-    check_picture_path,
-    holds_frames,
-    read_frames,
-    read_picture,
-    write_picture,
-)
+from nnferry.images.files import Picture, PictureSource, holds_frames, read_frames, read_picture
 from nnferry.images.masks import MaskRenderer, find_mask
 from nnferry.images.preprocessing import PRESETS, PictureOptions, Range
 from nnferry.images.quality import Quality, quality, symptom
 from nnferry.images.renderer import Renderer
 from nnferry.images.tiling import Size
 from nnferry.images.whole import describe_input, describe_output
+from nnferry.images.writing import check_picture_path, write_picture
 from nnferry.ir import Array, Model
 
 MAX_RESULT_PIXELS = 400_000_000

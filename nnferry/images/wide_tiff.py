@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+
 import numpy as np
 import tifffile
 from PIL import Image
@@ -10,10 +12,14 @@ from nnferry.images.levels import as_sixteen_bits, real_range
 from nnferry.ir import Array
 from nnferry.options import PathLike
 
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # or it would print its complaints
+
 
 def read_wide_tiff(path: PathLike, max_pixels: int) -> tuple[Array, Image.Image | None, int]:
     """The first page's values as [height, width, channels], its alpha, and the number of pages."""
     with tifffile.TiffFile(path) as file:
+        if not len(file.pages):
+            raise ValueError("it is damaged or cut short")
         page, count = file.pages.first, len(file.pages)
         if page.imagewidth * page.imagelength > max_pixels:
             raise Image.DecompressionBombError
