@@ -58,7 +58,7 @@ for samples, is_aligned in ((2, False), (0, True)):
     pyramid = {"output_size": 3, "pyramid_scales": [16, 32, 64], "sampling_ratio": samples, "aligned": is_aligned}
     case("ExperimentalDetectronROIFeatureExtractor", 6, [REGIONS, *(noise(1, 2, n, n) for n in (32, 16, 8))], **pyramid)
 for limit in (5, 40):
-    proposals = {"min_size": 9.0, "nms_threshold": 0.5, "pre_nms_count": 30, "post_nms_count": limit}
+    proposals = {"min_size": 9.0 * (limit == 5), "nms_threshold": 0.5, "pre_nms_count": 30, "post_nms_count": limit}
     operands = [noise(12, 4, 5) / 2, uniform(3, 4, 5)]
     case(
         "ExperimentalDetectronGenerateProposalsSingleImage",
@@ -69,7 +69,7 @@ for limit in (5, 40):
     )
     pictures = np.float32([[50, 44, 1, 2], [40, 60, 2, 1]])[:, : 3 + (limit > 5)].copy()
     operands = [pictures, boxes(4, 5, 3), noise(2, 12, 4, 5) / 2, uniform(2, 3, 4, 5)]
-    case("GenerateProposals", 9, operands, **proposals, normalized=limit > 5, nms_eta=1.0, roi_num_type="i64")
+    case("GenerateProposals", 9, operands, **proposals, normalized=limit == 5, nms_eta=1.0, roi_num_type="i64")
     detections = {"score_threshold": 0.3, "nms_threshold": 0.4, "max_delta_log_wh": 0.1, "num_classes": 4}
     detections |= {"post_nms_count": 6, "max_detections_per_image": limit, "deltas_weights": [10.0, 10.0, 5.0, 5.0]}
     operands = [np.concatenate([boxes(11), REGIONS[-1:]]), noise(12, 16), uniform(12, 4), np.float32([[50, 44, 1]])]
@@ -207,3 +207,14 @@ def test_the_tails_of_the_inverse_error_function(tmp_path):
     x = np.float32([0.995, 0.999, -0.9999, 0.999999])
     (y,) = in_executor(written(tmp_path, lambda x: layer("ErfInv", 17, x), x), [x])
     np.testing.assert_allclose([math.erfc(abs(number)) for number in y], 1 - np.abs(np.float64(x)), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if any(word in name for word in ("Nms", "Proposals", "Output", "PSROI"))]
+)
+def test_boxes_that_are_inside_out_or_smaller_than_a_pixel(name, tmp_path):
+    path, inputs = source(tmp_path, name, CASES[name][1:3])
+    for place, x in enumerate(inputs):
+        if x.shape[-1] in (4, 5) and x.max() > 10 and x.size > 8:
+            inputs[place] = uniform(*x.shape, high=1.9) - 0.9
+    assert_alike(in_executor(path, inputs), in_openvino(path, inputs))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 from nnferry.errors import UnsupportedError
+from nnferry.importers.openvino.layers.overlaps import kept_in_a_loop, upright_overlaps
 from nnferry.importers.openvino.site import Site, float32, modern
 from nnferry.importers.validation import at_least, exactly
 from nnferry.ir import Builder, DType, Layout, Value, ops
@@ -61,15 +63,10 @@ def pyramid_features(at: Site, rois: Value, *levels: Value) -> list[Value]:
     return [b.sum(pooled), rois]
 
 
-def _edges(b: Builder, margin: float, like: Value) -> Value:
-    """What turns the last pixel of a box into its far edge."""
-    return b.constant([0, 0, margin, margin], like.dtype)
-
-
 def _decoded(b: Builder, boxes: Value, offsets: Value, margin: float, most: float) -> Value:
     """`most` bounds the logarithm of a side's growth."""
     shift, growth = b.split(offsets, -1, [2, 2])
-    offsets, edges = b.concat([shift, b.minimum(growth, most)], -1), _edges(b, margin, boxes)
+    offsets, edges = b.concat([shift, b.minimum(growth, most)], -1), b.constant([0, 0, margin, margin], boxes.dtype)
     return b.sub(moved_priors(b, offsets, b.add(boxes, edges), centered=True), edges)
 
 
@@ -98,14 +95,21 @@ def _are_large(b: Builder, sides: Value, least: Value | float) -> Value:
     return b.squeeze(b.emit(ops.And(), *b.split(b.emit(ops.GreaterEqual(), sides, least), 2, [1, 1])), [2])
 
 
-def _suppressed(at: Site, boxes: Value, scores: Value, eligible: Value, margin: float, count: Value) -> list[Value]:
+def _suppressed(at: Site, boxes: Value, scores: Value, eligible: Value, margin: int, count: Value) -> list[Value]:
     """Of the `count` best boxes of each group: the boxes and scores that are kept, and which rows hold one."""
     b, limit = at.b, at.integer("post_nms_count")
     require(limit > 0, "post_nms_count must be positive")
     scores, order = top(b, scores, count)
     boxes, eligible = pick_in_rows(b, boxes, order), pick_in_rows(b, b.cast(eligible, scores.dtype), order)
     settings = b.constant(limit, DType.INT64), b.constant(float32(at.real("nms_threshold")), scores.dtype)
-    kept, valid = suppress_sorted(b, b.add(boxes, _edges(b, margin, boxes)), eligible, *settings)
+    if margin:
+        is_kept = kept_in_a_loop(b, boxes, eligible, *settings, partial(upright_overlaps, b, margin=margin))
+        ones, kept = top(b, b.pad_axis(is_kept, 1, 0, b.maximum(b.sub(limit, count), 0)), limit)
+        kept, valid = b.minimum(kept, b.sub(count, 1)), b.emit(ops.Greater(), ones, 0)
+    else:
+        # A box that is inside out overlaps nothing, as one with no area does.
+        low, high = b.split(boxes, 2, [2, 2])
+        kept, valid = suppress_sorted(b, b.concat([low, b.maximum(low, high)], 2), eligible, *settings)
     return [pick_in_rows(b, boxes, kept), pick_in_rows(b, scores, kept), valid]
 
 

@@ -90,7 +90,7 @@ def deformable_pooling(at: Site, x: Value, rois: Value, offsets: Value | None = 
         position = b.add(b.sub(start, 0.5), b.mul(b.add(steps, shifts[axis]), length))
         counts = _is_between(b, position, -0.5, b.sub(b.scalar(sizes[axis], x.dtype), 0.5))
         share = b.div(counts, b.maximum(b.reduce(ops.Reduction.SUM, counts, [3 + axis]), 1))
-        taps.append(_taps(b, position, sizes[axis], b.where(b.emit(ops.Less(), images, 0), 0, share)))
+        taps.append(_taps(b, position, sizes[axis], b.where(b.emit(ops.LessEqual(), images, -1), 0, share)))
     # Each image, class and bin becomes a picture, whose channels are those of the class.
     planes = b.reshaped(x, [b.product([batch, classes]), depth // classes, side**2, b.product(sizes)])
     planes = b.reshaped(

@@ -121,6 +121,7 @@ def block_keys(at: Site, raw: Value, cached: Value, lengths: Value, *others: Val
     if gain.type.size != 0:
         keys = b.emit(ops.RmsNorm((2,), at.real("epsilon", 1e-6)), keys, gain)
     if cos.type.size != 0:
+        check_rank(cos.type, 3, "the tensor of cosines")
         width = fixed(cos.shape[-1:])[0]
         angles = b.expand(b.concat([cos, sin], 2), [batch, fresh, 2 * width]), b.unsqueeze(pending_angles, [1])
         cos, sin = b.split(tokens(*angles, b.add(start, b.mul(b.positions(most, 1, 2), block))), 2, [width] * 2)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from nnferry.errors import UnsupportedError
 from nnferry.importers import composites
+from nnferry.importers.openvino.layers.overlaps import kept_in_a_loop, rotated_overlaps, upright_overlaps
 from nnferry.importers.openvino.site import Site, float32, modern, real, scalar
 from nnferry.importers.validation import exactly
 from nnferry.ir import Builder, DType, Value, ops
-from nnferry.ir.op import check_rank
+from nnferry.ir.op import check_float, check_rank
 from nnferry.passes.lowering.detection import pick_in_rows, suppress_sorted, top
 
 _LOWEST = float(np.finfo(np.float32).min)
@@ -52,40 +55,9 @@ def _described(at: Site, rows: Value, scores: Value) -> list[Value]:
     return [b.cast(rows, dtype), described, b.cast(b.reshape(count, [1]), dtype)]
 
 
-def _within(b: Builder, start: Value, end: Value, reach: Value) -> list[Value]:
-    """Both ends of a stretch, held within `reach` of 0, and then how far along the stretch these lie."""
-    held = [b.minimum(b.maximum(x, b.emit(ops.Neg(), reach)), reach) for x in (start, end)]
-    length = b.sub(end, start)
-    length = b.where(b.emit(ops.Equal(), length, 0), 1, length)
-    return [*held, *(b.clip(b.div(b.sub(x, start), length), 0, 1) for x in held)]
-
-
-def _rotated_overlaps(b: Builder, frames: Value, boxes: Value) -> Value:
-    """Of [groups, 1, 5] with [groups, count, 5]: a centre, two sides and an angle.
-
-    In a frame's own axes, the shared area is the integral of y dx around a box, with both held within the frame.
-    """
-    (x0, y0, width0, height0, angle0), (x, y, width, height, angle) = (b.split(z, 2, [1] * 5) for z in (frames, boxes))
-
-    def turned(x: Value, y: Value, by: Value) -> tuple[Value, Value]:
-        cos, sin = b.emit(ops.Cos(), by), b.emit(ops.Sin(), by)
-        return b.sub(b.mul(x, cos), b.mul(y, sin)), b.add(b.mul(x, sin), b.mul(y, cos))
-
-    corners = b.constant([0.5, -0.5, -0.5, 0.5, 0.5], x.dtype), b.constant([0.5, 0.5, -0.5, -0.5, 0.5], x.dtype)
-    centre = turned(b.sub(x, x0), b.sub(y, y0), b.emit(ops.Neg(), angle0))
-    outline = turned(b.mul(width, corners[0]), b.mul(height, corners[1]), b.sub(angle, angle0))
-    (x1, x2), (y1, y2) = ([b.cut(z, 2, n, n + 4) for n in (0, 1)] for z in map(b.add, centre, outline))
-    left, right, *parts = _within(b, x1, x2, b.mul(width0, 0.5))
-    start, end = (b.add(y1, b.mul(part, b.sub(y2, y1))) for part in parts)
-    first, last, enters, leaves = _within(b, start, end, b.mul(height0, 0.5))
-    level = b.add(last, b.mul(b.sub(first, last), b.mul(b.add(enters, leaves), 0.5)))
-    shared = b.emit(ops.Abs(), b.reduce(ops.Reduction.SUM, b.mul(b.sub(right, left), level), [2]))
-    union = b.sub(b.add(b.mul(width0, height0), b.mul(width, height)), shared)
-    return b.squeeze(b.div(shared, b.where(b.emit(ops.Greater(), union, 0), union, 1)), [2])
-
-
 def _by_class(b: Builder, boxes: Value, scores: Value, count: Value) -> list[Value]:
     """The `count` best of each image and class, as one group each: their boxes, their scores and their places."""
+    check_float(scores.type)
     check_rank(scores.type, 3, "the score tensor")
     check_rank(boxes.type, 3, "the box tensor")
     images, classes, total = b.dims(scores)
@@ -97,26 +69,13 @@ def _by_class(b: Builder, boxes: Value, scores: Value, count: Value) -> list[Val
 
 @modern("NMSRotated")
 def rotated_suppression(at: Site, boxes: Value, scores: Value, *settings: Value) -> list[Value]:
-    """Each round of a loop keeps the best box that is left in every class, and drops those that it overlaps."""
     b, (limit, overlap, floor) = at.b, exactly(3, settings, "settings")
     limit, overlap = scalar(b, limit, DType.INT64), _just_below(b, scalar(b, overlap, boxes.dtype))
     if not at.flag("clockwise", True):
         boxes = b.mul(boxes, b.constant([1, 1, 1, 1, -1], boxes.dtype))
     boxes, ranked, order = _by_class(b, boxes, scores, b.dim(scores, -1))
-    eligible = b.cast(b.emit(ops.Greater(), ranked, scalar(b, floor, scores.dtype)), scores.dtype)
-
-    def goes_on(carried: list[Value]) -> Value:
-        is_any_left = b.emit(ops.Greater(), b.reduce(ops.Reduction.SUM, carried[1], [0, 1], keep=False), 0)
-        return b.emit(ops.And(), b.emit(ops.Less(), carried[0], limit), is_any_left)
-
-    def keep_one(carried: list[Value]) -> list[Value]:
-        step, left, kept = carried
-        best = b.emit(ops.ArgReduce(1), left)
-        chosen = b.mul(b.cast(b.emit(ops.Equal(), best, b.arange(b.dim(left, 1))), left.dtype), left)
-        is_apart = b.emit(ops.LessEqual(), _rotated_overlaps(b, pick_in_rows(b, boxes, best), boxes), overlap)
-        return [b.add(step, 1), b.where(is_apart, b.sub(left, chosen), 0), b.add(kept, chosen)]
-
-    *_, kept = b.loop([b.constant(0, DType.INT64), eligible, b.mul(eligible, 0)], goes_on, keep_one)
+    eligible = b.emit(ops.Greater(), ranked, scalar(b, floor, scores.dtype))
+    kept = kept_in_a_loop(b, boxes, eligible, limit, overlap, partial(rotated_overlaps, b))
     places = b.emit(ops.NonZero(), b.reshape(kept, b.shape(scores)))
     indices = b.emit(ops.GatherND(), b.reshape(order, b.shape(scores)), places)
     return _described(at, b.concat([b.cut(places, 1, 0, 2), b.unsqueeze(indices, [1])], 1), scores)
@@ -159,16 +118,11 @@ def _across_images(b: Builder, order: Value, scores: Value) -> Value:
     return b.add(order, b.mul(b.div(b.positions(b.mul(images, classes), 0, 2, DType.INT64), classes), count))
 
 
-def _far_edges(at: Site, boxes: Value) -> tuple[Value, Value]:
-    """The two corners. A box in pixels has its last pixel too."""
-    low, high = at.b.split(boxes, 2, [2, 2])
-    return low, high if at.flag("normalized", True) else at.b.add(high, 1)
-
-
 @modern("MulticlassNms")
 def multiclass_suppression(at: Site, boxes: Value, scores: Value, shares: Value | None = None) -> list[Value]:
     """With `shares`, each class has boxes of its own, and each image so many of them in turn."""
     b = at.b
+    check_float(scores.type)
     if 0 <= at.real("nms_eta", 1) < 1:
         raise UnsupportedError("an overlap threshold that falls with each kept box")
     if shares is not None and scores.rank == 2:
@@ -180,7 +134,8 @@ def multiclass_suppression(at: Site, boxes: Value, scores: Value, shares: Value 
         shares = None
     count = _at_most(at, "nms_top_k", b.dim(scores, -1))
     boxes, ranked, order = _by_class(b, boxes, scores, count)
-    low, high = _far_edges(at, boxes)
+    low, high = b.split(boxes, 2, [2, 2])
+    high = high if at.flag("normalized", True) else b.add(high, 1)
     eligible = b.emit(ops.GreaterEqual(), ranked, at.real("score_threshold", 0))
     overlap = _just_below(b, b.constant(float32(at.real("iou_threshold", 0)), scores.dtype))
     # A box that is inside out overlaps nothing, as one with no area does.
@@ -202,7 +157,8 @@ def matrix_suppression(at: Site, boxes: Value, scores: Value) -> list[Value]:
     b, count = at.b, _at_most(at, "nms_top_k", at.b.dim(scores, -1))
     boxes, ranked, order = _by_class(b, boxes, scores, count)
     is_better = b.emit(ops.Less(), b.positions(count, 0, 2), b.positions(count, 1, 2))
-    overlaps = b.where(is_better, _upright_overlaps(at, boxes), 0)
+    pairs, margin = (b.unsqueeze(boxes, [2]), b.unsqueeze(boxes, [1])), int(not at.flag("normalized", True))
+    overlaps = b.where(is_better, upright_overlaps(b, pairs[0], pairs[1], margin, is_paddle=True), 0)
     worst = b.transpose(b.reduce(ops.Reduction.MAX, overlaps, [1]), [0, 2, 1])
     if at.choice("decay_function", {True: "gaussian", False: "linear"}, "linear"):
         squares = b.sub(b.mul(worst, worst), b.mul(overlaps, overlaps))
@@ -213,16 +169,3 @@ def matrix_suppression(at: Site, boxes: Value, scores: Value) -> list[Value]:
     tests = ((ranked, "score_threshold"), (lowered, "post_threshold"))
     valid = b.emit(ops.And(), *(b.emit(ops.Greater(), x, at.real(name, 0)) for x, name in tests))
     return _listed(at, b.dim(scores, 0), boxes, lowered, _across_images(b, order, scores), valid, sorts_images=False)
-
-
-def _upright_overlaps(at: Site, boxes: Value) -> Value:
-    """[groups, count, count]. Boxes whose last pixels are apart share nothing."""
-    b, margin, shared, areas = at.b, int(not at.flag("normalized", True)), [], []
-    left, upper, right, lower = b.split(boxes, 2, [1] * 4)
-    for low, high in ((left, right), (upper, lower)):
-        common = b.sub(b.minimum(high, b.transpose(high, [0, 2, 1])), b.maximum(low, b.transpose(low, [0, 2, 1])))
-        shared.append(b.where(b.emit(ops.Less(), common, 0), 0, b.add(common, margin)))
-        areas.append(b.add(b.sub(high, low), margin))
-    common, area = b.mul(*shared), b.mul(*areas)
-    union = b.sub(b.add(area, b.transpose(area, [0, 2, 1])), common)
-    return b.div(common, b.where(b.emit(ops.Greater(), common, 0), union, 1))
