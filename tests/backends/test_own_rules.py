@@ -8,7 +8,7 @@ import pytest
 import nnferry
 from nnferry.backends.catalog import file_of
 from nnferry.errors import ArgumentError, UnsupportedError
-from nnferry.ir import State, Weights, ops
+from nnferry.ir import DType, Layout, State, Weights, ops
 from tests.helpers.graphs import model_of, noise, tensor
 from tests.helpers.litert import operator_names
 from tests.helpers.oracles import run_file, saved
@@ -105,3 +105,12 @@ def test_micro_gets_one_signature(tmp_path):
     result = nnferry.convert(source, tmp_path / "one.tflite", target="tflite-micro", verify=False)
     assert nnferry.load(result.destination).other_signatures == []
     assert any("--signature" in notice for notice in result.notices)
+
+
+def test_micro_keeps_the_scale_of_a_uint8_input_that_is_transposed(tmp_path):
+    def build(b, x):
+        real = b.emit(ops.Dequantize(), x, b.constant(0.25, DType.FLOAT32), b.constant(3, DType.UINT8))
+        return b.emit(ops.Conv(Layout.CHANNELS_FIRST, ops.Window.of([3, 3])), real, b.constant(noise(4, 3, 3, 3)))
+
+    path = saved(model_of(build, tensor(1, 3, 8, 8, dtype="uint8")), "tflite", tmp_path, target="tflite-micro")
+    assert operator_names(path) == ["DEQUANTIZE", "TRANSPOSE", "CONV_2D", "TRANSPOSE"]

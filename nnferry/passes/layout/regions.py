@@ -60,12 +60,21 @@ class RegionFinder:
             return _move_reshape(node, index, perm) if self._crosses_reshapes else None
         if isinstance(node.op, ops.Transpose) or not node.outputs or node.outputs[0].rank != len(perm):
             return None
+        if isinstance(node.op, ops.Affine) and self._has_fixed_edge(node, perm):
+            return None
         situation = situation_of(node), perm
         try:
             move = self._moves[situation]
         except KeyError:
             move = self._moves[situation] = _accepted_move(node, perm, self._refusal)
         return move if move and (index is None or move.operands[index] is not None) else None
+
+    def _has_fixed_edge(self, node: Node, perm: Perm) -> bool:
+        """Whether its integers are an input or output of the graph, of a type that the target cannot transpose."""
+        x, y = node.inputs[0], node.output
+        edge = x if isinstance(node.op, ops.Dequantize) else y
+        is_edge = x.node is None and not x.is_constant if edge is x else y.is_output
+        return is_edge and self._refusal(Node(ops.Transpose(perm), [Value(edge.type)])) is not None
 
 
 def _accepted_move(node: Node, perm: Perm, refusal: Check) -> Move | None:
