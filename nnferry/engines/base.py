@@ -52,6 +52,7 @@ class EngineOptions:
     browser: Path | None = None  # the program that runs WebNN
     import_options: ImportOptions = field(default_factory=ImportOptions)  # NumPy: how to read a file
     keeps_weights: bool = False  # NumPy: load them once, and not for their node in each run
+    avoids_copies: bool = False  # all sizes are fixed, so the runtime may work in the arrays themselves
     observer: Observer | None = None  # NumPy: sees each tensor as it is computed
 
 

@@ -22,7 +22,7 @@ class FileEngine(Engine):
     """Whatever the runtime raises becomes an EngineError."""
 
     def __init__(self, path: Path, options: EngineOptions) -> None:
-        self.path = path
+        self.path, self._avoids_copies = path, options.avoids_copies
         with self._reporting("open"):
             self._open(options)
 
@@ -30,7 +30,7 @@ class FileEngine(Engine):
         if len(arrays) != len(self.inputs):
             raise EngineError(f"{self.title} finds {len(self.inputs)} inputs in {self.path.name}, not {len(arrays)}")
         with self._reporting("run"):
-            return self._run([np.array(array, order="C") for array in arrays])
+            return self._run([np.array(x, order="C", copy=None if self._avoids_copies else True) for x in arrays])
 
     @abc.abstractmethod
     def _open(self, options: EngineOptions) -> None: ...

@@ -49,9 +49,18 @@ class OpenVINOEngine(FileEngine):
     def _run(self, values: list[Array]) -> list[Array]:
         """NumPy lacks bfloat16, so its bits cross as they are."""
         ports = self._request.model_inputs
+        if self._avoids_copies and not any(map(_is_bfloat16, [*ports, *self._request.model_outputs])):
+            return self._run_in_place(values)
         inputs = [_as_bfloat16(x) if _is_bfloat16(port) else x for port, x in zip(ports, values)]
         results = zip(self._request.model_outputs, self._request.infer(inputs).to_tuple())
         return [_from_bfloat16(y) if _is_bfloat16(port) else np.asarray(y) for port, y in results]
+
+    def _run_in_place(self, values: list[Array]) -> list[Array]:
+        results = [np.empty([size or 0 for size in port.shape or ()], port.dtype) for port in self.outputs]
+        for index, result in enumerate(results):
+            self._request.set_output_tensor(index, openvino().Tensor(result, shared_memory=True))
+        self._request.infer(values, share_inputs=True, share_outputs=True)
+        return results
 
     def reset(self) -> None:
         self._request.reset_state()

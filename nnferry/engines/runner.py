@@ -31,12 +31,20 @@ class Runner:
     With `auto`, an engine that fails gives way to the next, and `engine` names the one at work.
     """
 
-    def __init__(self, model: Model, engine: str = "numpy", *, threads: int | None = None, runs_once: bool = False):
+    def __init__(
+        self,
+        model: Model,
+        engine: str = "numpy",
+        *,
+        threads: int | None = None,
+        runs_once: bool = False,
+        avoids_copies: bool = False,
+    ):
         check_engine(engine)
         self.model = model
         self._is_auto = engine == AUTO
         self.engine, *self._fallbacks = fastest_engines(model, runs_once=runs_once) if self._is_auto else [engine]
-        self._options = EngineOptions(threads=threads, keeps_weights=not runs_once)
+        self._options = EngineOptions(threads=threads, keeps_weights=not runs_once, avoids_copies=avoids_copies)
         self._has_opaque = any(isinstance(node.op, ops.Opaque) for node in model.graph.walk())
         self._prepared: Engine | None = None
         self._prepared_for: list[tuple[object, ...]] = []

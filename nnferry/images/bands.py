@@ -104,7 +104,7 @@ class BandRunner:
 
     def _run(self, stage: Stage, feed: Feed, stores: dict[Value, _Store], known: dict[Value, Array]) -> Iterator[int]:
         """Yields the number of bands done. `known` gets the stage's statistics."""
-        runner, inputs = Runner(stage.model, self.engine), self.stages.graph.inputs
+        runner, inputs = Runner(stage.model, self.engine, avoids_copies=True), self.stages.graph.inputs
         fewer, is_fed = self.stages.height - stage.height, not set(inputs).isdisjoint(stage.reads)
         statistics = (each for each in self.stages.statistics if each.operand in stage.writes)
         gatherers = [_Gatherer(each, self.stages.rows[each.operand]) for each in statistics]

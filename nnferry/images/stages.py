@@ -22,7 +22,7 @@ from nnferry.ir.types import Perm, inverse, permute
 
 _REDUCTIONS = (ops.Reduction.MEAN, ops.Reduction.SUM, ops.Reduction.MAX, ops.Reduction.MIN)
 # A band has this many times the rows that it loses at its edges, as far as memory allows.
-_ROWS_PER_LOST = 16
+_ROWS_PER_LOST = 28
 _MAX_BAND_MEMORY = 2**27
 
 

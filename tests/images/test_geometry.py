@@ -139,14 +139,14 @@ def test_statistics_are_those_of_the_whole_picture(build, width, height, tile):
     assert np.abs(tiled - pixels(model, picture, tile=0)[0]).max() <= 1
 
 
-@pytest.mark.parametrize("suffix", [".onnx", ".tflite", ".xml"])
-def test_a_large_picture_runs_in_stages_unasked(suffix, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("suffix", "engine"), [(".onnx", "openvino"), (".tflite", "onnxruntime"), (".xml", "litert")])
+def test_a_large_picture_runs_in_stages_unasked(suffix, engine, tmp_path, monkeypatch):
     nnferry.save(model_of(style_network, tensor(1, 3, 24, 24)), tmp_path / f"m{suffix}")
     picture = photo(40, 96)
     (expected,) = run_as(model_of(style_network, tensor(1, 3, 96, 40)), "onnx", [as_tensor(picture)])
     for module, name in ((rendering, "_WHOLE_MEMORY"), (rendering, "_BAND_MEMORY"), (bands, "_IN_MEMORY")):
         monkeypatch.setattr(module, name, 5_000)
-    got, result = pixels(nnferry.load(tmp_path / f"m{suffix}"), picture)
+    got, result = pixels(nnferry.load(tmp_path / f"m{suffix}"), picture, engine=engine)
     assert "ran in 5 stages" in result.notices[-1]
     assert np.abs(got - as_pixels(expected)).max() <= 1
 
