@@ -28,6 +28,7 @@ from nnferry.verify.twins import Twin, find_twins
 _REACH, _QUANTIZED_REACH = 0.02, 0.4
 _MAX_INNER_STEP = 8  # times the last one
 _TIE_NOISE = 2**-18
+_ZERO_NOISE = 2**-20  # of a tensor's largest value on the first inputs
 _FEW_LEVELS = 16  # below this, one step is no small difference
 
 Target = Twin | int  # an inner tensor, or the position of an output
@@ -160,6 +161,8 @@ class Layers:
             ends = [grid.stored.start + n * grid.stored.step for n in (0, grid.levels - 1)]
             # The twin need not saturate.
             expected, actual = (np.clip(x, np.minimum(*ends), np.maximum(*ends)) for x in (expected, actual))
+        if self._is_rounded_zero(target, expected, actual):
+            actual = expected
         if grid is not None and comparator.measure is Measure.SHARE:
             expected, actual = (np.rint((x - grid.stored.start) / grid.stored.step) for x in (expected, actual))
         is_decided = any(map(is_decision, part.nodes)) or (grid is not None and comparator.measure is Measure.SHARE)
@@ -177,6 +180,15 @@ class Layers:
                     Outcome.DIFFERS, bias, limit, reason=f"is off by {bias:.2g} steps on average", is_biased=True
                 )
         return found
+
+    def _is_rounded_zero(self, target: Target, expected: Array, actual: Array) -> bool:
+        """A FakeQuantize gives 0 only to the last bit of its range, and a cut gives it exactly."""
+        is_after_a_rounding = any(twin.ours.grid for twin in self.feeders(target))
+        if not is_after_a_rounding or expected.shape != actual.shape or expected.dtype.kind != "f":
+            return False
+        usual = np.abs(self.first_reference.of(target))
+        noise = _ZERO_NOISE * usual.max(initial=0, where=np.isfinite(usual))
+        return all(np.abs(array).max(initial=0) <= noise for array in (expected, actual))
 
     def _ties(self, part: Part, reference: Reference) -> Array:
         """The elements that the least noise rounds the other way."""
