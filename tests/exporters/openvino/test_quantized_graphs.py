@@ -10,7 +10,7 @@ import nnferry
 from nnferry.ir import DType, Layout, ops
 from tests.helpers.detector import VARIANTS, detector
 from tests.helpers.graphs import model_of, noise, tensor
-from tests.helpers.openvino_files import assert_same, core, in_openvino, request_for
+from tests.helpers.openvino_files import assert_same, core, in_openvino, layer, request_for, written
 from tests.helpers.oracles import run_as, saved
 from tests.helpers.quantized import quantized_weights, snap
 from tests.helpers.tflite_files import Operator, Subgraph, T, litert, options, write
@@ -43,6 +43,7 @@ def test_a_detector_is_right_with_and_without_integer_kernels(variant, tmp_path)
         assert (errors <= 0.03 * np.linalg.norm(np.float32(expected) - expected.min(), axis=2)).all()
     if VARIANTS[variant][0] == "int8":
         assert convolution_types(request)["f32"] == 1
+    assert 'type="Round"' not in path.read_text()
     assert path.with_suffix(".bin").stat().st_size < source.stat().st_size / 2
     assert weight_types(nnferry.load(path)) == {DType.INT8}
 
@@ -94,3 +95,16 @@ def test_a_rounding_is_named_after_the_source_tensor(tmp_path):
     path = saved(nnferry.load(write(tmp_path, Subgraph(tensors[:1], tensors[-1:], pools))), "openvino", tmp_path)
     layers = core().read_model(path).get_ordered_ops()
     assert [each.friendly_name for each in layers if each.get_type_name() == "FakeQuantize"][:3] == names
+
+
+def test_a_source_whose_first_convolution_saturates_is_verified(tmp_path):
+    """It differs on every input, so all go to the layers: also zeros, which its FakeQuantize does not give exactly."""
+
+    def build(x):
+        pixels = layer("FakeQuantize", 1, x, -0.75, 0.84375, -0.75, 0.84375, levels=256)
+        filters = layer("FakeQuantize", 1, noise(4, 3, 3, 3), -0.3, 0.3, -0.3, 0.3, levels=255)
+        window = {"strides": [1, 1], "dilations": [1, 1], "pads_begin": [1, 1], "pads_end": [1, 1]}
+        return layer("Convolution", 1, pixels, filters, **window)
+
+    result = nnferry.convert(written(tmp_path, build, noise(1, 3, 5, 6)), tmp_path / "out.xml")
+    assert result.verification.status == "verified"

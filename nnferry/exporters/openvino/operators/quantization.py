@@ -12,6 +12,7 @@ import numpy as np
 
 from nnferry.exporters.openvino import workarounds
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor
+from nnferry.exporters.openvino.workarounds.support import users_through
 from nnferry.exporters.table import constant, dtypes, unless
 from nnferry.ir import Array, DType, Node, TensorType, Value, ops
 from nnferry.ir.queries import is_filled_with, is_weight
@@ -50,7 +51,8 @@ def _limits(dtype: DType) -> tuple[int, int]:
 
 def _needs_all_of_int16(op: ops.Quantize, node: Node) -> bool:
     """Between symmetric Quantize and Dequantize, the least integer only makes what saturates one step lower."""
-    is_inner = all(isinstance(user.op, ops.Dequantize) for user in node.output.users)
+    uses = users_through(node.output, lambda user: user.op.moves_data)
+    is_inner = all(user.op.moves_data or isinstance(user.op, ops.Dequantize | ops.ShapeOf) for _, user in uses)
     is_symmetric = is_filled_with(node.inputs[2], 0)
     return node.output.dtype is DType.INT16 and not (node.output.uses and is_inner and is_symmetric)
 
@@ -138,7 +140,8 @@ def dequantize(net: Net, node: Node, x: Tensor, scale: Tensor, zero_point: Tenso
         return _decoded(net, op, x, scale)
     if x.weights is not None and any(is_misread(node) for is_misread in _MISREAD_WHEN_COMPRESSED):
         # OpenVINO folds these layers into one unless they start from bytes.
-        x, zero_point = net.convert(x, DType.INT32), net.convert(zero_point, DType.INT32)
+        x = net.convert(x, DType.INT32)
+        zero_point = zero_point if is_filled_with(node.inputs[2], 0) else net.convert(zero_point, DType.INT32)
     if op.axis is None:
         by_row = workarounds.parameters_by_row(net, node, zero_point, scale) if zero_point.weights else None
         return net.dequantized(x, *(by_row or (zero_point, scale)))
