@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import TypeAlias
 
-from nnferry.ir import Builder, Node, Op, Source, Value
+from nnferry.ir import Builder, Node, Op, Source, Value, ops
 from nnferry.support.discovery import modules_in
 
 # Returns None to leave the node alone; whatever it built until then is discarded.
@@ -30,7 +30,12 @@ class Rule:
 
     def __call__(self, node: Node, b: Builder) -> list[Value] | None:
         results = self.function(node, b)
-        return None if results is None else [results] if isinstance(results, Value) else list(results)
+        if results is None:
+            return None
+        values = [results] if isinstance(results, Value) else list(results)
+        # A rule for any operator may take a random one on constant operands for a constant.
+        is_frozen = isinstance(node.op, ops.Random) and values[0].is_constant and values[0].type.size != 0
+        return None if is_frozen else values
 
 
 def rule(

@@ -101,6 +101,20 @@ def test_noise_whose_shape_depends_on_the_inputs_values(tmp_path):
     assert nnferry.convert(source, tmp_path / "out.onnx").verification.status == "verified"
 
 
+@pytest.mark.parametrize("target", ["litert-gpu", "ort-webgl", "tflite-micro", "webnn"])
+def test_no_back_end_gets_noise_as_a_constant(target, tmp_path):
+    text = "g (float[1] x) => (float[1] y) { u = RandomUniform <shape = [1]> ()  y = Add(x, u) }"
+    model, path = nnferry.load(written(tmp_path, text)), tmp_path / "out.tflite"
+    if target != "litert-gpu":
+        path = path.with_suffix({"ort-webgl": ".onnx", "webnn": ".mjs"}.get(target, ".tflite"))
+        with pytest.raises(nnferry.Error, match="RandomUniform"):
+            nnferry.save(model, path, target=target)
+        return
+    with pytest.warns(nnferry.ConversionWarning, match="leaves RandomUniform to the CPU"):
+        nnferry.save(model, path, target=target)
+    assert len(np.unique(calls(path, 5, np.zeros(1, np.float32)))) == 5
+
+
 def test_a_seed_makes_the_executor_repeat_itself(tmp_path):
     source = written(tmp_path, IN_A_LOOP)
     first, second = (nnferry.run(nnferry.load(source), {"x": np.zeros(3, np.float32)})["steps"] for _ in range(2))
