@@ -16,6 +16,7 @@ from nnferry.engines.registry import engine_for, open_engine
 from nnferry.errors import Error
 from nnferry.ir import Model, ops
 from nnferry.ir.copying import copy_model
+from nnferry.ir.queries import unreadable_operators
 from nnferry.options import ExportOptions, ImportOptions
 from nnferry.passes.rules import RewriteLog
 
@@ -29,7 +30,9 @@ def write_as_in_source(model: Model, path: Path, options: ExportOptions, refusal
         if isinstance(node.op, ops.Opaque):
             node.op = replace(node.op, runs_in_source=True)
     try:
-        return write_model(trusted, path, options)
+        written = write_model(trusted, path, options)
+        kept = [f"kept {op} as the source has it: {why}" for op, why in unreadable_operators(written.model).items()]
+        return replace(written, notices=[*written.notices, *kept])
     except RefusedError:
         asked = replace(options, target=None, skip_passes=(), dump_passes=None)
         if asked != ExportOptions() or not model.is_as_in_file or model.import_options != ImportOptions():

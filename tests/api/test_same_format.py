@@ -27,6 +27,7 @@ def test_a_standard_operator_that_is_not_implemented_is_written_back(tmp_path):
     source = written(tmp_path, POOLED, 17, two=np.float32(2), boxes=np.float32([[0, 0, 1, 4, 5]]))
     result = nnferry.convert(source, tmp_path / "out.onnx", fp16=True)
     assert [node.op_type for node in onnx.load(result.destination).graph.node] == ["Mul", "MaxRoiPool"]
+    assert result.notices == ["kept MaxRoiPool as the source has it: not implemented"]
     assert (result.verification.status, result.verification.weaker) == ("verified", None)
     with pytest.raises(nnferry.Error, match=r"MaxRoiPool.*not implemented"):
         nnferry.convert(source, tmp_path / "out.tflite")

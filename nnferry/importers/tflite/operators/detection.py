@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import struct
+import math
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from flatbuffers import flexbuffers
 
-from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.errors import UnsupportedError
 from nnferry.importers import composites
 from nnferry.importers.tflite.call import Call, converts
+from nnferry.importers.tflite.custom_options import custom_option
 from nnferry.ir import Builder, DType, Value, ops
 from nnferry.ir.op import check_rank, require
 
@@ -53,17 +52,16 @@ def non_max_suppression(call: Call, b: Builder) -> list[Value]:
 
 
 def _numbers(options: bytes, keys: Sequence[str]) -> dict[str, Any]:
-    """Those of `keys` that a flexbuffer map has. Nothing nested is read, since that could be nested without end."""
+    """Those of `keys` that the options have."""
     found = {}
-    try:
-        entries = flexbuffers.GetRoot(options).AsMap
-        for key in keys:
-            with suppress(KeyError):
-                entry = entries[key]
-                require(entry.IsNumeric or entry.IsBool, f"the option {key} is not a number")
-                found[key] = entry.AsFloat if key.endswith(("scale", "threshold")) else entry.AsInt
-    except (LookupError, TypeError, ValueError, OverflowError, struct.error) as error:  # the library checks nothing
-        raise InvalidModelError(f"its options cannot be read ({error})") from error
+    for key in keys:
+        if (value := custom_option(options, key)) is not None:
+            is_real = key.endswith(("scale", "threshold"))
+            require(
+                isinstance(value, int | float) and (is_real or math.isfinite(value)),
+                f"the option {key} is not a number",
+            )
+            found[key] = float(value) if is_real else int(value)
     return found
 
 
