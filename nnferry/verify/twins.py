@@ -21,6 +21,7 @@ from nnferry.verify.comparator import as_floats
 from nnferry.verify.tensors import Line, Tensor
 
 _SAMPLE_SIZE = 1024
+_NEIGHBOURS = 128  # tensors of one size that each of ours is compared with, besides its namesakes
 _MIN_DISTINCT = 3  # values, for a tensor to be known by them
 _NAME_BONUS = 4
 _SAME_STEP_REACH = 0.9
@@ -106,30 +107,40 @@ def _candidates(ours: Mapping[Tensor, Array], theirs: Mapping[Tensor, Array], re
     size = math.prod(shape)
     flat = np.arange(size) if size <= _SAMPLE_SIZE else np.random.default_rng(size).integers(0, size, _SAMPLE_SIZE)
     places = np.unravel_index(flat, shape)
-    options, samples = [], []
+    options, samples, starts, by_stem = [], [], [], defaultdict(list)
     for tensor, array in theirs.items():
+        starts.append(len(options))
         for number, perm in enumerate(_perms(shape, array.shape)):
             at = np.unravel_index(np.ravel_multi_index(permute(places, perm), permute(shape, perm)), array.shape)
             for kind in _KINDS if tensor.grid else _KINDS[1:]:
                 options.append((tensor, perm, kind, number == 0))
                 samples.append(_sample(array, _line(tensor, kind), at))
+        for name in set(map(stem, tensor.names)):
+            by_stem[name].append(np.arange(starts[-1], len(options)))
     if not options:
         return
-    kinds, matrix = np.array([_KINDS.index(kind) for _, _, kind, _ in options]), np.array(samples)
-    stems = {tensor: set(map(stem, tensor.names)) for tensor in theirs}
-    for tensor, array in ours.items():
+    starts.append(len(options))
+    all_kinds, matrix = np.array([_KINDS.index(kind) for _, _, kind, _ in options]), np.array(samples)
+    for position, (tensor, array) in enumerate(ours.items()):
+        # Both models have their layers in about the same order. Trying all pairs would take quadratic time.
+        first = max(min(position * len(theirs) // len(ours) - _NEIGHBOURS // 2, len(theirs) - _NEIGHBOURS), 0)
+        near = np.arange(starts[first], starts[min(first + _NEIGHBOURS, len(theirs))])
+        named = [rows for name in map(stem, tensor.names) for rows in by_stem.get(name, ())[:_NEIGHBOURS]]
+        rows = np.unique(np.concatenate([near, *named]))
+        kinds, is_namesake = all_kinds[rows], np.isin(rows, np.concatenate([near[:0], *named]))
         own = np.array([_sample(array, _line(tensor, kind), places) for kind in _KINDS])
         spreads = np.linalg.norm(own - np.median(own, axis=1, keepdims=True), axis=1)
         spreads = np.where(spreads > 0, spreads, np.maximum(np.linalg.norm(own, axis=1), 1e-30))
         # Among equals, the first kind and the first layout.
-        distances = np.linalg.norm(matrix - own[kinds], axis=1) / spreads[kinds] * (1 + 0.1 * kinds) + 1e-7 * kinds
+        distances = np.linalg.norm(matrix[rows] - own[kinds], axis=1) / spreads[kinds]
+        distances = distances * (1 + 0.1 * kinds) + 1e-7 * kinds
         distances[np.isnan(distances) | ((kinds == 0) & (tensor.grid is None))] = np.inf
         is_telling = len(np.unique(own[-1])) >= min(_MIN_DISTINCT, tensor.grid.levels if tensor.grid else _MIN_DISTINCT)
-        names = set(map(stem, tensor.names))
-        for (other, perm, kind, is_likeliest), distance in zip(options, distances.tolist()):
+        for n in np.flatnonzero(is_namesake | (distances <= max(reach, _SAME_STEP_REACH))):
+            (other, perm, kind, is_likeliest), distance = options[rows[n]], float(distances[n])
             # A converter may name a quantizer after the layer that reads it. Its step says more.
             has_step = _has_same_step(tensor, other)
-            is_named = not names.isdisjoint(stems[other]) and has_step is not False
+            is_named = bool(is_namesake[n]) and has_step is not False
             if distance < np.inf and (
                 (is_named and is_likeliest) or (is_telling and distance <= (_SAME_STEP_REACH if has_step else reach))
             ):
