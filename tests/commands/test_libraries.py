@@ -77,7 +77,6 @@ def test_one_format(suffix, engine, target, tmp_path):
         f"convert a.{suffix} b.{suffix}",
         f"convert a.{suffix} web.mjs --no-verify",
         f"compare a.{suffix} b.{suffix}",
-        f"quantize a.{suffix} b.{suffix} --calibrate x.npy",
         "targets",
     ]
     assert not loaded(tmp_path, all_but(suffix), commands)
@@ -85,8 +84,13 @@ def test_one_format(suffix, engine, target, tmp_path):
 
 @pytest.mark.parametrize(("first", "second"), [("onnx", "tflite"), ("tflite", "xml"), ("xml", "onnx")])
 def test_two_formats(first, second, tmp_path):
-    commands = [f"convert a.{first} b.{second}", f"quantize a.{second} b.{first} --weights-only"]
-    assert not loaded(tmp_path, all_but(first, second), commands)
+    assert not loaded(tmp_path, all_but(first, second), [f"convert a.{first} b.{second}"])
+
+
+@pytest.mark.parametrize(("first", "second"), [("onnx", "tflite"), ("tflite", "xml"), ("xml", "onnx")])
+def test_quantize_also_looks_for_a_picture(first, second, tmp_path):
+    commands = [f"quantize a.{first} b.{first} --calibrate x.npy", f"quantize a.{first} b.{second} --weights-only"]
+    assert not loaded(tmp_path, all_but(first, second, "picture"), commands)
 
 
 def test_a_runtime_is_loaded_only_to_run_a_model(tmp_path):
