@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -13,6 +13,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Shapes: TypeAlias = Mapping[str, Sequence[int | str]]  # by input; text names a free size
 IoLayout: TypeAlias = Literal["keep", "nhwc", "nchw"]
 IoType: TypeAlias = Literal["float32", "int8", "uint8"]
+Progress: TypeAlias = Callable[[str, int, int], object]  # gets a stage, the steps done, and their total or 0
 IO_LAYOUTS, IO_TYPES = get_args(IoLayout), get_args(IoType)
 
 

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from nnferry.commands import progress
 from nnferry.engines.isolated import reusing_children
 
 # For tests that import ONNX Runtime directly: it would write to the home folder.
@@ -13,3 +14,9 @@ def _shared_runtime_processes():
     """Starting a runtime costs far more than running a test's model in it."""
     with reusing_children():
         yield
+
+
+@pytest.fixture(autouse=True)
+def _no_progress_lines(monkeypatch):
+    """Whether they show depends on the machine's speed."""
+    monkeypatch.setattr(progress, "_DELAY", 3600)

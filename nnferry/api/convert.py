@@ -13,7 +13,7 @@ from nnferry.errors import ArgumentError
 from nnferry.formats.destination import check_destination, staged
 from nnferry.formats.registry import format_of
 from nnferry.images.preprocessing import PictureOptions
-from nnferry.options import ExportOptions, ImportOptions, IoLayout, IoType, PathLike, Shapes
+from nnferry.options import ExportOptions, ImportOptions, IoLayout, IoType, PathLike, Progress, Shapes
 
 if TYPE_CHECKING:
     from nnferry.verify.given import Inputs
@@ -72,12 +72,14 @@ def convert(
     bgr: bool | None = None,
     output_range: Sequence[float] | None = None,
     embed_preprocessing: bool = False,
+    progress: Progress | None = None,
 ) -> Conversion:
     """Convert a model to the format that the suffix of `dst` names, and compare the result with it.
 
     A result that is wrong raises VerificationError and is not written; with `verify="strict"`, so does one that
     cannot be checked. `reproducer` is a folder for the smallest part of the source whose result is wrong too.
     `demo_runtime` is the folder or the address of ONNX Runtime Web, for a demo page in a browser without WebNN.
+    `progress` is called with a stage, the steps done and their total, which is 0 where it is not known.
     The other keywords are those of `load`, of `save` and of `run_picture`. The last are stored in the result's
     metadata, and are the first settings of the page that `demo` adds to a WebNN module. With
     `embed_preprocessing` they become part of the graph, which then takes and gives uint8 RGB pixels.
@@ -98,6 +100,8 @@ def convert(
     if reproducer is not None and not verify:
         raise ArgumentError("a reproducer comes from a mismatch, so it needs verification", "leave out --no-verify")
     check_destination(destination, [source, *map(Path, reading.operator_files)])
+    progress = progress or (lambda *_: None)
+    progress("reading", 0, 0)
     model = read_at_size(source, reading)
     if pictures != PictureOptions():
         from nnferry.images.detection import with_preprocessing
@@ -116,7 +120,8 @@ def convert(
     if verify:
         from nnferry.verify.verifier import Verifier, insist
 
-        verifier = Verifier(model, reading, verify_with, tolerance, _browser(browser) if is_webnn else None)
+        verifier = Verifier(model, reading, verify_with, tolerance, _browser(browser) if is_webnn else None, progress)
+    progress("converting", 0, 0)
     with staged(destination, model.files) as stage:
         written = write_or_advise(model, stage, writing)
         size_after = sum(file.stat().st_size for file in stage.parent.iterdir())

@@ -17,14 +17,14 @@ from nnferry.formats.registry import format_of
 from nnferry.images.files import Picture
 from nnferry.images.preprocessing import PictureOptions
 from nnferry.images.writing import check_picture_path, write_picture
-from nnferry.options import ExportOptions, ImportOptions, IoLayout, IoType, PathLike, Shapes
+from nnferry.options import ExportOptions, ImportOptions, IoLayout, IoType, PathLike, Progress, Shapes
 from nnferry.quantizer.accuracy import OperatorCost, accuracy, costliest
 from nnferry.quantizer.insertion import quantized
 from nnferry.quantizer.preparation import float_model, take_apart_attention
 from nnferry.quantizer.preprocessing import prepare_samples
 from nnferry.quantizer.procedure import calibrate_model
 from nnferry.quantizer.ranges import Activations, Method
-from nnferry.quantizer.samples import Progress, SampleSource
+from nnferry.quantizer.samples import SampleSource
 from nnferry.quantizer.settings import Settings
 from nnferry.verify.results import Comparison
 from nnferry.verify.verifier import Verifier, insist

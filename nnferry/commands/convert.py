@@ -12,7 +12,7 @@ import click
 import nnferry
 from nnferry.commands.failure import as_error, report_failure
 from nnferry.commands.picture_options import output_range_option, picture_options
-from nnferry.commands.shared import comparison_options, export_options, import_options, json_option, tell
+from nnferry.commands.shared import comparison_options, export_options, import_options, json_option, progress_bar, tell
 from nnferry.errors import ArgumentError, Error
 from nnferry.formats.destination import make_folder
 from nnferry.formats.registry import FORMATS
@@ -76,13 +76,18 @@ def command(
         raise click.UsageError("give a source and a destination, or any number of sources and --to FORMAT")
 
 
+def _converted(source: Path, destination: Path, options: dict[str, Any]) -> Conversion:
+    with progress_bar("reading") as progress:
+        return nnferry.convert(source, destination, progress=progress, **options)
+
+
 def _convert_one(source: Path, destination: Path, as_json: bool, options: dict[str, Any]) -> None:
     from nnferry.render.conversion import failure_record, render_conversion, render_json
 
     try:
         # Verification builds and drops many graphs, so it needs the collector.
         with nullcontext() if options["verify"] else collector_skipped():
-            result = nnferry.convert(source, destination, **options)
+            result = _converted(source, destination, options)
     except Error as error:
         if as_json:
             click.echo(render_json(failure_record(source, error)))
@@ -106,7 +111,7 @@ def _convert_all(sources: list[Path], format: str, folder: Path, as_json: bool, 
             try:
                 _check_is_no_source(destination, [other for other in sources if other != source])
                 options |= {key: Path(each, destination.stem) for key, each in folders.items()}
-                result = nnferry.convert(source, destination, **options)
+                result = _converted(source, destination, options)
             except Exception as error:
                 report_failure(error)
                 outcomes.append((source, as_error(error)))

@@ -22,9 +22,10 @@ from nnferry.images.renderer import Renderer
 from nnferry.images.sizing import SizedModel
 from nnferry.images.trial import SAMPLE, PictureTrial
 from nnferry.ir import Array, Model
+from nnferry.options import Progress
 from nnferry.quantizer.picture_output import PictureOutput
 from nnferry.quantizer.pictures import Crop, picture_sample
-from nnferry.quantizer.samples import Progress, Samples, SampleSource
+from nnferry.quantizer.samples import Samples, SampleSource
 
 # Ranges this many times apart are of different conventions, such as 0..1 and 0..255.
 _WRONG_SPAN = 16

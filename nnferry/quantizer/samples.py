@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
@@ -25,12 +25,11 @@ from nnferry.feeds.sizes import first_sizes
 from nnferry.images.files import is_picture_file
 from nnferry.images.preprocessing import PictureOptions
 from nnferry.ir import Array, Model
-from nnferry.options import PathLike
+from nnferry.options import PathLike, Progress
 from nnferry.quantizer.pictures import Crop, in_other_colours, picture_sample
 
 _Sample: TypeAlias = Crop | Path | Mapping[str, ArrayLike]
 SampleSource: TypeAlias = PathLike | Sequence[PathLike | Mapping[str, ArrayLike]]
-Progress: TypeAlias = Callable[[str, int, int], object]
 _PROMPT_LENGTH = 64
 
 

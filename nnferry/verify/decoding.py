@@ -43,6 +43,7 @@ def with_decoding(first: Side, second: Side, settings: Settings, compare: Callab
     if decoders is None:
         return _without_decoding(first, second, settings, compare)
     scripts = _scripts(*decoders)
+    settings.progress(f"verifying: decoding in {first.title}", 0, 0)
     try:
         expected = [first.apply(_generate, decoders[0], script) for script in scripts]
     except EngineUnavailable:
@@ -57,6 +58,7 @@ def with_decoding(first: Side, second: Side, settings: Settings, compare: Callab
         verdict = compare(replace(settings, given=Given(dict(zip(decoders[0].inputs, inputs)))))
         if verdict.comparison.status == "mismatch":
             return verdict
+    settings.progress(f"verifying: decoding in {second.title}", 0, 0)
     try:
         actual = [second.apply(_follow, decoders[1], trace.steps) for trace in expected]
     except EngineUnavailable:

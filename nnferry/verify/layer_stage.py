@@ -43,6 +43,7 @@ def compare_layers(
     pair: Pair, specs: Sequence[InputSpec], wanted: Sequence[int], responding: Sequence[int], only_last: bool = False
 ) -> Findings:
     """`wanted` are the outputs that need a verdict, of which `responding` are known to follow the inputs."""
+    pair.settings.progress("verifying: a layer at a time", 0, 0)
     findings, groups = Findings(), defaultdict(list)
     for spec in specs:
         groups[spec.shapes, spec.calls].append(spec)

@@ -157,6 +157,7 @@ class Outputs:
     def _probe(self, spec: InputSpec) -> _Probe | None:
         """None where the first model fails, which is no fault of the second."""
         self._tried.add(spec)
+        self._pair.settings.progress(f"verifying: input {len(self._tried)}", 0, 0)
         inputs = self._pair.sampler.make(spec)
         try:
             start = time.monotonic()

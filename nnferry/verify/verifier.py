@@ -21,7 +21,7 @@ from nnferry.feeds.sizes import first_sizes
 from nnferry.formats.registry import format_of
 from nnferry.importers.reading import read_model
 from nnferry.ir import Array, DType, Model, ops
-from nnferry.options import ExportOptions, ImportOptions, flags
+from nnferry.options import ExportOptions, ImportOptions, Progress, flags
 from nnferry.verify.decoding import with_decoding
 from nnferry.verify.draws import nodes_alone, random_nodes, with_fixed_noise
 from nnferry.verify.given import Inputs, read_given
@@ -61,11 +61,17 @@ class Verifier:
     """Checks the conversion of one model. It is made first, so that bad arguments are refused before the work."""
 
     def __init__(
-        self, model: Model, reading: ImportOptions, inputs: Inputs, tolerance: float | None, browser: Path | None
+        self,
+        model: Model,
+        reading: ImportOptions,
+        inputs: Inputs,
+        tolerance: float | None,
+        browser: Path | None,
+        progress: Progress = lambda *_: None,
     ) -> None:
         _check_tolerance(tolerance)
         self._model, self._reading, self._browser = model, reading, browser
-        self._settings = Settings(read_given(model, inputs), tolerance)
+        self._settings = Settings(read_given(model, inputs), tolerance, progress=progress)
         self._failure: tuple[Side, list[Array]] | None = None  # the source, and inputs on which the result is wrong
 
     def check(self, written: Model, path: Path, options: ExportOptions) -> Comparison:
@@ -214,6 +220,7 @@ def _compare(
         try:
             if any(name in settings.given.arrays for name in first.import_options.inputs):
                 first.stand_in(f"{first.title} cannot start from an inner tensor")
+            settings.progress(f"verifying: starting {second.title}", 0, 0)
             first.start()
             second.start()
             if unopened := _open(second, may_stand_in, first):

@@ -71,3 +71,9 @@ def test_sizes_after_an_unrolled_loop_are_known(tmp_path):
 
     path = saved(model_of(build, tensor(1, 4)), "tflite", tmp_path, target="litert-gpu")
     assert LiteRTEngine(path, EngineOptions()).outputs[0].shape == (4, 4)
+
+
+def test_each_stage_of_a_conversion_is_reported(source, tmp_path):
+    stages = []
+    nnferry.convert(source, tmp_path / "m.tflite", progress=lambda stage, done, total: stages.append(stage))
+    assert stages[:4] == ["reading", "converting", "verifying: starting LiteRT", "verifying: input 1"]
