@@ -107,7 +107,8 @@ def _candidates(ours: Mapping[Tensor, Array], theirs: Mapping[Tensor, Array], re
     size = math.prod(shape)
     flat = np.arange(size) if size <= _SAMPLE_SIZE else np.random.default_rng(size).integers(0, size, _SAMPLE_SIZE)
     places = np.unravel_index(flat, shape)
-    options, samples, starts, by_stem = [], [], [], defaultdict(list)
+    options: list[tuple[Tensor, Perm, str, bool]] = []
+    samples, starts, by_stem = [], [], defaultdict(list)
     for tensor, array in theirs.items():
         starts.append(len(options))
         for number, perm in enumerate(_perms(shape, array.shape)):
