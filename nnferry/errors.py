@@ -27,6 +27,10 @@ class UnsupportedError(Error):
     """The model is valid, but has no exact equivalent."""
 
 
+class RuntimeFaultError(UnsupportedError):
+    """The source's runtime computes the node otherwise than its format specifies."""
+
+
 class ArgumentError(Error):
     """An input, option or destination does not suit the model."""
 

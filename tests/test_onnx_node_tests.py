@@ -85,7 +85,6 @@ def outcome(case, inputs, outputs, format, source):
         return "refused"
     has_infinity = any(array.dtype.kind == "f" and np.isinf(array).any() for array in (*inputs, *outputs))
     is_noted = has_infinity and any("infinity as the greatest" in notice for notice in checked.notices)
-    is_noted |= any("ONNX's tests and ONNX Runtime disagree" in notice for notice in checked.notices)
     return "refused" if checked.warnings or is_noted else "wrong"
 
 

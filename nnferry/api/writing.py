@@ -16,10 +16,10 @@ def write_or_advise(model: Model, path: Path, options: ExportOptions) -> Written
     try:
         written = write_model(model, path, options)
     except RefusedError as error:
-        from nnferry.api.copying import write_as_in_source
+        from nnferry.engines.passthrough import passthrough
 
-        if format_of(path) == model.format and (kept := write_as_in_source(model, path, options, error)):
-            return kept
+        if kept := passthrough(model, format_of(path), options):
+            return kept.write(path)
         error.hint = with_definition_hint(model, _advice(model, path, options)) or error.hint
         raise
     if written.warnings and (advice := _advice(model, path, options)):

@@ -42,6 +42,12 @@ def refuse_gaps(action: str, model: Model, gaps: Sequence[Gap]) -> None:
     raise RefusedError("\n".join(line.replace("\n", "\\n") for line in lines), hint)
 
 
+def causes(gaps: Sequence[Gap]) -> list[str]:
+    """Each reason once, after the operator that it is about."""
+    certain = [gap for gap in gaps if gap.refusal.is_certain] or gaps
+    return list(dict.fromkeys(f"{gap.op}: {gap.refusal}" if gap.node else str(gap.refusal) for gap in certain))
+
+
 def with_definition_hint(model: Model, hint: str | None) -> str | None:
     return f"{_DEFINE}, or {hint}" if hint and _has_undefined(model) else hint
 

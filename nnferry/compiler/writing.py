@@ -12,7 +12,6 @@ from nnferry.compiler.signatures import with_signatures
 from nnferry.errors import ArgumentError
 from nnferry.exporters.interface import exporter_for
 from nnferry.formats.registry import FORMATS, format_of
-from nnferry.formats.tflite import needs_its_file
 from nnferry.ir import Model
 from nnferry.options import ExportOptions
 from nnferry.passes.rules import RewriteLog
@@ -47,7 +46,7 @@ def _with_signatures(model: Model, format: str, options: ExportOptions) -> tuple
     """The compiled model with the other signatures that its file is to have, and notes on the rest."""
     main = _compiled(model, format, options)
     main.model.other_signatures = []
-    if not model.other_signatures or needs_its_file(main.model):
+    if not model.other_signatures:
         return main, []
     if not (FORMATS[format].has_signatures and main.target.has_signatures):
         names = ", ".join(f'"{other.signature}"' for other in model.other_signatures)

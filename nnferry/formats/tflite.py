@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from nnferry.ir import DType, Model, Op, ops
+from nnferry.ir import DType, Op, ops
 
 IDENTIFIER = b"TFL3"
 
@@ -86,18 +86,9 @@ class SourceOperator:
         return isinstance(self.options, bytes)
 
 
-@dataclass(frozen=True)
-class SourceFile:
-    """The payload of an Opaque node that only a copy of its whole file can keep."""
-
-
 def needs_flex(op: Op) -> bool:
     """Whether this is an operator of TensorFlow, which LiteRT alone does not run."""
     return isinstance(op, ops.Opaque) and op.source_op.startswith("custom::Flex")
-
-
-def needs_its_file(model: Model) -> bool:
-    return any(isinstance(node.op, ops.Opaque) and node.op.payload == SourceFile() for node in model.graph.walk())
 
 
 BLOCKWISE, MULTI_AXIS = "BlockwiseQuantization", "MultiAxisQuantization"

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nnferry.backends.back_end import BackEnd
 from nnferry.backends.capabilities import Capabilities
 from nnferry.compiler.pipeline import compile_model
-from nnferry.gap_report.outcomes import Outcomes
+from nnferry.engines.passthrough import passthrough
+from nnferry.gap_report.outcomes import Outcome, Outcomes
 from nnferry.gap_report.results import Status
 from nnferry.gap_report.source_nodes import SourceNodes
 from nnferry.ir import Model, Node
@@ -40,9 +41,17 @@ class DryRun:
         self.model, self.back_end = model, back_end
         self._capabilities = capabilities = Capabilities(back_end, model, options)
         self.compilation = compile_model(model, capabilities.target, capabilities.options)
+        is_refused = any(gap.is_fatal for gap in self.compilation.gaps)
+        kept = passthrough(model, back_end.reads, replace(options, target=back_end.spec)) if is_refused else None
+        if kept:
+            self.compilation = kept.compilation
+            self.compilation.log.notices += kept.notices
         self.as_written = {source: sources.verdict(source, capabilities) for source in sources.parts}
-        found = Outcomes(sources, self.compilation, capabilities)
-        self.outcomes = {source: found.of(source, verdict) for source, verdict in self.as_written.items()}
+        if kept and kept.is_copy:
+            self.outcomes = {source: Outcome("native", source.op, names=(source.op,)) for source in sources.parts}
+        else:
+            found = Outcomes(sources, self.compilation, capabilities)
+            self.outcomes = {source: found.of(source, verdict) for source, verdict in self.as_written.items()}
         # Without a file to write, the back end's own operators may do what the IR has only in parts.
         self._gaps = self.compilation.gaps if back_end.reads else []
         self._refused = {gap.node for gap in self._gaps}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nnferry.errors import ArgumentError, Error, InvalidModelError, UnsupportedError
+from nnferry.errors import ArgumentError, Error, InvalidModelError, RuntimeFaultError, UnsupportedError
 from nnferry.executor.folding import FoldingBuilder
 from nnferry.ir import (
     UNKNOWN,
@@ -124,6 +124,7 @@ class ImportSession:
         self.sources.append(source)
         outer, self.b.sources = self.b.sources, (source,)
         operands = [value for value in inputs if value is not None]
+        has_fault = False
         try:
             if obstacle is not None:
                 reason, is_consequence = obstacle, False
@@ -132,12 +133,15 @@ class ImportSession:
                     return list(build())
                 except UnsupportedError as error:
                     reason, is_consequence = error.message, False
+                    has_fault = isinstance(error, RuntimeFaultError)
             elif is_known:
                 reason, is_consequence = "it follows an operator whose result has no known type", True
             else:
                 reason, is_consequence = why_unknown(), False
             results = tuple(type or UNKNOWN for type in declared())
-            opaque = ops.Opaque(source.qualified_op, reason, results, is_consequence, payload(), not is_known)
+            opaque = ops.Opaque(
+                source.qualified_op, reason, results, is_consequence, payload(), not is_known, has_fault
+            )
             return self.b.emit_all(opaque, *operands)
         except Error as error:
             error.message = f'{source.qualified_op} "{source.name}": {error.message}'

@@ -21,6 +21,11 @@ RAGGED = """g (float[4, 4] x, int64 n) => (float y) {
     picked = SequenceAt(both, n)
     y = ReduceMax <keepdims = 0> (picked)
 }"""
+MISCOMPUTED = """g (float[1, 1, 6] x) => (float[1, 1, 3] y) {
+    y = AveragePool <kernel_shape = [2], dilations = [2], strides = [2], ceil_mode = 1, count_include_pad = 1> (x)
+}"""
+STRINGS = "g (string[2] x) => (string[2] y) { y = StringConcat(x, x) }"
+DECODER = "g (uint8[9] x) => (uint8[1, 1, 3] y) { y = ImageDecoder(x) }"
 
 
 def test_a_standard_operator_that_is_not_implemented_is_written_back(tmp_path):
@@ -47,13 +52,40 @@ def test_the_file_is_copied_if_nothing_less_keeps_it(is_external, tmp_path):
 
 
 def test_a_model_of_strings_is_kept(tmp_path):
-    source = written(tmp_path, "g (string[2] x) => (string[2] y) { y = StringConcat(x, x) }")
+    source = written(tmp_path, STRINGS)
     result = nnferry.convert(source, tmp_path / "out.onnx")
     assert result.destination.read_bytes() == source.read_bytes()
     assert result.verification.status == "unverified"
 
 
+def test_what_the_runtime_computes_wrongly_is_refused(tmp_path):
+    with pytest.raises(nnferry.Error, match="ONNX's tests and ONNX Runtime disagree"):
+        nnferry.convert(written(tmp_path, MISCOMPUTED, 19), tmp_path / "out.onnx")
+
+
+@pytest.mark.parametrize(
+    ("text", "is_kept"), [(POOLED, True), (RAGGED, True), (STRINGS, True), (MISCOMPUTED, False), (DECODER, False)]
+)
+def test_gaps_agrees(text, is_kept, tmp_path):
+    weights = {"two": np.float32(2), "boxes": np.float32([[0, 0, 1, 4, 5]]), "w": noise(4, 4)}
+    model = nnferry.load(written(tmp_path, text, 20, **weights))
+    report = nnferry.gaps(model, "onnx")
+    assert (report.status in ("native", "rewritten")) is is_kept
+    if is_kept:
+        assert nnferry.convert(model.path, tmp_path / "out.onnx", verify=False).notices == report.notes
+    else:
+        with pytest.raises(nnferry.Error):
+            nnferry.convert(model.path, tmp_path / "out.onnx", verify=False)
+
+
+def test_a_copy_does_not_drop_the_preprocessing(tmp_path):
+    source = written(tmp_path, RAGGED.replace("[4, 4]", "[1, 3, 4, 4]"), w=noise(4, 4))
+    assert nnferry.convert(source, tmp_path / "out.onnx", verify=False).notices[0].startswith("copied")
+    with pytest.raises(nnferry.Error, match="several ranks"):
+        nnferry.convert(source, tmp_path / "out.onnx", value_range=(0, 1), verify=False)
+
+
 def test_what_the_runtime_does_not_run_is_refused(tmp_path):
-    source = written(tmp_path, "g (uint8[9] x) => (uint8[1, 1, 3] y) { y = ImageDecoder(x) }")
+    source = written(tmp_path, DECODER)
     with pytest.raises(nnferry.Error, match="it decodes a file"):
         nnferry.convert(source, tmp_path / "out.onnx")

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -16,10 +14,9 @@ from nnferry.exporters.tflite.lowerings.recurrent import keeping_source_lstms
 from nnferry.exporters.tflite.signatures import translate
 from nnferry.exporters.tflite.translation import TABLE
 from nnferry.exporters.tflite.weight_kernels import select_kernels
-from nnferry.formats.tflite import TYPE_CODES, needs_flex, needs_its_file
+from nnferry.formats.tflite import TYPE_CODES
 from nnferry.ir import Model, Node, Value, ops
-from nnferry.ir.queries import unreadable_operators
-from nnferry.options import ExportOptions, ImportOptions
+from nnferry.options import ExportOptions
 from nnferry.passes.quantization.fusion import fuse_integer_kernels
 from nnferry.passes.refusal import Cause, Refusal
 from nnferry.passes.rules import rules_in
@@ -34,8 +31,6 @@ list(modules_in(operators))  # importing them fills the table
 
 
 def target(model: Model, options: ExportOptions) -> Target:
-    if _may_be_copied(model, options):
-        return Target("TFLite", lambda node: None)
     return Target(
         "TFLite",
         _refusal,
@@ -48,15 +43,6 @@ def target(model: Model, options: ExportOptions) -> Target:
         reads_bfloat16=False,  # XNNPACK leaves a layer on such weights to a slow kernel
         select_kernels=partial(select_kernels, asked=options.dynamic_kernels),
     )
-
-
-def _may_be_copied(model: Model, options: ExportOptions) -> bool:
-    """Whether only a copy of the source keeps some operator, and the user has asked for no change."""
-    is_whole = model.is_as_in_file and len(model.files) == 1 and model.import_options == ImportOptions()
-    asked = replace(options, skip_passes=(), dump_passes=None)
-    if not is_whole or asked not in (ExportOptions(), ExportOptions(target="tflite")):
-        return False
-    return needs_its_file(model) and not any(needs_flex(node.op) for node in model.graph.walk())
 
 
 def _interface_refusals(model: Model) -> Iterator[Refusal]:
@@ -72,11 +58,6 @@ def _interface_refusals(model: Model) -> Iterator[Refusal]:
 
 
 def write(model: Model, path: Path, options: ExportOptions) -> WriteResult:
-    if needs_its_file(model):
-        assert model.path is not None
-        shutil.copyfile(model.path, path)
-        names = ", ".join(unreadable_operators(model))
-        return WriteResult(len(model.sources), [f"copied the file as it is, as nothing less keeps {names}"])
     program = translate(model)
     write_file(program, model, path)
     return WriteResult(sum(len(subgraph.needed_operators()) for subgraph in program.subgraphs), program.notices)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from nnferry.errors import InvalidModelError, UnsupportedError
-from nnferry.formats.tflite import TYPE_CODES, SourceFile, SourceOperator
+from nnferry.formats.tflite import TYPE_CODES, SourceOperator
 from nnferry.importers.tflite import operators
 from nnferry.importers.tflite.call import CONVERTERS, Call, Entry
 from nnferry.importers.tflite.custom_options import custom_option
@@ -45,7 +45,7 @@ def convert_operator(scope: Scope, operator: Operator) -> None:
         [value for content in contents for value in values_in(content)],
         build,
         lambda: [tensor.result_type() for tensor in operator.outputs],
-        lambda: _payload(scope, operator) or SourceFile(),
+        lambda: _payload(scope, operator),
         is_known=not operator.is_custom or _entry(scope, operator) is not None,
         obstacle=_obstacle(scope, operator),
     )

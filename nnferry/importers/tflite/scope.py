@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias
 
 from nnferry.errors import InvalidModelError, UnsupportedError
-from nnferry.formats.tflite import SourceFile
 from nnferry.importers.session import ImportSession
 from nnferry.importers.tflite.blocks import dequantized_by_blocks
 from nnferry.importers.tflite.file import File, Operator, Subgraph
@@ -123,7 +122,7 @@ class Scope:
         if tensor.weights is not None:
             return self.named(tensor, self.b.constant(tensor.weights, name=tensor.name))
         if tensor.unsupported:
-            return self.b.emit_all(ops.Opaque("constant", tensor.unsupported, (UNKNOWN,), payload=SourceFile()))[0]
+            return self.b.emit_all(ops.Opaque("constant", tensor.unsupported, (UNKNOWN,)))[0]
         if tensor.is_variable:
             if self.depth:
                 raise UnsupportedError("a stateful layer inside a loop or branch")

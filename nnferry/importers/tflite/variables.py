@@ -12,7 +12,6 @@ import numpy as np
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.executor.registry import evaluate
-from nnferry.formats.tflite import SourceFile
 from nnferry.importers.session import ImportSession
 from nnferry.importers.tflite.file import File, Operator, Subgraph
 from nnferry.importers.tflite.tensors import Tensor
@@ -104,7 +103,7 @@ class Variables:
             return False
         blocker = opaque.op_as(ops.Opaque)
         for key, value in self.current.items():
-            stand_in = replace(blocker, results=(value.type,), payload=SourceFile())
+            stand_in = replace(blocker, results=(value.type,), payload=None)
             node = Node(stand_in, opaque.inputs, opaque.sources)
             self._session.b.created.append(node)
             self.current[key] = node.output

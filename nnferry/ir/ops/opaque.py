@@ -20,6 +20,7 @@ class Opaque(Op):
     # What the exporter of the source's own format needs to write the node back, if that is possible.
     payload: object = None
     is_undefined: bool = False  # nothing is known of the operator, so that the user may define it
+    has_runtime_fault: bool = False  # the source's runtime takes the node, and computes it wrongly
     runs_in_source: bool = False  # the source's runtime has been seen to open its file
 
     is_pure = False

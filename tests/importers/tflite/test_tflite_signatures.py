@@ -164,7 +164,7 @@ def test_a_file_with_strings_is_copied_unless_a_change_is_asked_for(tmp_path):
     source = write(tmp_path, single("GATHER", [T((2,), "string"), const([0])], [T((1,), "string")]))
     done = nnferry.convert(source, tmp_path / "copy.tflite")
     assert done.destination.read_bytes() == source.read_bytes()
-    assert "copied the file as it is" in done.notices[0]
+    assert "copied the model as it is" in done.notices[0]
     assert nnferry.gaps(nnferry.load(source), "tflite").status == "native"
     with pytest.raises(nnferry.Error, match="string"):
         nnferry.convert(source, tmp_path / "half.tflite", fp16=True)

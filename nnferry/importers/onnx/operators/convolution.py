@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nnferry.errors import UnsupportedError
+from nnferry.errors import RuntimeFaultError, UnsupportedError
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.importers.onnx.operators.elementwise import clipped
 from nnferry.importers.validation import exactly
@@ -152,7 +152,7 @@ def average_pooled(call: Call, x: Value) -> Value:
     counts_padding, is_ceiled = call.flag("count_include_pad"), window.rounding is ops.Rounding.CEIL
     hangs_over = is_ceiled and window.floored(x.shape[2:]) != replace(window, rounding=ops.Rounding.FLOOR)
     if counts_padding and hangs_over and max(window.dilations) > 1:
-        raise UnsupportedError(
+        raise RuntimeFaultError(
             "a dilated window that hangs over and counts padding, on which ONNX's tests and ONNX Runtime disagree"
         )
     fitted = _with_short_sides(call, window, x)
