@@ -72,7 +72,9 @@ def _termination_as_interruption() -> Iterator[None]:
 @click.version_option(package_name="nnferry")
 @debug_option
 def main() -> None:
-    """Carry neural networks between ONNX, TFLite and OpenVINO IR.
+    """Convert neural networks between ONNX, TFLite and OpenVINO IR, and check that the result is right.
+
+    Each command has its own --help.
 
     \b
     Example:

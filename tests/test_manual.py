@@ -69,3 +69,15 @@ def test_links_lead_somewhere():
 
 def test_every_pass_is_described():
     assert [each.name for each in PIPELINE if f"`{each.name}`" not in PAGES[ROOT / "docs" / "architecture.md"]] == []
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_lists_every_option_once(name):
+    listed = re.findall(r"^  (-[\w-]+)", nnferry_command(name, "--help").stdout, re.MULTILINE)
+    options = [each.opts[0] for each in COMMANDS[name].params if isinstance(each, click.Option)]
+    assert sorted(listed[:-1]) == sorted(options)  # the last is --help
+
+
+def test_help_lists_an_option_under_its_heading():
+    sections = nnferry_command("convert", "--help").stdout.split("\n\n")
+    assert [text.partition(":")[0] for text in sections if "  --no-verify " in text] == ["Verification"]

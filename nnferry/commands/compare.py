@@ -7,20 +7,21 @@ from typing import Any
 import click
 
 import nnferry
-from nnferry.commands.shared import comparison_options, import_options, json_option
+from nnferry.commands.sections import SectionedCommand
+from nnferry.commands.shared import VERIFICATION, comparison_options, import_options, json_option
 
 
-@click.command("compare")
+@click.command("compare", cls=SectionedCommand, short_help="Check that two models give the same outputs.")
 @click.argument("first", metavar="A")
 @click.argument("second", metavar="B")
-@click.option("--layers", is_flag=True, help="Also compare every inner tensor that can be paired.")
+@VERIFICATION.option("--layers", is_flag=True, help="Also compare the inner tensors, to find the first that differs.")
 @comparison_options
 @json_option
 @import_options
 def command(first: str, second: str, as_json: bool, **options: Any) -> None:
-    """Run two models of any formats on the same inputs, and exit 0 if they agree.
+    """Run two models of any formats on the same inputs, and exit with status 0 if their outputs agree.
 
-    Inputs and outputs are matched across names and layouts. Names in options are those of A.
+    The two may differ in the names and layouts of their inputs and outputs. In options, use the names of A.
 
     \b
     Example:

@@ -11,8 +11,19 @@ import click
 
 import nnferry
 from nnferry.commands.failure import as_error, report_failure
-from nnferry.commands.picture_options import output_range_option, picture_options
-from nnferry.commands.shared import comparison_options, export_options, import_options, json_option, progress_bar, tell
+from nnferry.commands.picture_options import PREPROCESSING, picture_options
+from nnferry.commands.sections import Section, SectionedCommand
+from nnferry.commands.shared import (
+    VERIFICATION,
+    WRITING,
+    browser_option,
+    comparison_options,
+    export_options,
+    import_options,
+    json_option,
+    progress_bar,
+    tell,
+)
 from nnferry.errors import ArgumentError, Error
 from nnferry.formats.destination import make_folder
 from nnferry.formats.registry import FORMATS
@@ -22,30 +33,48 @@ from nnferry.support.collector import collector_skipped
 if TYPE_CHECKING:
     from nnferry.api.convert import Conversion
 
+_SEVERAL = Section("Several models at once")
+_WEBNN = Section("A demo page for a WebNN module")
+_DEBUGGING = Section("Finding a fault in a conversion")
 
-@click.command("convert")
+
+@click.command("convert", cls=SectionedCommand, short_help="Convert a model to another format, and verify the result.")
 @click.argument("paths", nargs=-1, required=True, metavar="SRC DST | SRC... --to FORMAT")
-@click.option("--to", type=click.Choice(list(FORMATS)), help="Convert every SRC to this.")
-@click.option("--out-dir", metavar="DIR", help="Where --to writes.  [default: the working folder]")
-@export_options
-@click.option("--fp16", is_flag=True, help="Store weights as float16.")
-@click.option("--dequantize", is_flag=True, help="Make a quantized model a float one.")
-@click.option("--stateful", is_flag=True, help="For OpenVINO: keep a decoder's cache inside the model.")
 @import_options
-@click.option(
-    "--verify", type=click.Choice(["on", "strict"]), help="With strict, fail if the result cannot be checked."
+@WRITING.option("--fp16", is_flag=True, help="Store the weights as float16, which halves the file.")
+@export_options
+@WRITING.option("--dequantize", is_flag=True, help="Turn a quantized model into a float one.")
+@WRITING.option("--stateful", is_flag=True, help="Keep a language model's cache inside the model, as OpenVINO's state.")
+@VERIFICATION.option(
+    "--verify",
+    type=click.Choice(["on", "strict"]),
+    help="With strict, also fail if the result cannot be verified.  [default: on]",
 )
-@click.option("--no-verify", is_flag=True, help="Do not compare the result with the source.")
+@VERIFICATION.option("--no-verify", is_flag=True, help="Do not compare the result with the source.")
 @comparison_options
-@click.option("--reproducer", metavar="DIR", help="On a mismatch, write the smallest part that fails to this folder.")
-@click.option("--demo", is_flag=True, help="For WebNN: also write a page that runs the model on a picture.")
-@click.option("--demo-runtime", metavar="DIR|URL", help="Where that page gets ONNX Runtime Web if WebNN is missing.")
+@browser_option
+@_SEVERAL.option("--to", type=click.Choice(list(FORMATS)), help="Convert every SRC to this format.")
+@_SEVERAL.option("--out-dir", metavar="DIR", help="Write the results to this folder.  [default: the working folder]")
 @picture_options
-@output_range_option
-@click.option("--embed-preprocessing", is_flag=True, help="Make the model take and give uint8 RGB pixels.")
-@click.option("--browser", metavar="PROGRAM", help="For WebNN: verify in this browser.")
-@click.option("--dump-passes", metavar="DIR", help="Write the IR after each pass to this folder.")
-@click.option("--skip-pass", "skip_passes", multiple=True, metavar="NAME", help="Leave out an optional pass or rule.")
+@PREPROCESSING.option(
+    "--embed-preprocessing",
+    is_flag=True,
+    help="Build these steps into the model, so that it takes and gives uint8 RGB pixels. "
+    "Without this, the values given are only stored in its metadata.",
+)
+@_WEBNN.option("--demo", is_flag=True, help="Also write a page that runs the model on a picture.")
+@_WEBNN.option("--demo-runtime", metavar="DIR|URL", help="Load ONNX Runtime Web from here if the browser has no WebNN.")
+@_DEBUGGING.option(
+    "--reproducer", metavar="DIR", help="On a mismatch, write the smallest part that fails to this folder."
+)
+@_DEBUGGING.option("--dump-passes", metavar="DIR", help="Write the graph as text after each pass to this folder.")
+@_DEBUGGING.option(
+    "--skip-pass",
+    "skip_passes",
+    multiple=True,
+    metavar="NAME",
+    help="Leave out an optional pass or rule. --dump-passes shows their names.",
+)
 @json_option
 def command(
     paths: tuple[str, ...],
@@ -59,10 +88,12 @@ def command(
     """Convert a model, and check that the result gives the same outputs.
 
     The suffix of DST names the format: .onnx, .tflite, .xml (OpenVINO IR) or .mjs (WebNN).
+    With the source's own format, this simplifies the model. If the outputs differ, nothing is written.
 
     \b
     Examples:
       nnferry convert model.onnx model.tflite
+      nnferry convert model.onnx simpler.onnx --dim batch=1
       nnferry convert a.onnx b.xml --to tflite --out-dir converted
     """
     if no_verify and (verify or options["verify_with"] or options["tolerance"] is not None):

@@ -17,7 +17,7 @@ def _remember(ctx: click.Context, parameter: click.Parameter, is_set: bool) -> N
 
 
 debug_option = click.option(
-    "--debug", is_flag=True, expose_value=False, callback=_remember, help="Show the traceback of an error."
+    "--debug", is_flag=True, expose_value=False, callback=_remember, help="Print the traceback of an error."
 )
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from nnferry.commands.sections import Section, SectionedCommand
 from nnferry.commands.shared import import_options, tell
 from nnferry.errors import Error
 from nnferry.render.text import printable_lines
@@ -14,30 +15,34 @@ from nnferry.render.text import printable_lines
 if TYPE_CHECKING:
     from nnferry.gap_report.placement import PlacedModel
 
+_REPORT = Section("The report")
 
-@click.command("gaps")
+
+@click.command("gaps", cls=SectionedCommand, short_help="Tell whether a model runs on a back end, and what is missing.")
 @click.argument("models", nargs=-1, required=True, metavar="MODEL...")
-@click.option(
+@_REPORT.option(
     "--target",
     "targets",
     multiple=True,
     metavar="NAME|FILE",
-    help="A back end, or a target file. Repeat it for several; without it, all that `nnferry targets` lists.",
+    help="Report on this back end, or on one that a file describes. Repeat it for several.  "
+    "[default: all that `nnferry targets` lists]",
 )
-@click.option(
+@_REPORT.option(
     "--format",
     type=click.Choice(["table", "markdown", "json", "html"], case_sensitive=False),
     default="table",
     show_default=True,
-    help="How to print the report.",
+    help="Print the report in this format.",
 )
-@click.option("--strict", is_flag=True, help="Exit with status 1 if anything is missing or unknown.")
+@_REPORT.option("--strict", is_flag=True, help="Exit with status 1 if anything is missing or unknown.")
 @import_options
 def command(models: tuple[str, ...], targets: tuple[str, ...], format: str, strict: bool, **options: Any) -> None:
     """Tell whether a model runs on a back end, and what is missing.
 
-    The causes come first, each with the command that removes it, if one does. Then each operator is native,
-    rewritten (as `convert` would), missing or unknown.
+    A back end is a runtime on a kind of device, such as LiteRT on a phone's GPU. The report gives each obstacle with
+    the command that removes it, if there is one. Then it marks each operator as native, rewritten (by `convert`),
+    missing or unknown.
 
     \b
     Examples:

@@ -9,18 +9,21 @@ from typing import Any
 import click
 
 import nnferry
+from nnferry.commands.sections import SectionedCommand
 from nnferry.commands.shared import import_options, json_option, tell
 from nnferry.render.inspection import render_inspection
 from nnferry.render.text import printable_lines
 
 
-@click.command("inspect")
+@click.command("inspect", cls=SectionedCommand)
 @click.argument("path", metavar="MODEL")
-@click.option("--graph", "shows_graph", is_flag=True, help="Also print the IR, one node a line.")
+@click.option(
+    "--graph", "shows_graph", is_flag=True, help="Also print the graph as nnferry reads it, one node to a line."
+)
 @json_option
 @import_options
 def command(path: str, shows_graph: bool, as_json: bool, **options: Any) -> None:
-    """Show a model's inputs, outputs, operators and cost.
+    """Show a model's inputs, outputs, operators and size.
 
     \b
     Example:

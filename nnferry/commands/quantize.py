@@ -7,49 +7,86 @@ from typing import Any
 import click
 
 import nnferry
-from nnferry.commands.picture_options import output_range_option, picture_options
-from nnferry.commands.shared import export_options, import_options, json_option, progress_bar, tell
+from nnferry.commands.picture_options import picture_options
+from nnferry.commands.sections import Section, SectionedCommand
+from nnferry.commands.shared import (
+    VERIFICATION,
+    browser_option,
+    export_options,
+    import_options,
+    json_option,
+    progress_bar,
+    tell,
+)
+
+_CALIBRATED = Section("Weights and activations, from samples")
+_WEIGHTS = Section("Weights only")
+_ACCURACY = Section("Accuracy")
 
 
-@click.command("quantize")
+@click.command("quantize", cls=SectionedCommand, short_help="Turn a float model into an int8 or 4-bit one.")
 @click.argument("src")
 @click.argument("dst")
-@click.option("--calibrate", metavar="DIR", help="Typical inputs: pictures, or .npy or .npz files.")
-@click.option(
+@_CALIBRATED.option(
+    "--calibrate", metavar="DIR", help="Measure the tensors' ranges on the pictures, .npy or .npz files in this folder."
+)
+@_CALIBRATED.option(
     "--method",
     type=click.Choice(["mse", "minmax", "percentile"]),
     default="mse",
     show_default=True,
-    help="Clip where that lowers the error, keep every value seen, or clip the outer 0.01%.",
+    help="mse clips a range where that lowers the error, minmax keeps every value seen, "
+    "and percentile clips the outer 0.01%.",
 )
-@click.option(
+@_CALIBRATED.option(
     "--activations",
     type=click.Choice(["int8", "int16"]),
     default="int8",
     show_default=True,
-    help="int16 is for the models that int8 ruins.",
+    help="Choose int16 if int8 loses too much.",
 )
-@click.option("--weights-only", is_flag=True, help="Leave the activations in float; needs no samples.")
-@click.option("--bits", type=click.Choice([8, 4]), default=8, show_default=True, help="4 needs --weights-only.")
-@click.option("--block", type=int, help="How many 4-bit weights share a scale.  [default: 32]")
-@click.option("--keep-float", multiple=True, metavar="NAME", help="Spare this node, or those that match a pattern.")
-@click.option("--min-psnr", type=float, metavar="DB", help="Spare the most harmful layers until pictures reach this.")
-@click.option(
+@_WEIGHTS.option("--weights-only", is_flag=True, help="Leave the activations in float. This needs no samples.")
+@_WEIGHTS.option(
+    "--bits",
+    type=click.Choice([8, 4]),
+    default=8,
+    show_default=True,
+    help="Store the weights of matrix products in this many bits.",
+)
+@_WEIGHTS.option("--block", type=int, metavar="N", help="Let N 4-bit weights share a scale.  [default: 32]")
+@_ACCURACY.option(
+    "--keep-float",
+    multiple=True,
+    metavar="NAME",
+    help="Leave this node in float, or those that match a pattern such as 'head/*'.",
+)
+@_ACCURACY.option(
+    "--min-psnr",
+    type=float,
+    metavar="DB",
+    help="Leave the most harmful layers in float until the model's pictures reach this PSNR.",
+)
+@_ACCURACY.option(
     "--reduce-range/--no-reduce-range",
     default=None,
-    help="Halve the weights' range, for x86 without VNNI.  [default: for picture models in ONNX and OpenVINO]",
+    help="Halve the weights' range, so that x86 processors without VNNI do not overflow.  "
+    "[default: on for picture models in ONNX and OpenVINO IR]",
 )
-@click.option("--side-by-side", metavar="FILE", help="Write the float and the quantized picture of the worst sample.")
+@_ACCURACY.option(
+    "--side-by-side",
+    metavar="FILE",
+    help="Write the float and the quantized model's picture of the worst sample to this file.",
+)
 @picture_options
-@output_range_option
-@export_options
 @import_options
-@click.option("--no-verify", is_flag=True, help="Do not run the written file.")
-@click.option("--browser", metavar="PROGRAM", help="For WebNN: verify in this browser.")
+@export_options
+@VERIFICATION.option("--no-verify", is_flag=True, help="Do not run the written file to check it.")
+@browser_option
 @json_option
 def command(src: str, dst: str, no_verify: bool, as_json: bool, **options: Any) -> None:
-    """Quantize a float model to int8 or 4 bits, and report what that costs.
+    """Quantize a float model to int8 or 4 bits, and report the accuracy that it loses.
 
+    Give --calibrate or --weights-only.
     The suffix of DST names the format: .onnx, .tflite, .xml (OpenVINO IR) or .mjs (WebNN).
 
     \b

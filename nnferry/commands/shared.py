@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from nnferry.commands.progress import Watcher
+from nnferry.commands.sections import Section
 from nnferry.options import IO_LAYOUTS, IO_TYPES
 from nnferry.render.text import printable
 
@@ -50,46 +51,91 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
+READING = Section("Reading the model")
+WRITING = Section("Writing the result")
+VERIFICATION = Section("Verification")
+
 # One for each field of ImportOptions, under the field's name.
 import_options = together(
-    click.option(
-        "--shape", "shapes", multiple=True, callback=_shapes, metavar="INPUT=1,3,H,W", help="Set an input's shape."
+    READING.option(
+        "--shape",
+        "shapes",
+        multiple=True,
+        callback=_shapes,
+        metavar="INPUT=1,3,H,W",
+        help="Set an input's shape. A word in place of a number leaves that size free.",
     ),
-    click.option("--dim", "dims", multiple=True, callback=_dims, metavar="NAME=SIZE", help="Fix a free dimension."),
-    click.option("--inputs", multiple=True, callback=_names, metavar="A,B", help="Start from these inner tensors."),
-    click.option("--outputs", multiple=True, callback=_names, metavar="A,B", help="End at these inner tensors."),
-    click.option("--signature", metavar="NAME", help="Take this signature of a TFLite model."),
-    click.option("--weights", metavar="FILE", help="An OpenVINO .bin that is not beside its .xml."),
-    click.option("--operators", multiple=True, metavar="FILE.onnx", help="Define custom operators by ONNX functions."),
+    READING.option(
+        "--dim",
+        "dims",
+        multiple=True,
+        callback=_dims,
+        metavar="NAME=SIZE",
+        help="Fix a named free dimension everywhere, as in batch=1.",
+    ),
+    READING.option(
+        "--inputs",
+        multiple=True,
+        callback=_names,
+        metavar="A,B",
+        help="Cut the model so that it starts at these tensors.",
+    ),
+    READING.option(
+        "--outputs",
+        multiple=True,
+        callback=_names,
+        metavar="A,B",
+        help="Cut the model so that it ends at these tensors.",
+    ),
+    READING.option("--signature", metavar="NAME", help="Take this signature of a TFLite model."),
+    READING.option("--weights", metavar="FILE", help="Read this OpenVINO .bin, if it is not beside its .xml."),
+    READING.option(
+        "--operators",
+        multiple=True,
+        metavar="FILE.onnx",
+        help="Define custom operators by the ONNX functions in this file.",
+    ),
 )
 export_options = together(
-    click.option("--target", metavar="NAME|FILE", help="Write for a back end that takes less than the format."),
-    click.option("--opset", type=int, help="The ONNX opset to write."),
-    click.option(
+    WRITING.option(
+        "--target", metavar="NAME|FILE", help="Use only what this back end supports. `nnferry targets` lists them."
+    ),
+    WRITING.option("--opset", type=int, help="Write this ONNX opset.  [default: 17, or later if the model needs it]"),
+    WRITING.option(
         "--io-layout",
         type=click.Choice(IO_LAYOUTS),
         default="keep",
-        help="Move the channel axes of inputs and outputs.",
+        show_default=True,
+        help="Put the channels of inputs and outputs last (nhwc) or first (nchw).",
     ),
-    click.option("--io-type", type=click.Choice(IO_TYPES), help="Retype quantized or float16 inputs and outputs."),
-    click.option(
+    WRITING.option(
+        "--io-type",
+        type=click.Choice(IO_TYPES),
+        help="Give quantized inputs and outputs this type. float32 changes float16 ones too.",
+    ),
+    WRITING.option(
         "--dynamic-kernels/--no-dynamic-kernels",
         default=None,
-        help="Round the inputs of products with quantized weights to int8, for speed.  [default: as the source does]",
+        help="Round the inputs of matrix products with quantized weights to int8, which is faster and less exact.  "
+        "[default: as the source does]",
     ),
 )
 comparison_options = together(
-    click.option(
+    VERIFICATION.option(
         "--verify-with",
         multiple=True,
         metavar="[NAME=]FILE",
-        help="Compare on this .npy, .npz or picture. Inputs that are left out are made up.",
+        help="Compare on this .npy file, .npz file or picture. Any other input gets generated values.",
     ),
-    click.option(
-        "--tolerance", type=click.FloatRange(min=0), help="The error to allow.  [default: by the model's precision]"
+    VERIFICATION.option(
+        "--tolerance",
+        type=click.FloatRange(min=0),
+        metavar="ERROR",
+        help="Allow this relative error.  [default: by the model's precision]",
     ),
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+browser_option = VERIFICATION.option("--browser", metavar="PROGRAM", help="Verify a WebNN module in this browser.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 
 
 def tell(label: str, messages: Iterable[str]) -> None:

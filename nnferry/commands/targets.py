@@ -5,10 +5,12 @@ from __future__ import annotations
 import click
 
 
-@click.command("targets")
+@click.command("targets", short_help="List the back ends that --target takes.")
 @click.argument("name", required=False)
 def command(name: str | None) -> None:
-    """List the back ends that --target knows, or print the file of one.
+    """List the back ends that --target takes, or print the file that describes one.
+
+    Edit such a file to describe a back end of your own, and give it to --target.
 
     \b
     Examples:
