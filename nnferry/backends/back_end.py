@@ -18,7 +18,10 @@ from nnferry.passes.refusal import (
 Support: TypeAlias = Literal["native", "missing", "unknown"]
 
 _USUAL_OPSET = 17
-_UNLISTED = {"missing": NO_SUCH_OPERATOR, "unknown": Refusal(Cause.OPERATOR, "not in our facts", is_certain=False)}
+_UNLISTED = {
+    "missing": NO_SUCH_OPERATOR,
+    "unknown": Refusal(Cause.OPERATOR, "not in the target file", is_certain=False),
+}
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,7 @@ class BackEnd:
             elif wrong is not None and condition.otherwise == "wrong":
                 fault = fault or _fault(f"{row.name} is computed wrongly with {condition.complaint(wrong)}")
             elif wrong is not None and condition.otherwise == "unknown":
-                detail = f"our facts do not cover {condition.complaint(wrong)}"
+                detail = f"the target file does not cover {condition.complaint(wrong)}"
                 doubt = doubt or Refusal(condition.cause(wrong), detail, is_certain=False)
             elif wrong is not None:
                 lifted = "" if condition.before is None else f" before level {self._level_name(condition.before)}"

@@ -61,7 +61,7 @@ def _row(tensor: TensorError) -> tuple[str, ...]:
         why = "not judged" if tensor.other_name else "no partner"
         return tensor.name, tensor.other_name or "-", "-", "-", why
     whole = f"{tensor.end_to_end:.2g} end to end" if tensor.end_to_end is not None else ""
-    noise = f"{tensor.left_out} within their noise" if tensor.left_out else ""
+    noise = f"{tensor.left_out} left out as rounding noise" if tensor.left_out else ""
     verdict = "DIFFERS" if tensor.diverges else ", ".join(filter(None, (whole, noise)))
     return tensor.name, tensor.other_name, f"{tensor.error:.2g}", f"{tensor.tolerance:.2g}", verdict
 

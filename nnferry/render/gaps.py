@@ -21,11 +21,11 @@ from nnferry.gap_report.results import (
 SUMMARY_HEADINGS = ("Target", "Verdict", "Multiply-adds", "Partitions", "Would have to add")
 RANKING_TITLE = "What is missing, by the models that it blocks"
 RANKING_HEADINGS = ("Target", "Missing", "Blocks", "Models")
-FIGURES_LEGEND = "Where two figures stand, the first is for the model as it is written, the second with our rewrites."
+FIGURES_LEGEND = 'In "A -> B", A is for the source model, and B is for the model after the rewrites.'
 MEANINGS: dict[Status, str] = {
     "native": "runs as it is",
     "rewritten": "runs after exact rewrites",
-    "unknown": "our facts do not say",
+    "unknown": "the target file does not say",
     "missing": "the back end lacks something",
 }
 _SHOWN_NODES = 3
@@ -87,7 +87,7 @@ def explanation(case: Case) -> str:
     if case.status != "rewritten":
         return case.detail
     unsaid = any(name not in case.detail for name in case.names)
-    return case.detail + (f", with {', '.join(case.names)}" if unsaid else "") + f" (as written: {case.reason})"
+    return case.detail + (f", with {', '.join(case.names)}" if unsaid else "") + f" (not native: {case.reason})"
 
 
 def some_nodes(case: Case) -> str:
@@ -108,7 +108,7 @@ def fixes(target: TargetReport) -> list[Cause]:
 
 
 def provenance(target: TargetReport) -> list[str]:
-    return [f"Facts: {target.source} ({target.date})"] if target.source else []
+    return [f"Source: {target.source} ({target.date})"] if target.source else []
 
 
 def count_running(targets: Iterable[TargetReport]) -> int:

@@ -39,11 +39,11 @@ def print_targets(back_ends: Sequence[BackEnd], console: Console) -> None:
     def levels(back_end: BackEnd) -> str:
         return f", levels {', '.join(name for name, _ in back_end.levels)}" if back_end.levels else ""
 
-    def facts(back_end: BackEnd) -> str:
-        return f"run: {back_end.tested}" if back_end.tested else f"only read, {back_end.date}"
+    def tested_on(back_end: BackEnd) -> str:
+        return back_end.tested or f"not tested; as of {back_end.date}"
 
-    cells = ((each.name, each.title + levels(each), each.reads or "", facts(each)) for each in back_ends)
-    print_table(console, ("Target", "Back end", "Reads", "Facts"), cells)
+    cells = ((each.name, each.title + levels(each), each.reads or "", tested_on(each)) for each in back_ends)
+    print_table(console, ("Target", "Back end", "Reads", "Tested on"), cells)
     print_hanging(console, "", plain("`nnferry targets NAME` prints a target's file, which names its sources."))
 
 

@@ -97,7 +97,7 @@ class Comparison:
             return ""
         others = ", ".join(f'"{name}"' for name in found.other_suspects)
         text = f'\n  the first tensor that diverges is "{found.tensor}", of the {found.op} node "{found.node}"'
-        return text + (f"\n  it cannot be told apart from what follows: {others}" if others else "")
+        return text + (f"\n  the fault may also be in a node that is fused with that one: {others}" if others else "")
 
     def _details(self) -> str:
         details = []
@@ -108,13 +108,14 @@ class Comparison:
             details.append(f"both had the same noise, and its distribution agrees in {self.noise_samples} samples")
         if self.end_to_end is not None:
             count = len(self.layers) + 1
-            details.append(f"compared in {count} part{'s' * (count > 1)}, and {self.end_to_end:.2g} apart end to end")
+            parts = f"{count} part{'s' * (count > 1)}"
+            details.append(f"compared in {parts}, a layer at a time (the end-to-end error is {self.end_to_end:.2g})")
         if self.rounded_inside:
             first, *others = self.rounded_inside
             more = f" and {len(others)} more" if others else ""
-            details.append(f'a rounding is moved, left out or hidden before "{first[:_MAX_NAME]}"{more}')
+            details.append(f'a wider tolerance for "{first[:_MAX_NAME]}"{more}, after a rounding that was not compared')
         if self.on_their_own:
-            details.append(f"compared apart from the model: {_listed(self.on_their_own)}")
+            details.append(f"compared separately, as no input reached them: {_listed(self.on_their_own)}")
         if self.unreached:
             details.append(f"not reached: {_listed(self.unreached)}")
         return "".join(f"; {detail}" for detail in details)

@@ -107,7 +107,7 @@ def test_what_is_no_target_file_is_an_error(data, tmp_path):
         ("", "Pad", tensor(2), {"mode": "edge"}, ("native", None)),
         (":1", "Pad", tensor(2), {"mode": "edge"}, ("missing", "edge mode before level 2")),
         (":1", "Tanh", tensor(2), {}, ("missing", "Tanh needs level 2")),
-        (":2", "Tanh", tensor(2, dtype="float16"), {}, ("unknown", "our facts do not cover type float16")),
+        (":2", "Tanh", tensor(2, dtype="float16"), {}, ("unknown", "the target file does not cover type float16")),
         ("", "Erf", tensor(2), {}, ("missing", "no such operator")),
     ],
 )

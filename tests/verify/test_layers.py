@@ -39,7 +39,8 @@ def test_a_quantized_network_has_the_tolerance_of_a_float_one(tmp_path, suffix):
     found = nnferry.convert(deep(tmp_path / "a.onnx"), tmp_path / f"b{suffix}").verification
     assert (found.status, len(found.layers)) == ("verified", DEPTH)
     assert {tensor.tolerance for tensor in (*found.outputs, *found.layers)} == {1e-3}
-    assert f"compared in {DEPTH + 1} parts, and {found.outputs[0].end_to_end:.2g} apart end to end" in str(found)
+    assert f"compared in {DEPTH + 1} parts" in str(found)
+    assert f"the end-to-end error is {found.outputs[0].end_to_end:.2g}" in str(found)
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
