@@ -17,6 +17,7 @@ from nnferry.engines.isolated import IsolatedEngine
 from nnferry.engines.registry import engine_for, open_engine
 from nnferry.errors import Error
 from nnferry.exporters.interface import exporter_for
+from nnferry.importers.files import external_file
 from nnferry.importers.reading import read_model
 from nnferry.ir import Model, ops
 from nnferry.ir.copying import copy_model
@@ -92,7 +93,7 @@ def _copy(model: Model, path: Path) -> None:
     if model.format == "onnx":
         from nnferry.exporters.onnx.files import copy_files
 
-        copy_files(model.path, path, has_external_data=len(model.files) > 1)
+        copy_files(model.path, path, partial(external_file, model.path))
         return
     shutil.copyfile(model.path, path)
     if model.format == "openvino" and (weights := [*model.files[1:], model.path.with_suffix(".bin")][0]).exists():

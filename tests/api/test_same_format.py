@@ -51,6 +51,20 @@ def test_the_file_is_copied_if_nothing_less_keeps_it(is_external, tmp_path):
         nnferry.convert(source, tmp_path / "half.onnx", fp16=True)
 
 
+def test_external_data_is_copied_from_behind_links(tmp_path):
+    """As the cache of Hugging Face has a model."""
+    for folder in ("blobs", "snapshot"):
+        (tmp_path / folder).mkdir()
+    source, inputs = tmp_path / "snapshot" / "model.onnx", [noise(4, 4), np.array(1)]
+    onnx.save(parsed(RAGGED, w=noise(4, 400)), source, save_as_external_data=True, location="weights")
+    wanted = run_file(source, inputs)
+    for file in list(source.parent.iterdir()):
+        file.symlink_to(file.rename(tmp_path / "blobs" / f"{file.name}-1"))
+    result = nnferry.convert(source, tmp_path / "out.onnx", verify=False)
+    assert [file.name for file in result.files] == ["out.onnx", "out.onnx.data"]
+    assert run_file(result.destination, inputs) == wanted
+
+
 def test_a_model_of_strings_is_kept(tmp_path):
     source = written(tmp_path, STRINGS)
     result = nnferry.convert(source, tmp_path / "out.onnx")

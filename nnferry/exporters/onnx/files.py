@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import math
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-import onnx
+from google.protobuf.message import Message
 from onnx import GraphProto, ModelProto, TensorProto
 
 from nnferry.exporters.onnx.protos import Initializer
@@ -88,10 +88,26 @@ def _write_elements(file: BinaryIO, initializer: Initializer) -> None:
     file.write(elements.astype(elements.dtype.newbyteorder("<"), copy=False).view(np.uint8).data)
 
 
-def copy_files(source: Path, path: Path, has_external_data: bool) -> None:
-    """External data goes to one file that is named after the copy."""
-    if not has_external_data:
+def copy_files(source: Path, path: Path, find: Callable[[str], Path]) -> None:
+    """The files of external data, which `find` gives for their locations, are named after the copy."""
+    model, names = ModelProto.FromString(source.read_bytes()), dict[str, str]()
+    for tensor in _tensors_in(model):
+        for entry in tensor.external_data if tensor.data_location == TensorProto.EXTERNAL else ():
+            if entry.key == "location":
+                entry.value = names.setdefault(entry.value, f"{path.name}.data{len(names) or ''}")
+    if not names:
         shutil.copyfile(source, path)
         return
-    model, location = onnx.load_model(source, "protobuf"), f"{path.name}.data"
-    onnx.save_model(model, path, "protobuf", save_as_external_data=True, location=location, convert_attribute=True)
+    path.write_bytes(model.SerializeToString())
+    for location, name in names.items():
+        shutil.copyfile(find(location), path.with_name(name))
+
+
+def _tensors_in(message: Message) -> Iterator[TensorProto]:
+    if isinstance(message, TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for part in [value] if isinstance(value, Message) else value:
+                yield from _tensors_in(part)
