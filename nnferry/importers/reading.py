@@ -8,13 +8,14 @@ from __future__ import annotations
 import importlib
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from nnferry.errors import ArgumentError, Error, InvalidModelError, context
 from nnferry.formats.preprocessing import OUTPUT_RANGE, PRESET, without_preprocessing
 from nnferry.formats.registry import READABLE
 from nnferry.importers.files import read_head
-from nnferry.importers.session import ImportSession
+from nnferry.importers.session import Definition, ImportSession
 from nnferry.ir import Array, Model
 from nnferry.options import ImportOptions
 from nnferry.support.collector import collector_paused
@@ -23,11 +24,7 @@ from nnferry.support.collector import collector_paused
 @collector_paused()
 def read_model(path: Path, options: ImportOptions, given: Mapping[str, Array] | None = None) -> Model:
     format, path = identify(path)
-    session = ImportSession(options, given)
-    for file in dict.fromkeys(map(Path, options.operator_files)):
-        session.definitions += importlib.import_module("nnferry.importers.onnx.definitions").read_definitions(
-            file, session
-        )
+    session = ImportSession(options, given, partial(_definitions, options))
     with context(f"cannot read {path}"):
         model: Model = importlib.import_module(f"nnferry.importers.{format}.reader").read(path, session)
     names = sorted({each.name for each in session.definitions})
@@ -44,6 +41,13 @@ def read_model(path: Path, options: ImportOptions, given: Mapping[str, Array] | 
     model.is_as_in_file = not any(changes)
     model.specialize = lambda inputs: read_model(path, options, inputs)
     return model
+
+
+def _definitions(options: ImportOptions, session: ImportSession) -> list[Definition]:
+    found: list[Definition] = []
+    for file in dict.fromkeys(map(Path, options.operator_files)):
+        found += importlib.import_module("nnferry.importers.onnx.definitions").read_definitions(file, session)
+    return found
 
 
 def identify(path: Path) -> tuple[str, Path]:

@@ -42,19 +42,29 @@ class Definition:
 class ImportSession:
     """One model's import. An importer declares inputs, converts nodes, names their results, and finishes."""
 
-    def __init__(self, options: ImportOptions | None = None, given: Mapping[str, Array] | None = None) -> None:
+    def __init__(
+        self,
+        options: ImportOptions | None = None,
+        given: Mapping[str, Array] | None = None,
+        read_definitions: Callable[[ImportSession], list[Definition]] = lambda session: [],
+    ) -> None:
         self.options = options or ImportOptions()
         self.given = given or {}  # the inputs of one run, when the model is specialized for them
         self.b = FoldingBuilder()
         self.sources: list[Source] = []
         self.notices: list[str] = []
-        self.definitions: list[Definition] = []
         self._inputs: dict[Value, Port] = {}
         self._states: dict[Value, State] = {}
         self._tensors: dict[str, Value] = {}
         self._cuts: dict[str, Value] = {}
         self._is_resized = False
         self._dims: dict[str, Free] = {}
+        self._read_definitions = read_definitions
+        self.definitions = read_definitions(self)  # they build in this session
+
+    def sibling(self, options: ImportOptions | None = None) -> ImportSession:
+        """For another graph of the same file, which the user's definitions serve too."""
+        return ImportSession(options, None, self._read_definitions)
 
     def dim(self, name: str | None) -> Dim:
         """A free size of an input. Equal names are the same size."""

@@ -33,7 +33,7 @@ def read(path: Path, session: ImportSession) -> Model:
     if model.properties.keys().isdisjoint(preprocessing.KEYS) and all(map(_has_real_values, model.graph.inputs)):
         model.properties |= read_normalization(file)
     model.attachments = read_attachments(file, path, model.notices)
-    model.other_signatures = [_read_or_describe(file, other, ImportSession()) for other in others]
+    model.other_signatures = [_read_or_describe(file, other, session.sibling()) for other in others]
     return model
 
 
@@ -100,7 +100,7 @@ def _read_signature(file: File, signature: Signature, session: ImportSession, sh
 
     def sharing(names: Collection[str]) -> Model | None:
         is_same = constants.isdisjoint(names)
-        return None if is_same else _read_signature(file, signature, ImportSession(session.options), names)
+        return None if is_same else _read_signature(file, signature, session.sibling(session.options), names)
 
     model.sharing = sharing
     return model

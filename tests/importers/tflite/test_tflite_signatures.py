@@ -7,6 +7,7 @@ from ai_edge_litert.interpreter import Interpreter
 import nnferry
 from tests.helpers.graphs import noise
 from tests.helpers.litert import operator_names
+from tests.helpers.onnx_files import written
 from tests.helpers.tflite_files import (
     Operator,
     Subgraph,
@@ -71,6 +72,20 @@ def test_what_a_signature_that_is_left_out_assigns_is_a_constant(tmp_path):
     with pytest.warns(nnferry.ConversionWarning, match='left out the signature "load": custom::Scramble'):
         nnferry.save(nnferry.load(source), tmp_path / "copy.tflite")
     assert operator_names(tmp_path / "copy.tflite") == ["MUL"]
+
+
+def test_every_signature_has_the_users_definitions(tmp_path):
+    """The first is read again when the second turns out to assign its variable."""
+    definition = written(tmp_path, "Double (float[2] x) => (float[2] y) { y = Add(x, x) }")
+    first, second = infer(), load(call_once())
+    for subgraph in (first, second):
+        subgraph.operators.append(Operator("Double", subgraph.outputs[:], [result := T((2,))]))
+        subgraph.outputs[:] = [result]
+    source = write(tmp_path, first, second, initializer("gain"), signatures=["infer", "load"])
+    nnferry.save(nnferry.load(source, operators=definition), tmp_path / "out.tflite")
+    run_infer, run_load = map(Interpreter(str(tmp_path / "out.tflite")).get_signature_runner, ("infer", "load"))
+    assert run_load(in0=np.float32([3, 4]))["out0"].tolist() == [-6, -8]
+    assert run_infer(in0=np.float32([1, 1]))["out0"].tolist() == [6, 8]
 
 
 def relu():
