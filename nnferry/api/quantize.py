@@ -115,7 +115,7 @@ def quantize(
     format = format_of(destination)
     if browser and format != "webnn":
         raise ArgumentError("--browser is for WebNN", "end the destination's name with .mjs")
-    check_destination(destination, [source])
+    check_destination(destination, [source, *map(Path, reading.operator_files)])
     program = find_browser(None if browser is None else str(browser)) if format == "webnn" and verify else None
     original = read_at_size(source, reading)
     model = float_model(original)

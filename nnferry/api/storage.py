@@ -59,7 +59,8 @@ def save(
     options = ExportOptions(
         target, opset, fp16, io_layout, io_type, dequantize, skip_passes, dump_passes, stateful, dynamic_kernels
     )
-    with staged(Path(path), model.files) as stage:
+    definitions = model.import_options.operator_files if model.import_options else ()
+    with staged(Path(path), [*model.files, *map(Path, definitions)]) as stage:
         written = write_or_advise(model, stage, options)
         for message in (*written.notices, *written.warnings):
             warnings.warn(message, ConversionWarning, stacklevel=2)

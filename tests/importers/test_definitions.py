@@ -97,6 +97,16 @@ def test_a_definition_that_does_not_fit(attributes, text, problem, tmp_path):
         nnferry.convert(in_onnx(tmp_path, attributes), tmp_path / "out.tflite", operators=definition(tmp_path, text))
 
 
+def test_the_file_of_definitions_is_not_overwritten(tmp_path):
+    path, file = in_onnx(tmp_path), definition(tmp_path)
+    with pytest.raises(nnferry.Error, match="is the source"):
+        nnferry.convert(path, file, operators=file)
+    with pytest.raises(nnferry.Error, match="is the source"):
+        nnferry.quantize(path, file, weights_only=True, operators=file)
+    with pytest.raises(nnferry.Error, match="is the source"):
+        nnferry.save(nnferry.load(path, operators=file), file)
+
+
 def test_files_that_do_not_help(tmp_path):
     path, code = in_onnx(tmp_path), tmp_path / "operators.py"
     code.write_text("import onnxscript\n")
@@ -106,7 +116,5 @@ def test_files_that_do_not_help(tmp_path):
         nnferry.load(path, operators=tmp_path / "missing.onnx")
     with pytest.raises(nnferry.Error, match='2 definitions of "Warp"'):
         nnferry.load(path, operators=[definition(tmp_path), definition(tmp_path, name="again.onnx")])
-    with pytest.raises(nnferry.Error):
-        nnferry.convert(path, definition(tmp_path), operators=definition(tmp_path))
     notices = nnferry.load(path, operators=definition(tmp_path, FUNCTION.replace("Warp", "Wrap"))).notices
     assert notices == ["--operators defines Wrap, but the model has no such operator"]
