@@ -24,7 +24,7 @@ from PIL import Image, ImageDraw
 import nnferry
 from nnferry.engines.base import EngineOptions
 from nnferry.engines.registry import open_engine
-from nnferry.images.files import pictures_in
+from nnferry.images.files import is_picture_file
 from nnferry.images.ports import picture_input
 from nnferry.images.preprocessing import Preprocessing
 
@@ -117,10 +117,11 @@ def main():
     models |= {args.corpus / name: bounds for name, bounds in CORPUS_MODELS.items() if args.corpus}
     models = {path: bounds for path, bounds in models.items() if path.match(args.only)}
     print(f"{'model':30}{'ONNX Runtime':>14}{'ours, ONNX':>14}{'ours, TFLite':>14}  convolutions in int8")
+    pictures = sorted(filter(is_picture_file, args.pictures.glob("[!.]*")))
     rows, are_all_integer = [], True
     for source, value_range in models.items():
         with tempfile.TemporaryDirectory() as folder:
-            errors, found = measure(source, value_range, pictures_in(args.pictures), args, Path(folder))
+            errors, found = measure(source, value_range, pictures, args, Path(folder))
         rows.append(errors)
         are_all_integer &= all(each and all(each) for each in found)
         counts = ", ".join(f"{sum(each)}/{len(each)}" for each in found)

@@ -20,6 +20,7 @@ from nnferry.feeds.input_files import InputFiles, read_input_files
 from nnferry.formats.destination import check_destination, make_folder
 from nnferry.images.preprocessing import PictureOptions
 from nnferry.ir import Array, Model
+from nnferry.options import Progress
 from nnferry.render.text import printable
 
 if TYPE_CHECKING:
@@ -98,8 +99,7 @@ class Job:
             self._to_folder(runner, subject, output)
             return
         with progress_bar("running the model") as progress:
-            advance = functools.partial(progress, "running the model")
-            result = runner.run(subject, output, self.side_by_side, self.reference, self.repeat, advance)
+            result = runner.run(subject, output, self.side_by_side, self.reference, self.repeat, progress)
         self._print_result(result, output)
 
     def _to_folder(self, runner: PictureRunner, folder: Path, output: Path) -> None:
@@ -117,7 +117,7 @@ class Job:
                 make_folder(destination.parent)
                 # The bar goes before anything is printed.
                 with progress_bar(stage) as progress:
-                    advance = functools.partial(progress, stage)
+                    advance = functools.partial(_under, stage, progress)
                     result = runner.run(path, destination, repeat=self.repeat, progress=advance)
                 self._print_result(replace(result, notices=[n for n in result.notices if n not in told]), destination)
                 told.update(result.notices)
@@ -141,6 +141,11 @@ class Job:
 
     def _print_latency(self, seconds: float, engine: str) -> None:
         click.echo(f"latency: {seconds * 1000:.2f} ms, the median of {self.repeat} on {engine}")
+
+
+def _under(stage: str, progress: Progress, _: str, done: int, total: int) -> None:
+    """Show the work under another stage's name."""
+    progress(stage, done, total)
 
 
 def _subject_and_others(inputs: InputFiles) -> tuple[Path, str | None, dict[str, Array | Path], list[Path]]:

@@ -1,4 +1,4 @@
-"""Reads pictures as people have them, and writes results."""
+"""Reads pictures as people have them."""
 
 from __future__ import annotations
 
@@ -80,14 +80,6 @@ def is_writable(path: Path) -> bool:
 
 def holds_frames(path: Path) -> bool:
     return FORMATS.get(path.suffix.lower()) in _HOLD_FRAMES
-
-
-def pictures_in(folder: Path) -> list[Path]:
-    """The folder's own pictures, by name. Hidden files are left out."""
-    try:
-        return sorted(p for p in folder.iterdir() if is_picture_file(p) and p.is_file() and not p.name.startswith("."))
-    except OSError as error:
-        raise ArgumentError(f"cannot read {folder}: {error.strerror}") from error
 
 
 def read_picture(source: PictureSource) -> Picture:

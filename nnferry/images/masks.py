@@ -18,10 +18,11 @@ from nnferry.images.geometry import Placement, trace
 from nnferry.images.hints import last_bounds, last_operator
 from nnferry.images.ports import port_quantization
 from nnferry.images.preprocessing import Preprocessing, Range, range_text
-from nnferry.images.rendering import Progress, Report
+from nnferry.images.rendering import Report
 from nnferry.images.tiling import Size
 from nnferry.ir import Array, Value, ops
 from nnferry.ir.copying import copy_graph
+from nnferry.options import Progress
 
 # A model that takes any size gets at most this, and a multiple that every usual stride divides.
 _MAX_SIDE, _MULTIPLE = 1024, 32
@@ -91,7 +92,6 @@ class MaskRenderer:
         self._fed, self._mask, self._range, self._overlay = fed, mask, output_range, overlay
         self._runner, self._name = Runner(fed.model, engine), fed.model.outputs[mask.index].name
         self._meaning = ""
-        self.notices: list[str] = []
 
     def result_size(self, size: Size) -> Size:
         return size

@@ -13,6 +13,7 @@ from nnferry.images.tiling import Size
 from nnferry.images.trial import PictureTrial
 from nnferry.images.whole import describe_enlargement
 from nnferry.ir import Array
+from nnferry.options import Progress
 
 # The side of the picture for a trial, before or after the model, whichever is larger; and the least that it gets.
 _TRIAL_SIDE, _MIN_TRIAL_SIDE = 128, 48
@@ -47,7 +48,7 @@ class Renderer:
         height, width = (side.result_length(length) for side, length in zip(self.sized.sides, size))
         return height, width
 
-    def render(self, pixels: Array, preprocessing: Preprocessing, progress: rendering.Progress | None = None) -> Array:
+    def render(self, pixels: Array, preprocessing: Preprocessing, progress: Progress | None = None) -> Array:
         plan, tensors = self._plan(pixels.shape[:2]), self._tensors(preprocessing)
         return rendering.render(self.sized, plan, pixels, self._overlays, tensors, preprocessing, progress)
 

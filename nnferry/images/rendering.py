@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -17,8 +18,7 @@ from nnferry.images.preprocessing import Preprocessing
 from nnferry.images.sizing import SizedModel
 from nnferry.images.tiling import Side, Size, Span, even_tile, spans
 from nnferry.ir import Array, Model
-
-Progress = Callable[[int, int], object]  # gets the work done, and all the work
+from nnferry.options import Progress
 
 # In bytes of tensors. A model that sees the whole picture, and cannot be cut into stages, gets more for its seams.
 _WHOLE_MEMORY, _GLOBAL_MEMORY, _TILE_MEMORY = 2**29, 3 * 2**30, 2**27
@@ -138,10 +138,11 @@ def outputs(
     sized: SizedModel, plan: Plan, feeder: Feeder, preprocessing: Preprocessing, progress: Progress | None = None
 ) -> Iterator[tuple[tuple[Span, ...], Array]]:
     """The model's output for each tile."""
-    tiles, progress = list(itertools.product(*plan.spans)), progress or (lambda *_: None)
+    tiles = list(itertools.product(*plan.spans))
+    advance = functools.partial(progress or (lambda *_: None), "running the model")
     if isinstance(plan.runner, Runner):
         for done, (rows, columns) in enumerate(tiles):
-            progress(done, len(tiles))
+            advance(done, len(tiles))
             results = plan.runner.run(feeder.inputs((rows.start, columns.start), plan.tile, preprocessing))
             yield (rows, columns), list(results.values())[sized.output_index]
         return
@@ -150,7 +151,7 @@ def outputs(
         inputs = feeder.inputs((start, 0), (height, plan.tile[1]), preprocessing)
         return [inputs[name] for name in sized.input_names]
 
-    with plan.runner.running(feed, progress) as output:
+    with plan.runner.running(feed, advance) as output:
         yield from ((tile, output(tile[0].start, plan.tile[0])) for tile in tiles)
 
 

@@ -17,7 +17,6 @@ from nnferry.engines.choice import describe_engine
 from nnferry.engines.registry import AUTO, check_engine
 from nnferry.engines.runner import latency
 from nnferry.errors import ArgumentError
-from nnferry.images import rendering
 from nnferry.images.colours import resampled
 from nnferry.images.detection import Finding, choose, choose_for_network
 from nnferry.images.feeding import feeding
@@ -30,6 +29,7 @@ from nnferry.images.tiling import Size
 from nnferry.images.whole import describe_input, describe_output
 from nnferry.images.writing import check_picture_path, write_picture
 from nnferry.ir import Array, Model
+from nnferry.options import Progress
 
 MAX_RESULT_PIXELS = 400_000_000
 
@@ -67,7 +67,8 @@ class PictureRunner:
         check_engine(engine)
         if tile is not None and tile < 0:
             raise ArgumentError("the tile size cannot be negative")
-        self._model, self._is_auto, fed = model, engine == AUTO, feeding(model, name, inputs, pictures)
+        self._is_auto, fed = engine == AUTO, feeding(model, name, inputs, pictures)
+        self._spared = [*model.files, *_files_among([*(inputs or {}).values(), *pictures])]
         self._renderer: Renderer | MaskRenderer
         if mask := find_mask(fed, is_asked=overlay):
             found = choose_for_network(fed, options, is_mask=True)
@@ -92,11 +93,12 @@ class PictureRunner:
         side_by_side: Path | None = None,
         reference: PictureSource | None = None,
         repeat: int | None = None,
-        progress: rendering.Progress | None = None,
+        progress: Progress | None = None,
     ) -> PictureResult:
-        spared = [Path(each) for each in (source, reference) if isinstance(each, str | os.PathLike)] + self._model.files
+        if output and side_by_side and os.path.realpath(output) == os.path.realpath(side_by_side):
+            raise ArgumentError(f"the result and the side-by-side picture would both be {output}", "choose two names")
         for each in filter(None, (output, side_by_side)):
-            check_picture_path(each, spared)
+            check_picture_path(each, [*self._spared, *_files_among([source, reference])])
         frames, beside = [], []
         with closing(read_frames(source)) as pictures:
             first = next(pictures)
@@ -152,14 +154,18 @@ class PictureRunner:
         return [f"the result is {problem}: {advice}"]
 
 
+def _files_among(given: Sequence[object]) -> list[Path]:
+    return [Path(each) for each in given if isinstance(each, str | os.PathLike)]
+
+
 def _own_output_range(found: Finding) -> Range | None:
     """A preset's output range is that of a picture, and says nothing of a mask."""
     bounds, preset = found.preprocessing.output_range, found.options.preset
     return None if preset and bounds == PRESETS[preset].output_range else bounds
 
 
-def _advance(progress: rendering.Progress, frame: int, frames: int, done: int, total: int) -> None:
-    progress(frame * total + done, frames * total)
+def _advance(progress: Progress, frame: int, frames: int, stage: str, done: int, total: int) -> None:
+    progress(stage, frame * total + done, frames * total)
 
 
 def _read_reference(source: PictureSource, size: Size) -> Array:

@@ -93,6 +93,15 @@ def test_a_style_picture_is_fed_whole():
     assert np.abs(np.asarray(result.image) - np.asarray(picture) * [1, 0.4, 0]).max() < 0.51
 
 
+def test_no_picture_is_written_over_another(tmp_path):
+    model = model_of(lambda b, x, y: b.mul(passed_on(b, x), passed_on(b, y)), tensor(1, 3, 8, 8), tensor(1, 3, 8, 8))
+    ORANGE.save(style := tmp_path / "style.png")
+    with pytest.raises(nnferry.Error, match="is the source"):
+        nnferry.run_picture(model, ORANGE, style, inputs={"x1": style})
+    with pytest.raises(nnferry.Error, match="would both be"):
+        nnferry.run_picture(scaling_model(), ORANGE, tmp_path / "out.png", side_by_side=tmp_path / "out.png")
+
+
 def test_quality_by_its_definitions():
     flat, brighter = np.full((20, 30, 3), 100, np.uint8), np.full((20, 30, 3), 110, np.uint8)
     found = quality(flat, brighter)
