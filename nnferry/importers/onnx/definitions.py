@@ -11,7 +11,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, helper, numpy_helper
 
-from nnferry.errors import ArgumentError, Error, InvalidModelError, UnsupportedError, context
+from nnferry.errors import ArgumentError, InvalidModelError, UnsupportedError, context
 from nnferry.importers.files import map_file
 from nnferry.importers.onnx.graphs import GraphReader
 from nnferry.importers.onnx.ordering import subgraphs
@@ -65,14 +65,11 @@ def _applied(
     attribute: Callable[[str], object],
     count: int,
 ) -> list[Value]:
-    try:
+    with context(f"its definition in {path.name}"):
         if len(operands) > len(function.input) or count > len(function.output):
             counts = f"{len(function.input)} operands and {len(function.output)} results"
             raise InvalidModelError(f"it has {counts}, and the node has {len(operands)} and {count}")
         return reader.apply(function, operands, dict(_arguments(reader, function, attribute)), count)
-    except Error as error:
-        error.message = f"its definition in {path.name}: {error.message}"
-        raise
 
 
 def _arguments(

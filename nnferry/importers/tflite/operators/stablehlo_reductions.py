@@ -48,16 +48,12 @@ def _folded(b: Builder, body: Graph, operands: list[Value], axis: int) -> list[V
     return [b.squeeze(x, [axis]) for x in operands]
 
 
-def _from_initial(b: Builder, body: Graph, initial: list[Value], results: list[Value]) -> list[Value]:
-    return applied(b, body, [*initial, *results])
-
-
 @converts("STABLEHLO_REDUCE")
 def reduce(call: Call, b: Builder) -> list[Value]:
     operands, initial, body = _reduction(call, b)
     for axis in sorted(axes_of(call, "dimensions", operands[0].rank), reverse=True):
         operands = _folded(b, body, operands, axis)
-    return _from_initial(b, body, initial, operands)
+    return applied(b, body, [*initial, *operands])
 
 
 def _over_windows(b: Builder, body: Graph, operands: list[Value], window: ops.Window) -> list[Value]:
@@ -86,7 +82,7 @@ def stablehlo_reduce_window(call: Call, b: Builder) -> list[Value]:
     kernel, strides, dilations = (
         setting(call, f"window_{name}", rank) for name in ("dimensions", "strides", "dilations")
     )
-    return _from_initial(b, body, initial, _over_windows(b, body, operands, ops.Window.of(kernel, strides, dilations)))
+    return applied(b, body, [*initial, *_over_windows(b, body, operands, ops.Window.of(kernel, strides, dilations))])
 
 
 @converts("REDUCE_WINDOW")
@@ -96,9 +92,7 @@ def reduce_window(call: Call, b: Builder) -> list[Value]:
     scalars = [Value(TensorType(x.dtype, ())) for _ in range(2)]
     body = Graph(scalars, Node(_FUNCTIONS[function], scalars).outputs)
     kernel, strides, dilations = (exactly(x.rank, call.integers(n, "the window"), "sizes") for n in (2, 3, 4))
-    return _from_initial(
-        b, body, [call.scalar(1)], _over_windows(b, body, [x], ops.Window.of(kernel, strides, dilations))
-    )
+    return applied(b, body, [call.scalar(1), *_over_windows(b, body, [x], ops.Window.of(kernel, strides, dilations))])
 
 
 @converts("STABLEHLO_SORT")
