@@ -24,16 +24,36 @@ EXPORTERS = {"onnx": "ONNX", "tflite": "TFLite", "openvino": "OpenVINO IR", "web
 INTERNAL = (ops.Fused, ops.Identity, ops.Opaque)
 
 CASELESS = "Case does not matter in these names."
-NOT_READ = "These pass from ONNX to ONNX if ONNX Runtime runs them, and [you may define them](custom-operators.md)."
+NOT_READ = """nnferry does not read these operators. It keeps them from ONNX to ONNX if ONNX Runtime runs them.
+For other formats, [you can define them](custom-operators.md)."""
+TFLITE_NOT_READ = """nnferry does not read these built-in operators, but
+[keeps them from TFLite to TFLite](tflite.md#operators-that-cannot-be-read)."""
+OPENVINO_NOT_READ = "nnferry does not read these layers, but [keeps them in OpenVINO IR](openvino.md#reading)."
+READ = "These are the operators that nnferry reads, under their names in each format."
 INTRODUCTION = """# Operators
 
-`scripts/operator_table.py` writes this page from the code. For the verdict on one model, with its attributes, types
-and ranks, use [`nnferry gaps`](gaps.md).
+To learn whether nnferry can convert one model, ask for its [gap report](gaps.md). That judges each node with its
+attributes, types and ranks, which the lists on this page cannot do.
+
+```sh
+nnferry gaps models/stained_glass.onnx --target tflite
+```
+
+```text
+stained_glass.onnx (onnx, 159 nodes)
+
+tflite: runs with 2 operators rewritten
+...
+```
+
+nnferry [reads](#read) each format's operators into its own intermediate representation (IR), and
+[writes](#written) every format from that. `scripts/operator_table.py` generates this page from the code.
 
 ## Written
 
-Each operator of nnferry's IR, and what a format writes for it. A form that the format lacks is rewritten into other
-operators; "rewritten" marks an operator that always is. Where no rewrite is exact, `convert` refuses.
+This table gives each operator of the IR, and what nnferry writes for it in each format. If a format lacks one form
+of an operator, nnferry rewrites that form into other operators. "rewritten" marks an operator for which it always does,
+and "no" one that the format cannot hold. Where no rewrite is exact, `convert` refuses the model.
 """
 
 
@@ -69,14 +89,10 @@ def read():
     for (domain, why), names in onnx_unread.UNREAD.items():
         yield f"| {domain or 'ai.onnx'} | {', '.join(names.split())} | {why} |"
     yield from listing("TFLite", ["VAR_HANDLE", *(name for name in CONVERTERS if "::" not in name)])
-    yield from reasons(
-        "These built-in operators are not read. They still [pass from TFLite to TFLite](tflite.md).", UNREAD
-    )
+    yield from reasons(TFLITE_NOT_READ, UNREAD)
     yield from listing("TFLite, custom operators", [name.partition("::")[2] for name in CONVERTERS if "::" in name])
     yield from listing("OpenVINO IR 10 and 11", site.modern, CASELESS)
-    yield from reasons(
-        "These layers are not read. They still [pass from IR to IR](openvino.md#reading).", unread.UNREAD
-    )
+    yield from reasons(OPENVINO_NOT_READ, unread.UNREAD)
     yield from listing("OpenVINO IR 2 to 7", site.legacy, CASELESS)
 
 
@@ -91,7 +107,7 @@ def listing(title, names, remark=""):
 
 
 def page():
-    return "\n".join([INTRODUCTION, *written(), "", "## Read", *read(), ""])
+    return "\n".join([INTRODUCTION, *written(), "", "## Read", "", READ, *read(), ""])
 
 
 if __name__ == "__main__":
