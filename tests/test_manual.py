@@ -1,5 +1,6 @@
 """The manual and --help fit the commands. `make test-docs` runs the manual's `sh` and `python` blocks."""
 
+import inspect
 import re
 import shlex
 from pathlib import Path
@@ -51,6 +52,13 @@ def test_every_option_and_public_name_is_in_the_manual():
     words = set(re.findall(r"[\w-]+", " ".join(PAGES.values())))
     assert {flag for flag in flags if flag.startswith("-")} <= words
     assert [name for name in nnferry.__all__ if f"| `{name}" not in PAGES[ROOT / "docs" / "api.md"]] == []
+
+
+def test_every_keyword_is_in_the_api_page():
+    functions = filter(inspect.isfunction, (getattr(nnferry, name) for name in nnferry.__all__))
+    keywords = {name for function in functions for name in inspect.signature(function).parameters}
+    code = " ".join(re.findall(r"`(.+?)`", BLOCK.sub("", PAGES[ROOT / "docs" / "api.md"])))
+    assert keywords - set(re.findall(r"\w+", code)) == set()
 
 
 def test_the_readme_lists_every_page():
