@@ -31,8 +31,8 @@ class ImportOptions:
 
     def __post_init__(self) -> None:
         for name in ("inputs", "outputs"):
-            if isinstance(names := getattr(self, name), str):  # one name, and not a sequence of letters
-                object.__setattr__(self, name, (names,))
+            names = getattr(self, name)  # as a tuple, so that equal options compare equal
+            object.__setattr__(self, name, (names,) if isinstance(names, str) else tuple(names))
         object.__setattr__(self, "operators", self.operator_files)
 
     @property

@@ -58,7 +58,7 @@ def passthrough(model: Model, format: str | None, options: ExportOptions) -> Pas
         return Passthrough(trusted, compilation, [f"kept {op} as the source has it: {why}" for op, why in kept], False)
     if not _may_be_copied(model, options):
         return None
-    notice = f"copied the model as it is, as it cannot be rewritten: {'; '.join(causes(fatal))}"
+    notice = f"copied the model as it is, since it cannot be rewritten: {'; '.join(causes(fatal))}"
     return Passthrough(model, Compilation(model, compilation.target, options, RewriteLog()), [notice], True)
 
 

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import nnferry
+from tests.helpers.commands import nnferry_command
 from tests.helpers.graphs import noise
 from tests.helpers.onnx_files import parsed, written
 from tests.helpers.oracles import run_file
@@ -70,6 +71,13 @@ def test_a_model_of_strings_is_kept(tmp_path):
     result = nnferry.convert(source, tmp_path / "out.onnx")
     assert result.destination.read_bytes() == source.read_bytes()
     assert result.verification.status == "unverified"
+
+
+def test_the_commands_copy_too(tmp_path):
+    source = written(tmp_path, RAGGED, w=noise(4, 4))
+    assert "copied the model as it is" in nnferry_command("convert", source, tmp_path / "out.onnx").output
+    assert (tmp_path / "out.onnx").read_bytes() == source.read_bytes()
+    assert "runs as it is" in nnferry_command("gaps", source, "--target", "onnx").output
 
 
 def test_what_the_runtime_computes_wrongly_is_refused(tmp_path):
