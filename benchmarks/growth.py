@@ -23,9 +23,11 @@ class Network:
         self.nodes.append(helper.make_node(op, inputs, [f"t{len(self.nodes)}"], **attributes))
         return self.nodes[-1].output[0]
 
-    def conv(self, x):
+    def conv(self, x, gain=1):
         name = f"w{len(self.weights)}"
-        self.weights.append(numpy_helper.from_array(self.rng.standard_normal((4, 4, 3, 3), np.float32) / 6, name))
+        self.weights.append(
+            numpy_helper.from_array(self.rng.standard_normal((4, 4, 3, 3), np.float32) * gain / 6, name)
+        )
         return self.apply("Conv", x, name, pads=[1] * 4)
 
     def dense(self, x, inputs, outputs):
@@ -49,7 +51,7 @@ def chain(net, count):
 def residual(net, count):
     y = "x"
     for _ in range(count // 4):
-        y = net.apply("Add", y, net.conv(net.apply("Relu", net.conv(y))))
+        y = net.apply("Add", y, net.conv(net.apply("Relu", net.conv(y)), count**-0.5))
     return y
 
 

@@ -23,7 +23,7 @@ from nnferry.verify.twins import Twin
 
 _MAX_SUSPECTS = 4
 _MAX_ELEMENTS = 3 * 10**7  # of inner tensors, over all inputs of one size after the first
-_EXCITING_GAINS = (1, 8, 0.1, 100)
+_MADE_UP_GAINS = (1, 8, 0.1, 100)
 
 
 @dataclass
@@ -109,9 +109,9 @@ class _Stage:
         if still:
             if self._last is self._layers.first_reference and not self._pair.sampler.is_all_given:
                 self._last = self._layers.reference(self._pair.sampler.make(other))
-            self._excite(still)
+            self._feed_made_up(still)
 
-    def _excite(self, outputs: list[int]) -> None:
+    def _feed_made_up(self, outputs: list[int]) -> None:
         """Give made-up values to the last tensors that follow the inputs, so that what hid them is tested too."""
         layers, first, findings = self._layers, self._layers.first_reference, self._findings
         frontier: dict[Twin, None] = {}
@@ -124,9 +124,9 @@ class _Stage:
                     is_moving = self._last is first or layers.comparator(twin).responds(one, other)
                     frontier.update({twin: None}) if is_moving and one.min() < one.max() else pending.append(twin)
         layers.cut_at([twin for twin in layers.twins if twin in frontier])
-        for seed, gain in enumerate(_EXCITING_GAINS if frontier else ()):
+        for seed, gain in enumerate(_MADE_UP_GAINS if frontier else ()):
             rng = np.random.default_rng(seed)
-            fed = {twin: _exciting(twin, first.tensors[twin.ours.value], gain, rng) for twin in frontier}
+            fed = {twin: _made_up(twin, first.tensors[twin.ours.value], gain, rng) for twin in frontier}
             reference = layers.reference(first.inputs, fed)
             moved = [n for n in outputs if self._pair.comparators[n].responds(first.outputs[n], reference.outputs[n])]
             with suppress(InvalidInput):
@@ -182,9 +182,10 @@ def _severity(found: Judgement | TensorError) -> float:
     return (found.error or 0) / max(found.tolerance, 1e-9)
 
 
-def _exciting(twin: Twin, like: Array, gain: float, rng: np.random.Generator) -> Array:
+def _made_up(twin: Twin, like: Array, gain: float, rng: np.random.Generator) -> Array:
     if grid := twin.ours.grid:
         levels = rng.integers(1, grid.levels, like.shape) if grid.levels > 2 else rng.integers(0, 2, like.shape)
         return np.asarray(grid.stored.start + levels * grid.stored.step, like.dtype)
-    reach = gain * max(np.abs(like).max(initial=0, where=np.isfinite(like)), 1)
+    largest = max(float(np.abs(like).max(initial=0, where=np.isfinite(like))), 1)
+    reach = min(gain * largest, float(np.finfo(like.dtype if like.dtype.kind == "f" else np.float32).max) / 2)
     return rng.uniform(-reach, reach, like.shape).astype(like.dtype)

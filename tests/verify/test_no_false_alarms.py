@@ -153,3 +153,9 @@ def test_an_operator_that_nobody_can_run_is_carried_but_not_verified(tmp_path):
     (tmp_path / "a.onnx").write_bytes(model.SerializeToString())
     found = nnferry.convert(tmp_path / "a.onnx", tmp_path / "b.onnx").verification
     assert found.status == "unverified" and "Warp" in found.reason
+
+
+def test_a_constant_output_after_numbers_near_the_largest_float(tmp_path):
+    text = "(float[4,8] x) => (float[4,8] y) { a = Tanh(x)  b = Abs(a)  c = Mul(b, k)  d = Add(c, k)  y = Tanh(d) }"
+    source = write_onnx(tmp_path / "a.onnx", text, k=np.float32(1.5e38))
+    assert nnferry.convert(source, tmp_path / "b.tflite").verification.status != "mismatch"
