@@ -57,9 +57,9 @@ def embedded(source: Model, preprocessing: Preprocessing) -> Model:
     graph.inputs[index] = pixels
     graph.inputs[:] = [value for n, value in enumerate(graph.inputs) if n not in enlarged]
     b.discard_unused()
-    notices = [f'the input "{subject.name}" now takes {pixels.type} pixels']
+    notices = [f'the input "{subject.name}" now takes {pixels.type.dtype} pixels']
     notices += [f'the input "{fed.ports[n].name}" is gone, as the graph enlarges the picture itself' for n in enlarged]
-    notices += [f'the output "{sized.output.name}" now gives {result.type} pixels'] if sized else []
+    notices += [f'the output "{sized.output.name}" now gives {result.type.dtype} pixels'] if sized else []
     model = replace(
         _without_old_description(model),
         inputs=[port for n, port in enumerate(model.inputs) if n not in enlarged],

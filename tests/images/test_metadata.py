@@ -186,6 +186,13 @@ def test_an_embedded_model_takes_and_gives_pixels(name, format):
     assert np.abs(picture("b.onnx") - expected).max() <= 1
 
 
+def test_the_note_on_pixels_gives_no_shape_which_the_layout_may_change():
+    nnferry.save(model_of(mirrored, tensor(1, 8, 8, 3)), "a.onnx")
+    result = nnferry.convert("a.onnx", "b.onnx", verify=False, embed_preprocessing=True, io_layout="nchw", **ODD)
+    ends = [notice.partition(" now ")[2] for notice in result.notices if " now " in notice]
+    assert ends == ["takes uint8 pixels", "gives uint8 pixels"]
+
+
 def test_what_can_be_folded_leaves_no_operator():
     nnferry.save(model_of(mirrored, tensor(1, 8, 8, 3)), "a.onnx")
     result = nnferry.convert("a.onnx", "b.onnx", embed_preprocessing=True, **ODD)
