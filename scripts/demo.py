@@ -12,8 +12,10 @@ ROOT = Path(__file__).resolve().parent.parent
 PHOTO = Path("models/photo.jpg")
 PRESETS = {"stained_glass": "fast-style", "super_resolution_x2": "unit"}
 FORMATS = {".onnx": "onnx", ".tflite": "tflite", ".xml": "openvino"}
-# Left, top, right and bottom of the detail that shows the enlargement.
-DETAIL = (250, 170, 476, 320)
+SIDE = 300
+# Left, top, right and bottom of the part of the photograph that is shown, and of the enlargement's detail.
+FACE = (90, 0, 90 + SIDE, SIDE)
+DETAIL = (276, 160, 276 + SIDE // 2, 160 + SIDE // 2)
 
 
 def nnferry(*arguments):
@@ -26,20 +28,19 @@ def nnferry(*arguments):
 
 def before_and_after(photo, styled, enlarged):
     def detail(picture):
-        return picture.crop(DETAIL).resize(photo.size, Image.Resampling.NEAREST)
+        return picture.crop(DETAIL).resize((SIDE, SIDE), Image.Resampling.NEAREST)
 
     panels = {
-        "photograph": photo,
-        "stained_glass.onnx": styled,
-        "bicubic, a detail": detail(photo.resize(enlarged.size, Image.Resampling.BICUBIC)),
+        "photograph": photo.crop(FACE),
+        "stained_glass.onnx": styled.crop(FACE),
+        "a detail, enlarged by bicubic": detail(photo.resize(enlarged.size, Image.Resampling.BICUBIC)),
         "super_resolution_x2.onnx": detail(enlarged),
     }
-    sheet = Image.new("RGB", (2 * photo.width, 2 * photo.height))
-    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(16)
+    sheet = Image.new("RGB", (len(panels) * SIDE, SIDE))
+    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(20)
     for index, (label, panel) in enumerate(panels.items()):
-        left, top = index % 2 * photo.width, index // 2 * photo.height
-        sheet.paste(panel, (left, top))
-        draw.text((left + 8, top + photo.height - 26), label, "white", font, stroke_width=2, stroke_fill="black")
+        sheet.paste(panel, (index * SIDE, 0))
+        draw.text((index * SIDE + 8, SIDE - 30), label, "white", font, stroke_width=2, stroke_fill="black")
     return sheet
 
 
