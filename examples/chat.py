@@ -115,12 +115,12 @@ def main():
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("question", nargs="?", default="Why is the sky blue?")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="its name on the hub")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="the model's name on the hub")
     parser.add_argument("--source", type=Path, help="a file of that model to start from, such as a 4-bit one")
     parser.add_argument("--dynamic-kernels", action="store_true", help="for TFLite: much faster on 4-bit weights")
-    parser.add_argument("--folder", type=Path, default=Path("out/chat"), help="where the files go")
-    parser.add_argument("--tokens", type=int, default=32, help="how many to generate at most")
-    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--folder", type=Path, default=Path("out/chat"), help="the folder for the converted files")
+    parser.add_argument("--tokens", type=int, default=32, help="the most tokens to generate")
+    parser.add_argument("--threads", type=int, default=2, help="the number of threads for each runtime")
     args = parser.parse_args()
 
     args.folder.mkdir(parents=True, exist_ok=True)
