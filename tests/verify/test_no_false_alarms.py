@@ -1,6 +1,7 @@
 """Models that are hard to find inputs for, or whose right results may differ."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,9 @@ from PIL import Image
 import nnferry
 from nnferry.engines import isolated
 from nnferry.engines import registry as runtimes
+from nnferry.verify import layer_stage
 from nnferry.verify.calls import run_calls
+from nnferry.verify.results import Comparison, TensorError
 from tests.helpers.commands import contents, nnferry_command, onnx_text, small_network, write_onnx
 from tests.helpers.graphs import noise
 from tests.verify.test_faults import network, quantized
@@ -155,7 +158,12 @@ def test_an_operator_that_nobody_can_run_is_carried_but_not_verified(tmp_path):
     assert found.status == "unverified" and "Warp" in found.reason
 
 
-def test_a_constant_output_after_numbers_near_the_largest_float(tmp_path):
-    text = "(float[4,8] x) => (float[4,8] y) { a = Tanh(x)  b = Abs(a)  c = Mul(b, k)  d = Add(c, k)  y = Tanh(d) }"
-    source = write_onnx(tmp_path / "a.onnx", text, k=np.float32(1.5e38))
-    assert nnferry.convert(source, tmp_path / "b.tflite").verification.status != "mismatch"
+def test_operands_are_made_up_within_the_range_of_their_type():
+    pairing = SimpleNamespace(ours=SimpleNamespace(grid=None))
+    made_up = layer_stage._made_up(pairing, np.full(8, 3e38, np.float32), 100, np.random.default_rng(0))
+    assert np.isfinite(made_up).all() and len(set(made_up)) == 8
+
+
+def test_the_verdict_counts_the_elements_that_it_left_out():
+    verdict = Comparison("verified", ("A", "B"), runs=2, outputs=[TensorError("y", "y", 9e-4, 1e-3, left_out=3)])
+    assert str(verdict).endswith("; left out as rounding noise: 3 elements with a larger error")

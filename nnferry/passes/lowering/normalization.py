@@ -95,7 +95,7 @@ def instance_norm_in_two_dimensions(node: Node, b: Builder) -> Value | None:
     return b.reshaped(b.emit(op, plane, scale, bias), sizes)
 
 
-@rule(ops.InstanceNorm, description="InstanceNorm by means", order=SLOWER)
+@rule(ops.InstanceNorm, description="InstanceNorm by its formula", order=SLOWER)
 def instance_norm(node: Node, b: Builder) -> Value:
     op, (x, scale, bias) = node.op_as(ops.InstanceNorm), node.inputs
     centered, factor = _standardized(b, x, op.layout.spatial_axes(x.rank), op.epsilon)
@@ -120,13 +120,13 @@ def layer_norm_of_trailing_axes(node: Node, b: Builder) -> Value | None:
     return _affine(b, plain, scale, bias)
 
 
-@rule(ops.LayerNorm, description="LayerNorm by means", order=SLOWER)
+@rule(ops.LayerNorm, description="LayerNorm by its formula", order=SLOWER)
 def layer_norm(node: Node, b: Builder) -> Value:
     op, (x, scale, bias) = node.op_as(ops.LayerNorm), node.inputs
     return _affine(b, b.mul(*_standardized(b, x, op.axes, op.epsilon)), scale, bias)
 
 
-@rule(ops.RmsNorm, description="RMS norm by a mean", order=SLOWER)
+@rule(ops.RmsNorm, description="RMS norm by its formula", order=SLOWER)
 def rms_norm(node: Node, b: Builder) -> Value:
     op, (x, scale) = node.op_as(ops.RmsNorm), node.inputs
     factor = b.emit(ops.Rsqrt(), b.add(b.reduce(ops.Reduction.MEAN, b.mul(x, x), op.axes), op.epsilon))
