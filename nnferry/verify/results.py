@@ -102,9 +102,8 @@ class Comparison:
     def _details(self) -> str:
         details = []
         if (worst := self.worst) is not None and worst.left_out:
-            details.append(
-                f"left out as rounding noise: {worst.left_out} element{'s' * (worst.left_out > 1)} with a larger error"
-            )
+            elements = f"{worst.left_out} element{'s' * (worst.left_out > 1)}"
+            details.append(f"left out as rounding noise: {elements} with a larger error")
         if (found := self.decoding) is not None:
             tokens = f"{found.same_tokens} of {found.tokens} tokens agree"
             details.append(f"in {found.calls} calls of decoding, {tokens} and the error is {found.error:.2g}")

@@ -259,10 +259,7 @@ class MemorySide(_LocalSide):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model, Path(model.name), None, ImportOptions())
-        self.weaker, self._source = (
-            "the model to compare with exists only in memory, where no runtime can open it",
-            model,
-        )
+        self.weaker, self._source = "the model to compare with exists only in memory", model
 
 
 class BrowserSide(_LocalSide):
