@@ -70,9 +70,11 @@ class _Writer:
         yield f"{indent}</edges>\n"
 
     def _named(self, layers: Sequence[Layer]) -> dict[Layer, str]:
-        """Of the layers that stand for one source node, the last gives its result, and so gets its name."""
+        """Of the layers that stand for one source node, the one with its result gets its name: by default, the last."""
         inputs = [layer for layer in layers if layer.type == "Parameter"]
-        named = {layer for layer in (*inputs, *reversed(layers)) if self._layer_names.claim_if_free(layer.name)}
+        results = [layer for layer in layers if layer.name in layer.tensor_names]
+        claimants = *inputs, *results, *reversed(layers)
+        named = {layer for layer in claimants if self._layer_names.claim_if_free(layer.name)}
         return {layer: layer.name if layer in named else self._layer_names.claim(layer.name) for layer in layers}
 
     def _layer(self, layer: Layer, id: int, name: str, indent: str) -> Iterator[str]:

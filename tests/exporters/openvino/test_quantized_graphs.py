@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nnferry
-from nnferry.ir import DType, Layout, ops
+from nnferry.ir import DType, Layout, Source, ops
 from tests.helpers.detector import VARIANTS, detector
 from tests.helpers.graphs import model_of, noise, tensor
 from tests.helpers.openvino_files import assert_same, core, in_openvino, layer, request_for, written
@@ -108,3 +108,16 @@ def test_a_source_whose_first_convolution_saturates_is_verified(tmp_path):
 
     result = nnferry.convert(written(tmp_path, build, noise(1, 3, 5, 6)), tmp_path / "out.xml")
     assert result.verification.status == "verified"
+
+
+def test_no_other_layer_takes_the_name_of_a_nodes_result(tmp_path):
+    """An unnamed tensor is known by its layer's name, and verification cannot pair a name that two tensors have."""
+
+    def build(b, x):
+        b.sources = (Source("cell", "LSTM"),)
+        y = b.emit(ops.Tanh(), x)
+        y.name = "cell"
+        return b.emit(ops.Exp(), y)
+
+    layers = core().read_model(saved(model_of(build, tensor(4)), "openvino", tmp_path)).get_ordered_ops()
+    assert [layer.get_type_name() for layer in layers if layer.get_friendly_name() == "cell"] == ["Tanh"]
