@@ -86,5 +86,4 @@ def sequence(net: Net, node: Node, *operands: Tensor) -> list[Tensor]:
         clip=0,
         **attributes,
     ).outputs
-    results = zip(node.outputs, (every, *states), ([2, 1, 0, 3], [1, 0, 2], [1, 0, 2]))
-    return [_transposed(net, y, perm) if value.uses else y for value, y, perm in results]
+    return [_transposed(net, every, [2, 1, 0, 3]), *(_transposed(net, state, [1, 0, 2]) for state in states)]
