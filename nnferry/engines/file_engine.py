@@ -47,6 +47,7 @@ class FileEngine(Engine):
         except ImportError as error:
             raise EngineUnavailable(f"{self.title} does not load: {error}") from error
         except Exception as error:  # the runtimes' exceptions have no other common base
-            lines = [line for line in str(error).splitlines() if not line.startswith("Exception from src/")]
+            text = str(error).replace(str(self.path), self.path.name)  # its folder may be a temporary one
+            lines = [line for line in text.splitlines() if not line.startswith("Exception from src/")]
             cause = " ".join(" ".join(lines).split())[:_MAX_MESSAGE] or type(error).__name__
             raise EngineError(f"{self.title} cannot {action} {self.path.name}: {cause}") from error

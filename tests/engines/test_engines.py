@@ -78,3 +78,9 @@ def test_a_runtime_that_does_not_load_is_no_fault_of_the_model(monkeypatch, tmp_
     monkeypatch.setitem(sys.modules, "ai_edge_litert.interpreter", None)
     with pytest.raises(EngineUnavailable, match="LiteRT does not load"):
         open_engine("litert", tmp_path / "m.tflite")
+
+
+def test_a_runtimes_message_names_the_file_without_its_folder(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(b"no model")
+    with pytest.raises(nnferry.Error, match=r"Load model from m\.onnx failed"):
+        open_engine("onnxruntime", tmp_path / "m.onnx")
