@@ -141,3 +141,15 @@ def test_float16_is_rounded_only_where_the_source_asks(tmp_path):
 
     assert operator_names(saved(model_of(halves, tensor(4, dtype="float16")), "tflite", tmp_path)).count("CAST") == 2
     assert operator_names(saved(model_of(rounded, tensor(4)), "tflite", tmp_path)) == ["CAST", "CAST"]
+
+
+def test_a_transposed_convolution_in_three_dimensions_is_left_alone(written):
+    op = ops.ConvTranspose(NHWC, ops.Window.of([2, 2, 2], [2, 2, 2]))
+    path = written(lambda b, x: b.emit(op, x, b.constant(noise(2, 2, 2, 2, 3))), tensor(1, "d", 3, 3, 3))
+    assert "DEPTH_TO_SPACE" not in operator_names(path)
+
+
+def test_one_filter_in_three_dimensions_gives_several_voxels_at_a_time(written):
+    op = ops.Conv(NHWC, ops.Window.of([3, 3, 3]))
+    path = written(lambda b, x: b.emit(op, x, b.constant(noise(1, 3, 3, 3, 16) / 16)), tensor(1, 12, 20, 24, 16))
+    assert "RESHAPE" in operator_names(path)

@@ -23,7 +23,7 @@ def widen_narrow_convolution(node: Node, b: Builder) -> Value | None:
 def transposed_by_subpixels(node: Node, b: Builder) -> Value | None:
     """XNNPACK takes TRANSPOSE_CONV only with a constant output shape."""
     window, (x, filters, *_) = node.op_as(ops.ConvTranspose).window, node.inputs
-    if x.type.is_static or not is_plain(node) or window.strides[0] != window.strides[1]:
+    if x.type.is_static or window.rank != 2 or not is_plain(node) or window.strides[0] != window.strides[1]:
         return None
     stride = window.strides[0]
     spare = [-size % stride for size in window.kernel]
