@@ -17,6 +17,10 @@ Progress: TypeAlias = Callable[[str, int, int], object]  # gets a stage, the ste
 IO_LAYOUTS, IO_TYPES = get_args(IoLayout), get_args(IoType)
 
 
+def no_progress(stage: str, done: int, total: int) -> None:
+    """For a caller that shows none."""
+
+
 @dataclass(frozen=True)
 class ImportOptions:
     """The keyword arguments of `nnferry.load`."""

@@ -13,7 +13,7 @@ from nnferry.errors import ArgumentError
 from nnferry.formats.destination import check_destination, staged
 from nnferry.formats.registry import format_of
 from nnferry.images.preprocessing import PictureOptions
-from nnferry.options import ExportOptions, ImportOptions, IoLayout, IoType, PathLike, Progress, Shapes
+from nnferry.options import ExportOptions, ImportOptions, IoLayout, IoType, PathLike, Progress, Shapes, no_progress
 
 if TYPE_CHECKING:
     from nnferry.verify.given import Inputs
@@ -100,7 +100,7 @@ def convert(
     if reproducer is not None and not verify:
         raise ArgumentError("a reproducer comes from a mismatch, so it needs verification", "leave out --no-verify")
     check_destination(destination, [source, *map(Path, reading.operator_files)])
-    progress = progress or (lambda *_: None)
+    progress = progress or no_progress
     progress("reading", 0, 0)
     model = read_at_size(source, reading)
     if pictures != PictureOptions():

@@ -33,9 +33,7 @@ class Inspection:
     parameters: int
     multiply_adds: int | None  # for one call; None if that depends on free sizes. A loop's body counts once.
     properties: dict[str, str]
-    unsupported_signatures: dict[str, dict[str, str]] = field(
-        default_factory=dict
-    )  # `unsupported`, of other signatures
+    unsupported_signatures: dict[str, dict[str, str]] = field(default_factory=dict)  # `unsupported`, by signature
     preprocessing: str | None = None  # what the metadata says of pictures, as the options of `run`
 
 

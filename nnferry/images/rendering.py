@@ -18,7 +18,7 @@ from nnferry.images.preprocessing import Preprocessing
 from nnferry.images.sizing import SizedModel
 from nnferry.images.tiling import Side, Size, Span, even_tile, spans
 from nnferry.ir import Array, Model
-from nnferry.options import Progress
+from nnferry.options import Progress, no_progress
 
 # In bytes of tensors. A model that sees the whole picture, and cannot be cut into stages, gets more for its seams.
 _WHOLE_MEMORY, _GLOBAL_MEMORY, _TILE_MEMORY = 2**29, 3 * 2**30, 2**27
@@ -139,7 +139,7 @@ def outputs(
 ) -> Iterator[tuple[tuple[Span, ...], Array]]:
     """The model's output for each tile."""
     tiles = list(itertools.product(*plan.spans))
-    advance = functools.partial(progress or (lambda *_: None), "running the model")
+    advance = functools.partial(progress or no_progress, "running the model")
     if isinstance(plan.runner, Runner):
         for done, (rows, columns) in enumerate(tiles):
             advance(done, len(tiles))

@@ -25,7 +25,7 @@ from nnferry.feeds.sizes import first_sizes
 from nnferry.images.files import is_picture_file
 from nnferry.images.preprocessing import PictureOptions
 from nnferry.ir import Array, Model
-from nnferry.options import PathLike, Progress
+from nnferry.options import PathLike, Progress, no_progress
 from nnferry.quantizer.pictures import Crop, in_other_colours, picture_sample
 
 _Sample: TypeAlias = Crop | Path | Mapping[str, ArrayLike]
@@ -38,7 +38,7 @@ class Samples:
         self.model = model
         self.notices: list[str] = []
         self.warnings: list[str] = []
-        self.progress: Progress = progress or (lambda *_: None)
+        self.progress: Progress = progress or no_progress
         self.preprocessing = PictureOptions()  # of those that are pictures
         self._samples: list[_Sample] = [_generated(model)] if source is None else _listed(source)
         self._before = self._after = 0  # how many samples lie beside these, if they are a part

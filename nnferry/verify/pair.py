@@ -10,7 +10,7 @@ from nnferry.errors import Error
 from nnferry.feeds.sampling import Given, Sampler
 from nnferry.ir import Array, Value, ops
 from nnferry.ir.queries import is_half
-from nnferry.options import Progress
+from nnferry.options import Progress, no_progress
 from nnferry.verify import comparator as limits
 from nnferry.verify.bridge import Bridge
 from nnferry.verify.comparator import Comparator, Measure
@@ -28,7 +28,7 @@ class Settings:
     is_foreign: bool = False  # the second model was not just converted from the first, so its interface may differ
     has_rounded_weights: bool = False  # the second model's were rounded to float16
     is_dequantized: bool = False  # the second model has lost its inner quantization
-    progress: Progress = lambda *_: None
+    progress: Progress = no_progress
 
 
 class Pair:

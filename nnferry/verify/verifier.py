@@ -21,7 +21,7 @@ from nnferry.feeds.sizes import first_sizes
 from nnferry.formats.registry import format_of
 from nnferry.importers.reading import read_model
 from nnferry.ir import Array, DType, Model, ops
-from nnferry.options import ExportOptions, ImportOptions, Progress, flags
+from nnferry.options import ExportOptions, ImportOptions, Progress, flags, no_progress
 from nnferry.verify.decoding import with_decoding
 from nnferry.verify.draws import nodes_alone, random_nodes, with_fixed_noise
 from nnferry.verify.given import Inputs, read_given
@@ -67,7 +67,7 @@ class Verifier:
         inputs: Inputs,
         tolerance: float | None,
         browser: Path | None,
-        progress: Progress = lambda *_: None,
+        progress: Progress = no_progress,
     ) -> None:
         _check_tolerance(tolerance)
         self._model, self._reading, self._browser = model, reading, browser

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from nnferry.exporters import convolutions
 from nnferry.exporters.onnx.lowerings import input_major_filters
 from nnferry.ir import Builder, Node, Value, ops
@@ -23,6 +21,6 @@ def widen_narrow_convolution(node: Node, b: Builder) -> Value | None:
 
 
 @rule(ops.Conv, description=convolutions.DOUBLING)
-def convolve_before_doubling(node: Node, b: Builder) -> Value | Sequence[Value] | None:
+def convolve_before_doubling(node: Node, b: Builder) -> list[Value] | None:
     y = convolutions.before_doubling(node, b, ops.PadMode.EDGE)
-    return None if y is None or y.node is None else input_major_filters.function(y.node, b)
+    return None if y is None or y.node is None else input_major_filters(y.node, b)

@@ -71,10 +71,13 @@ class RegionFinder:
 
     def _has_fixed_edge(self, node: Node, perm: Perm) -> bool:
         """Whether its integers are an input or output of the graph, of a type that the target cannot transpose."""
-        x, y = node.inputs[0], node.output
-        edge = x if isinstance(node.op, ops.Dequantize) else y
-        is_edge = x.node is None and not x.is_constant if edge is x else y.is_output
-        return is_edge and self._refusal(Node(ops.Transpose(perm), [Value(edge.type)])) is not None
+        if isinstance(node.op, ops.Dequantize):
+            integers = node.inputs[0]
+            is_edge = integers.node is None and not integers.is_constant
+        else:
+            integers = node.output
+            is_edge = integers.is_output
+        return is_edge and self._refusal(Node(ops.Transpose(perm), [Value(integers.type)])) is not None
 
 
 def _accepted_move(node: Node, perm: Perm, refusal: Check) -> Move | None:
