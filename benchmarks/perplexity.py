@@ -3,7 +3,7 @@
     python benchmarks/perplexity.py MODEL.onnx tokenizer.json TEXT [--block 32] [--tokens 4096]
 
 MODEL takes input_ids, attention_mask, position_ids and a cache, as Optimum names them. The text is read in windows of
-512 tokens. Every file runs in ONNX Runtime, with float inputs to its products. Needs `tokenizers` and `onnx-ir`.
+512 tokens. Every file runs in ONNX Runtime, with float inputs to its products. Needs `tokenizers<1` and `onnx-ir`.
 """
 
 import argparse
