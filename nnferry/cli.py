@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import importlib
 import io
+import os
 import signal
 import sys
 import threading
@@ -24,6 +25,8 @@ _INTERRUPTED = 130
 
 class _Commands(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
+        # As NumPy loads, each of OpenBLAS's idle threads would otherwise spin for a tenth of a second.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
         # A name in a model may have any character, and the locale's encoding may not.
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, TypeAlias, get_args
 
 from nnferry.errors import ArgumentError
+from nnferry.support.records import frozen
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Shapes: TypeAlias = Mapping[str, Sequence[int | str]]  # by input; text names a free size
@@ -21,7 +22,7 @@ def no_progress(stage: str, done: int, total: int) -> None:
     """For a caller that shows none."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ImportOptions:
     """The keyword arguments of `nnferry.load`."""
 
@@ -44,7 +45,7 @@ class ImportOptions:
         return (self.operators,) if isinstance(self.operators, str | os.PathLike) else tuple(self.operators)
 
 
-@dataclass(frozen=True)
+@frozen
 class ExportOptions:
     """The keyword arguments of `nnferry.save`."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -14,13 +14,14 @@ from nnferry.formats.destination import check_destination, staged
 from nnferry.formats.registry import format_of
 from nnferry.images.preprocessing import PictureOptions
 from nnferry.options import ExportOptions, ImportOptions, IoLayout, IoType, PathLike, Progress, Shapes, no_progress
+from nnferry.support.records import frozen
 
 if TYPE_CHECKING:
     from nnferry.verify.given import Inputs
     from nnferry.verify.results import Comparison
 
 
-@dataclass(frozen=True)
+@frozen
 class Conversion:
     """What `convert` did. Sizes are in bytes, and count the files of weights too."""
 

@@ -5,23 +5,24 @@ from __future__ import annotations
 import math
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from nnferry.api.storage import check_model
 from nnferry.errors import ArgumentError
 from nnferry.images.metadata import stored_options
 from nnferry.ir import Dim, Model, Node, Port, Value, ops
 from nnferry.ir.queries import unreadable_operators
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorInfo:
     name: str
     dtype: str
     shape: list[int | str] | None  # text for a free size; None where the type is not known
 
 
-@dataclass(frozen=True)
+@frozen
 class Inspection:
     format: str | None
     inputs: list[TensorInfo]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 import numpy as np
@@ -26,11 +26,12 @@ from nnferry.quantizer.procedure import calibrate_model
 from nnferry.quantizer.ranges import Activations, Method
 from nnferry.quantizer.samples import SampleSource
 from nnferry.quantizer.settings import Settings
+from nnferry.support.records import frozen
 from nnferry.verify.results import Comparison
 from nnferry.verify.verifier import Verifier, insist
 
 
-@dataclass(frozen=True)
+@frozen
 class Quantized:
     """What `quantize` did. An error is the L2 norm of the difference from the float model's output, over its norm."""
 

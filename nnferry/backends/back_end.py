@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
 from nnferry.backends.conditions import Condition
@@ -14,6 +14,7 @@ from nnferry.passes.refusal import (
     Cause,
     Refusal,
 )
+from nnferry.support.records import frozen
 
 Support: TypeAlias = Literal["native", "missing", "unknown"]
 
@@ -24,7 +25,7 @@ _UNLISTED = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     names: tuple[str, ...] = ()  # the back end's operators, if it takes the node
     refusal: Refusal | None = None
@@ -34,7 +35,7 @@ class Verdict:
         return "native" if self.refusal is None else "missing" if self.refusal.is_certain else "unknown"
 
 
-@dataclass(frozen=True)
+@frozen
 class Row:
     """One way in which the back end may take an operator."""
 
@@ -45,7 +46,7 @@ class Row:
     remark: str | None = None  # the reason, for another status than native
 
 
-@dataclass(frozen=True)
+@frozen
 class BackEnd:
     name: str
     title: str

@@ -5,13 +5,13 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from nnferry.backends.facts import FACT_NAMES, Item, is_fact
 from nnferry.errors import suggestion
 from nnferry.passes.refusal import (
     Cause,
 )
+from nnferry.support.records import frozen
 
 _SYNTAX = re.compile(
     r"(?P<fact>[\w.-]+)\s*(?P<relation><=|>=|!=|=|<|>)\s*(?P<values>[^<>=]+?)"
@@ -63,7 +63,7 @@ def number(text: str) -> float:
     return value
 
 
-@dataclass(frozen=True)
+@frozen
 class Condition:
     fact: str
     relation: str

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from nnferry.ir import Graph, Model
 from nnferry.passes.refusal import Check, Refusal
 from nnferry.passes.rules import RewriteLog, Rule
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class OwnRules:
     """The format's lowerings and workarounds apply too. Its tuning does not, as that is for its usual runtime."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,12 +22,13 @@ from nnferry.images.preprocessing import PictureOptions
 from nnferry.ir import Array, Model
 from nnferry.options import Progress
 from nnferry.render.text import printable
+from nnferry.support.records import frozen
 
 if TYPE_CHECKING:
     from nnferry.images.runner import PictureResult, PictureRunner
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     model: Model
     options: PictureOptions

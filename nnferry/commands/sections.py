@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import click
+
+from nnferry.support.records import frozen
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,7 +18,7 @@ class _Option(click.Option):
         self.heading = heading
 
 
-@dataclass(frozen=True)
+@frozen
 class Section:
     heading: str
 

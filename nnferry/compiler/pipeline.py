@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from nnferry.compiler import steps
@@ -19,9 +18,10 @@ from nnferry.passes import canonical, lowering
 from nnferry.passes.layout import cleanup
 from nnferry.passes.rules import RewriteLog, rules_in
 from nnferry.passes.target import Target
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Pass:
     name: str
     run: Callable[[Compilation], None]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from nnferry.compiler.compilation import Compilation
@@ -16,9 +16,10 @@ from nnferry.ir import Model
 from nnferry.options import ExportOptions
 from nnferry.passes.rules import RewriteLog
 from nnferry.support.collector import collector_paused
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Written:
     model: Model  # as it was written
     log: RewriteLog

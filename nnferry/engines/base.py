@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from nnferry.errors import Error
 from nnferry.options import ImportOptions
+from nnferry.support.records import frozen
 
 if TYPE_CHECKING:
     import numpy as np
@@ -29,7 +30,7 @@ class EngineUnavailable(EngineError):
     """An engine cannot answer, through no fault of the model: it is not installed, or lacks time or memory."""
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorInfo:
     """An input or output as the engine sees it. None is a free size, or for `shape` an unknown one."""
 
@@ -39,7 +40,7 @@ class TensorInfo:
     default: Array | None = field(default=None, compare=False)  # of a state that the file gives a first value
 
 
-@dataclass(frozen=True)
+@frozen
 class EngineOptions:
     plain: bool = False  # without the engine's own fusions, delegates and integer shortcuts
     falls_back: bool = True  # a GPU may leave to the CPU what it does not take

@@ -15,7 +15,6 @@ import threading
 import time
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -23,6 +22,7 @@ from typing import Any
 from urllib.parse import quote
 
 from nnferry.engines.base import EngineError, EngineUnavailable
+from nnferry.support.records import frozen
 
 FLAGS = (
     "--disable-quic",
@@ -40,7 +40,7 @@ _MEDIA_TYPES = {".html": "text/html", ".mjs": "text/javascript"}
 Message = tuple[dict[str, Any], list[memoryview]]
 
 
-@dataclass(frozen=True)
+@frozen
 class WebApi:
     """What the page runs models on."""
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING
 
 from nnferry.engines.base import Engine, EngineError, EngineOptions, fed_name
 from nnferry.feeds.matching import Names, match, namesakes
+from nnferry.support.records import frozen
 
 if TYPE_CHECKING:
     from nnferry.ir import Array, Model
 
 
-@dataclass(frozen=True)
+@frozen
 class Interface:
     inputs: list[Names]
     outputs: list[Names]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -24,9 +24,10 @@ from nnferry.ir.copying import copy_model
 from nnferry.ir.queries import unreadable_operators
 from nnferry.options import ExportOptions, ImportOptions
 from nnferry.passes.rules import RewriteLog
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Passthrough:
     """`convert` writes it, and `gaps` reports on it."""
 

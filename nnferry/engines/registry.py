@@ -5,19 +5,19 @@ from __future__ import annotations
 import importlib.util
 import os
 import pkgutil
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nnferry.engines.base import Engine, EngineOptions, EngineUnavailable
 from nnferry.errors import ArgumentError
 from nnferry.options import PathLike
+from nnferry.support.records import frozen
 
 if TYPE_CHECKING:
     from nnferry.ir import Model
 
 
-@dataclass(frozen=True)
+@frozen
 class EngineSpec:
     name: str
     title: str

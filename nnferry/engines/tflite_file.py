@@ -7,17 +7,17 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from nnferry.engines.base import EngineError, TensorInfo
 from nnferry.formats.tflite import TYPE_CODES, schema
+from nnferry.support.records import frozen
 
 _DTYPES = {code: dtype for dtype, code in TYPE_CODES.items()}
 _CHATTER = re.compile(r"INFO|WARNING|Warning|[IW]0000|└|\s|$")
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     """A subgraph's inputs and outputs, at the sizes that the file has. The last name of each is its signature's."""
 

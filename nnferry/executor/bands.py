@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from nnferry.executor import threads
 from nnferry.ir import Array
+from nnferry.support.records import frozen
 
 # Positions along the leading axes, and then a range of the next one.
 Band: TypeAlias = tuple[int | slice, ...]
@@ -21,7 +21,7 @@ _BAND_ELEMENTS = 2**17
 _SHORT_RUN = 512
 
 
-@dataclass(frozen=True)
+@frozen
 class Stage:
     """An elementwise step that `apply(x, operand, out=out)` writes to `out`, which may be x itself."""
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from nnferry.ir import Array, ops
+from nnferry.support.records import frozen
 
 # A position this near a half is a tie, as in ONNX Runtime.
 _TIE = 1e-6
@@ -20,7 +20,7 @@ _ROUNDINGS: dict[ops.NearestRounding, Callable[[Array], Array]] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Taps:
     """Result i is the sum of x[indices[i]] weights[i], or the fill value where `outside[i]`."""
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from nnferry.ir import Array, ops
+from nnferry.support.records import frozen
 
 # What it costs to gather and pack one element of a window, in multiply-adds; and how many outputs BLAS does at once.
 _GATHER_COST, _LANES = 20, 8
@@ -17,7 +17,7 @@ _BLOCKS = (1, 2, 4, 8, 16)
 _MIN_BLOCKED_POSITIONS = 2048
 
 
-@dataclass(frozen=True)
+@frozen
 class Product:
     """`multiply(rows, out)` fills `out`, as [positions..., outputs], from padded and contiguous rows of the input."""
 

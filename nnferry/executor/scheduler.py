@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,12 +10,13 @@ from nnferry.errors import ArgumentError, Error, UnsupportedError
 from nnferry.executor.registry import evaluate, has_kernel
 from nnferry.ir import Array, DType, Graph, Node, Value, ops
 from nnferry.ir.packing import bfloat16_bits, from_bfloat16_bits
+from nnferry.support.records import frozen
 
 # Sees every input and every computed value, those inside regions each time. It must not write to the array.
 Observer = Callable[[Value, Array], object]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Step:
     node: Node
     regions: list[Schedule]

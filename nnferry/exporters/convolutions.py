@@ -8,13 +8,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from nnferry.exporters.resizing import repetitions
 from nnferry.ir import Array, Builder, DType, Layout, Node, Value, Weights, ops
 from nnferry.ir.queries import is_half
+from nnferry.support.records import frozen
 
 VECTOR = 8
 SEVERAL_PIXELS = "a convolution with few filters as one that gives several pixels at a time"
@@ -41,7 +41,7 @@ def repeated_bias(b: Builder, node: Node, count: int) -> list[Value]:
     return [like(b, bias, np.tile(bias.array(), count)) for bias in node.inputs[2:]]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Layer:
     """A large, plain convolution."""
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import importlib
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, cast
 
 from nnferry.ir import Model
 from nnferry.options import ExportOptions
 from nnferry.passes.target import Target
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class WriteResult:
     operators: int  # as the format counts them: a fused activation is none, and a bias may be one
     notices: list[str]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from nnferry.exporters.description import described
@@ -11,13 +11,14 @@ from nnferry.ir import DType, Layout, Node, Op, Source, ops
 from nnferry.ir.dims import is_nonnegative
 from nnferry.ir.op import Spatial
 from nnferry.passes.refusal import FREE_DIMENSIONS, NO_SUCH_OPERATOR, Cause, Refusal, of_type, unreadable
+from nnferry.support.records import frozen
 
 Writer = TypeVar("Writer")
 # Says why an entry does not take a node, or gives None.
 Condition: TypeAlias = Callable[[Node], Refusal | None]
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry(Generic[Writer]):
     kind: type[Op]
     name: str  # the format's own name for the operator; empty where a workaround always refuses it

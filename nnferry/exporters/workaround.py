@@ -7,11 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, ParamSpec, TypeVar
 
+from nnferry.support.records import frozen
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-@dataclass(frozen=True)
+@frozen
 class Affected:
     runtime: str
     versions: tuple[str, ...]  # those seen to have the fault; none, if no model is known that still shows it

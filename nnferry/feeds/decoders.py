@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
 
 import numpy as np
 
 from nnferry.ir import Array, Model, TensorType
 from nnferry.passes.caches import BEAM_INDEX, find_caches
+from nnferry.support.records import frozen
 
 
 class Role(enum.Enum):
@@ -20,7 +20,7 @@ class Role(enum.Enum):
     TOKENS = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
     """One call: the new tokens, and the mask of all so far."""
 
@@ -29,7 +29,7 @@ class Step:
     order: Array  # for each sequence, the one whose cache it continues
 
 
-@dataclass(frozen=True)
+@frozen
 class Decoder:
     """The interface of a language model, without its state."""
 

@@ -13,6 +13,7 @@ from nnferry.ir import Dim, Free, Node, Value, ops
 from nnferry.ir.dims import substitute
 from nnferry.ir.queries import is_weight, uniform_value
 from nnferry.passes.quantization.parameters import parameters_of, real_range
+from nnferry.support.records import frozen
 
 _MAX_VISITS = 400
 _MAX_COUNT = 4  # for an input that sets a size
@@ -48,7 +49,7 @@ class Domain:
         return domain
 
 
-@dataclass(frozen=True)
+@frozen
 class _Image:
     """A value whose elements are `scale` times the input's, plus `offset`."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,7 @@ from nnferry.feeds.inputs import checked_arrays
 from nnferry.feeds.matching import find_input
 from nnferry.feeds.sizes import Shapes
 from nnferry.ir import Array, DType, Free, Model
+from nnferry.support.records import frozen
 
 # For inputs whose range the graph does not tell, one entry a style.
 _PICTURE_RANGES = ((-1, 1), (0, 255), (0, 1), (0, 255), (-128, 128), (-2.5, 2.5), (0, 1), (0, 0.01))
@@ -25,7 +26,7 @@ _CALLS_WITH_STATE = 3
 _MIN_PICTURE_SIDE = 24
 
 
-@dataclass(frozen=True)
+@frozen
 class Given:
     """The inputs that the user gave."""
 
@@ -40,7 +41,7 @@ class Pattern(enum.Enum):
     ROWS = "rows"  # indices go through their whole range
 
 
-@dataclass(frozen=True)
+@frozen
 class InputSpec:
     """Everything that decides a set of inputs."""
 

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from onnx import NodeProto, TensorProto, defs, helper
-
+from nnferry.formats.onnx_messages import NodeProto, TensorProto
 from nnferry.ir import DType, Source
+from nnferry.support.records import frozen
 
 MICROSOFT = "com.microsoft"  # the domain of ONNX Runtime's own operators
 ML = "ai.onnx.ml"  # that of the classical models
 # What may follow a label of text, which is read as its position.
 PASSING_LABELS_ON = ("Identity", "Reshape", "Flatten", "Squeeze")
+# The newest opset that nnferry was written to know.
+NEWEST_OPSET = 29
+# By version of the file format, the first opset that needs it. Before 4, every initializer had to be an input too.
+_FIRST_OPSETS = {4: 1, 5: 10, 6: 11, 7: 12, 8: 15, 9: 19, 10: 21, 11: 23, 12: 24, 13: 25, 14: 28}
 
 ELEMENT_TYPES: dict[int, DType] = {
     TensorProto.BOOL: DType.BOOL,
@@ -36,7 +40,7 @@ ELEMENT_TYPES: dict[int, DType] = {
 ELEMENT_CODES: dict[DType, int] = {dtype: code for code, dtype in ELEMENT_TYPES.items()}
 
 
-@dataclass(frozen=True)
+@frozen
 class ForeignNode:
     """The payload of an Opaque node that came from ONNX, and that needs nothing else from its file.
 
@@ -48,6 +52,10 @@ class ForeignNode:
     version: int  # of the node's domain
 
 
+def ir_version_for(opset: int) -> int:
+    return max(version for version, first in _FIRST_OPSETS.items() if first <= opset)
+
+
 def with_defaults(source: Source) -> Source:
     """A node, with the attributes that it leaves to its schema."""
     defaults = _defaults(source.op, source.version, source.domain) if source.version else {}
@@ -56,6 +64,8 @@ def with_defaults(source: Source) -> Source:
 
 @functools.cache
 def _defaults(op: str, version: int, domain: str) -> dict[str, object]:
+    from onnx import defs, helper
+
     declared = defs.get_schema(op, version, domain).attributes if defs.has(op, version, domain) else {}
     values = {name: helper.get_attribute_value(a.default_value) for name, a in declared.items() if a.default_value.type}
     return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}

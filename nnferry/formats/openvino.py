@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 from nnferry.ir import DType, Op, ops
+from nnferry.support.records import frozen
 
 # Each type's name in a layer's attributes, and as the precision of a port.
 TYPE_NAMES = {
@@ -116,7 +116,7 @@ BOX_CODE_PREFIX = "caffe.PriorBoxParameter."
 PROPERTY_SEPARATOR = "/"
 
 
-@dataclass(frozen=True)
+@frozen
 class ForeignLayer:
     """A layer that we do not understand, as much as is needed to write it back."""
 

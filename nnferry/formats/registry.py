@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from nnferry.errors import ArgumentError
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Format:
     name: str
     title: str

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from nnferry.ir import DType, Op, ops
+from nnferry.support.records import frozen
 
 IDENTIFIER = b"TFL3"
 
@@ -49,14 +50,14 @@ LAYOUT_ENTRIES = frozenset(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Metadata:
     """An attachment: the model's metadata entries, by name."""
 
     entries: dict[str, bytes]
 
 
-@dataclass(frozen=True)
+@frozen
 class AppendedFiles:
     """An attachment: the members of the zip archive after the flatbuffer, such as label lists."""
 
@@ -71,7 +72,7 @@ class Options:
     fields: dict[str, Any]
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceOperator:
     """The payload of an Opaque node that can be written back as it was read."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from nnferry.errors import Error
 from nnferry.formats.registry import FORMATS
@@ -16,6 +16,7 @@ from nnferry.gap_report.results import Cause
 from nnferry.importers.reading import read_model
 from nnferry.options import ExportOptions, ImportOptions, flags
 from nnferry.passes import refusal
+from nnferry.support.records import frozen
 
 _SHOWN_DETAILS = 3
 # A cut that keeps less of the multiply-adds than this leaves no model worth having.
@@ -28,7 +29,7 @@ _LACKS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Ranking:
     causes: list[Cause]  # the remedy that frees most comes first
     lacks: list[str]  # what the back end would have to add
@@ -37,7 +38,7 @@ class Ranking:
     is_cured: bool  # with `options`, nothing is missing
 
 
-@dataclass(frozen=True)
+@frozen
 class _Trial:
     remedy: Remedy
     run: DryRun

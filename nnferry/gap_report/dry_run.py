@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from nnferry.backends.back_end import BackEnd
 from nnferry.backends.capabilities import Capabilities
@@ -15,12 +15,13 @@ from nnferry.gap_report.source_nodes import SourceNodes
 from nnferry.ir import Model, Node
 from nnferry.options import ExportOptions
 from nnferry.passes.refusal import Cause, Refusal
+from nnferry.support.records import frozen
 
 # These are one cause, whichever operators they hold back.
 _COMMON_CAUSES = (Cause.FREE_DIMENSION, Cause.QUANTIZATION, Cause.RANK, Cause.STATE, Cause.TYPE)
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     """One reason why a node does not run, or may not. Without `op` and `node`, it is about the whole model."""
 

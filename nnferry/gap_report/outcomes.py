@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from nnferry.backends.back_end import Verdict
 from nnferry.backends.capabilities import CUSTOM_OPERATOR, Capabilities, worst
@@ -16,11 +16,12 @@ from nnferry.ir import Node, Source, ops
 from nnferry.ir.queries import is_weight
 from nnferry.passes.refusal import Cause, Refusal
 from nnferry.passes.rules import Rewrite
+from nnferry.support.records import frozen
 
 _MAX_NAMES = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     status: Status
     detail: str

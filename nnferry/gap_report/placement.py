@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 from nnferry.gap_report import figures
 from nnferry.gap_report.dry_run import DryRun
@@ -11,17 +10,18 @@ from nnferry.gap_report.outcomes import Outcome
 from nnferry.gap_report.results import ModelReport
 from nnferry.gap_report.source_graph import SourceGraph
 from nnferry.ir import Source
+from nnferry.support.records import frozen
 
 OUTSIDE = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Placement:
     outcome: Outcome
     partition: int | None  # from 1; OUTSIDE the back end; or None if nothing is left of it to run
 
 
-@dataclass(frozen=True)
+@frozen
 class PlacedModel:
     report: ModelReport
     graph: SourceGraph

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from nnferry.backends.back_end import BackEnd
 from nnferry.compiler.diagnostics import cut_before
@@ -12,11 +12,12 @@ from nnferry.gap_report.dry_run import DryRun
 from nnferry.ir import DType, Free, Model, ops
 from nnferry.options import ExportOptions, ImportOptions, flags
 from nnferry.passes.refusal import Cause
+from nnferry.support.records import frozen
 
 _USUAL_SIDE = 224
 
 
-@dataclass(frozen=True)
+@frozen
 class Remedy:
     cause: Cause
     lack: str  # what the back end would have to add, to do without the remedy

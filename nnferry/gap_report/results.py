@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
+
+from nnferry.support.records import frozen
 
 Status: TypeAlias = Literal["native", "rewritten", "unknown", "missing"]
 BEST_TO_WORST: tuple[Status, ...] = ("native", "rewritten", "unknown", "missing")
 
 
-@dataclass(frozen=True)
+@frozen
 class Case:
     """Those nodes of one operator that fare alike."""
 
@@ -21,7 +22,7 @@ class Case:
     nodes: list[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class OperatorReport:
     op: str
     count: int
@@ -30,7 +31,7 @@ class OperatorReport:
     cases: list[Case]  # the worst first
 
 
-@dataclass(frozen=True)
+@frozen
 class BeforeAndAfter:
     """A figure for the model as it is written, and with our rewrites."""
 
@@ -38,7 +39,7 @@ class BeforeAndAfter:
     after: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Cause:
     """One reason why nodes are missing or unknown, and what removes it."""
 
@@ -51,7 +52,7 @@ class Cause:
     command: str | None
 
 
-@dataclass(frozen=True)
+@frozen
 class TargetReport:
     target: str
     title: str
@@ -67,7 +68,7 @@ class TargetReport:
     causes: list[Cause]  # the remedy that frees most comes first
 
 
-@dataclass(frozen=True)
+@frozen
 class ModelReport:
     model: str
     format: str | None
@@ -75,7 +76,7 @@ class ModelReport:
     targets: list[TargetReport]
 
 
-@dataclass(frozen=True)
+@frozen
 class Blocker:
     """An operator that a target lacks, with the models that need it."""
 

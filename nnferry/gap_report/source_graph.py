@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from nnferry.ir import Model, Node, Source, SourceTensor, Value
+from nnferry.support.records import frozen
 
 _MAX_ATTRIBUTE = 120
 
 
-@dataclass(frozen=True)
+@frozen
 class Tensor:
     name: str
     type: str
     is_constant: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Vertex:
     """A node of the source, or one of the model's inputs or outputs. It holds no weights."""
 
@@ -31,7 +32,7 @@ class Vertex:
     source: int | None = None  # its place among the source's nodes
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceGraph:
     vertices: list[Vertex]  # the inputs, the nodes in the order of the file, and the outputs
     edges: list[tuple[int, int]]  # from a producer to a user

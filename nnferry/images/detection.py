@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Protocol
 
 from nnferry.errors import ArgumentError, Error
@@ -18,6 +18,7 @@ from nnferry.images.ports import PicturePort
 from nnferry.images.preprocessing import CONVENTIONS, PictureOptions, Preprocessing, Range
 from nnferry.images.renderer import Renderer
 from nnferry.ir import Model
+from nnferry.support.records import frozen
 
 _OUTPUT_RANGES: tuple[Range, ...] = ((0, 1), (0, 255), (-1, 1))
 
@@ -38,7 +39,7 @@ class Trial(Protocol):
         """Orders the candidates of which none is clearly better."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     preprocessing: Preprocessing
     options: PictureOptions  # state all of `preprocessing`

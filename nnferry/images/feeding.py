@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,9 +17,10 @@ from nnferry.images.files import PictureSource, read_picture
 from nnferry.images.ports import PicturePort, open_picture_inputs, picture_input
 from nnferry.images.sizing import SizedModel
 from nnferry.ir import Array, Model, TensorType
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Feeding:
     """The inputs of a model, by position."""
 

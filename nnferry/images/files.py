@@ -7,7 +7,7 @@ import struct
 import warnings
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -19,6 +19,7 @@ from nnferry.images.levels import as_sixteen_bits, real_range
 from nnferry.images.preprocessing import range_text
 from nnferry.ir import Array
 from nnferry.options import PathLike
+from nnferry.support.records import frozen
 
 PictureSource: TypeAlias = PathLike | Image.Image
 
@@ -41,7 +42,7 @@ _TIFF_BITS, _TIFF_SAMPLE_FORMAT, _TIFF_UNSIGNED = 258, 339, 1
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 
 
-@dataclass(frozen=True)
+@frozen
 class Picture:
     """An upright picture."""
 

@@ -7,7 +7,6 @@ zero. So the grey that comes nearest to that is the middle of the range that the
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from nnferry.ir import Array, Graph, Model, ops
 from nnferry.ir.copying import copy_graph
 from nnferry.ir.graph import dependencies
 from nnferry.ir.queries import layer_channel_axis
+from nnferry.support.records import frozen
 
 _FREE_SIDE = 128
 _AVERAGE_GREY, _GREY_SPREAD = 0.45, 0.2  # over sets of photographs
@@ -30,7 +30,7 @@ _MEDIAN_TO_DEVIATION = 1.48
 _LARGE = 16  # halfway from 1 to 255
 
 
-@dataclass(frozen=True)
+@frozen
 class FirstLayer:
     centre: float  # the input's value that brings the layer nearest to zero
     error: float  # the standard error of that

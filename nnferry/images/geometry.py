@@ -10,11 +10,12 @@ from typing import TypeAlias
 
 from nnferry.ir import Graph, Node, Shape, TensorType, Value, ops
 from nnferry.ir.op import AlongAxis, OverAxes, Spatial
+from nnferry.support.records import frozen
 
 _RESIZE_TAPS = {ops.Interpolation.NEAREST: 1, ops.Interpolation.LINEAR: 1, ops.Interpolation.CUBIC: 2}
 
 
-@dataclass(frozen=True)
+@frozen
 class Reach:
     """One side of the picture in one tensor.
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from nnferry.ir import Array, Model, Node, Op, Value, ops
 from nnferry.ir.ops import Quantization
 from nnferry.passes.affine import Step, constant_step
 from nnferry.passes.quantization.interface import input_quantization, output_quantization
+from nnferry.support.records import frozen
 
 # How far an end of a range may lie from a convention's, as a share of its width. Calibration and overshoot move them.
 _NEAR = 0.15
@@ -21,7 +21,7 @@ _KEEP_VALUES = (ops.Cast, ops.Pad, ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.
 _BOUNDED: dict[type, Range] = {ops.Sigmoid: (0, 1), ops.Tanh: (-1, 1)}
 
 
-@dataclass(frozen=True)
+@frozen
 class Hints:
     """Each is a reason to prefer some candidates, which a trial can outweigh."""
 

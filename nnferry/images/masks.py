@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
@@ -23,6 +22,7 @@ from nnferry.images.tiling import Size
 from nnferry.ir import Array, Value, ops
 from nnferry.ir.copying import copy_graph
 from nnferry.options import Progress
+from nnferry.support.records import frozen
 
 # A model that takes any size gets at most this, and a multiple that every usual stride divides.
 _MAX_SIDE, _MULTIPLE = 1024, 32
@@ -33,7 +33,7 @@ _MAX_LISTED = 6
 _TINT = 0, 255, 96  # of a single mask on the photograph
 
 
-@dataclass(frozen=True)
+@frozen
 class Mask:
     index: int  # among the outputs
     axes: tuple[int, int]

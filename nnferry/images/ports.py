@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,12 +14,13 @@ from nnferry.images.preprocessing import PictureOptions, Preprocessing, Range
 from nnferry.ir import Array, DType, Model, TensorType, Value
 from nnferry.passes.layout.tracking import channel_axis
 from nnferry.passes.quantization.interface import input_quantization, output_quantization
+from nnferry.support.records import frozen
 
 _USUAL_RANGES: tuple[Range, ...] = ((0, 1), (-1, 1), (0, 255))
 _MAX_RANGE_ERROR = 0.05
 
 
-@dataclass(frozen=True)
+@frozen
 class PicturePort:
     """Any axis besides height, width and channels is a batch, of which one item is used."""
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import fmean
 from typing import Literal, TypeAlias
 
 from nnferry.errors import ArgumentError
 from nnferry.formats.preprocessing import numbers_text
+from nnferry.support.records import frozen
 
 Range: TypeAlias = tuple[float, float]  # the values of black and of white
 
 
-@dataclass(frozen=True)
+@frozen
 class Preprocessing:
     """The model gets (pixel in `value_range` - mean) / std. `mean` and `std` are in the model's channel order."""
 
@@ -81,7 +82,7 @@ PRESETS = {
 CONVENTIONS = (Preprocessing(), Preprocessing((0, 255)), Preprocessing((-1, 1)), PRESETS["imagenet"], PRESETS["caffe"])
 
 
-@dataclass(frozen=True)
+@frozen
 class PictureOptions:
     """What the user says of a model's pictures. Each field overrides the preset's."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from nnferry.images.colours import to_unit, with_channels
 from nnferry.ir import Array
+from nnferry.support.records import frozen
 
 _SSIM_WINDOW, _SSIM_SIGMA = 11, 1.5
 _BAND_PIXELS = 2**18
@@ -17,7 +17,7 @@ _SAMPLES = 256
 _MIN_JUDGED = 8
 
 
-@dataclass(frozen=True)
+@frozen
 class Quality:
     """PSNR in dB over all channels, and their mean SSIM with a Gaussian window of 11 pixels and deviation 1.5."""
 

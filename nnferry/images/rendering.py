@@ -6,7 +6,6 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
@@ -19,6 +18,7 @@ from nnferry.images.sizing import SizedModel
 from nnferry.images.tiling import Side, Size, Span, even_tile, spans
 from nnferry.ir import Array, Model
 from nnferry.options import Progress, no_progress
+from nnferry.support.records import frozen
 
 # In bytes of tensors. A model that sees the whole picture, and cannot be cut into stages, gets more for its seams.
 _WHOLE_MEMORY, _GLOBAL_MEMORY, _TILE_MEMORY = 2**29, 3 * 2**30, 2**27
@@ -28,7 +28,7 @@ _ALIGNMENTS = (1, 8, 32, 128)
 _BICUBIC_REACH = 2
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     """How to cover a picture of one size."""
 
@@ -44,7 +44,7 @@ class Plan:
         return len(self.spans[0]) * len(self.spans[1])
 
 
-@dataclass(frozen=True)
+@frozen
 class Report:
     """How a picture was run."""
 

@@ -7,7 +7,7 @@ import itertools
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from numpy.typing import ArrayLike
@@ -30,11 +30,12 @@ from nnferry.images.whole import describe_input, describe_output
 from nnferry.images.writing import check_picture_path, write_picture
 from nnferry.ir import Array, Model
 from nnferry.options import Progress
+from nnferry.support.records import frozen
 
 MAX_RESULT_PIXELS = 400_000_000
 
 
-@dataclass(frozen=True)
+@frozen
 class PictureResult:
     image: Image.Image
     tiles: int

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 
 from nnferry.compiler.diagnostics import refuse_unreadable
@@ -21,6 +21,7 @@ from nnferry.images.tiling import Side, Size
 from nnferry.ir import Graph, Model, TensorType, Value
 from nnferry.ir.copying import copy_graph
 from nnferry.passes.engine import rewrite
+from nnferry.support.records import frozen
 
 # Where sizes are free, the graph is studied at this one, which every usual stride and scale divides.
 _PROBE = 384
@@ -29,7 +30,7 @@ _GLOBAL_OVERLAP = 32
 _COMPANION_RATIOS = tuple(map(Fraction, ("1", "2", "3", "4", "8", "1/2", "1/3", "1/4", "1/8")))
 
 
-@dataclass(frozen=True)
+@frozen
 class Feed:
     """A picture input, with its size over the first one's."""
 

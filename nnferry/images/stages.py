@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 
 from nnferry.errors import UnsupportedError
@@ -19,6 +18,7 @@ from nnferry.ir import Builder, Graph, Model, Node, Port, TensorType, Value, ops
 from nnferry.ir.copying import copy_graph, rebuild
 from nnferry.ir.graph import dependencies, replace_uses
 from nnferry.ir.types import Perm, inverse, permute
+from nnferry.support.records import frozen
 
 _REDUCTIONS = (ops.Reduction.MEAN, ops.Reduction.SUM, ops.Reduction.MAX, ops.Reduction.MIN)
 # A band has this many times the rows that it loses at its edges, as far as memory allows.
@@ -26,7 +26,7 @@ _ROWS_PER_LOST = 28
 _MAX_BAND_MEMORY = 2**27
 
 
-@dataclass(frozen=True)
+@frozen
 class Statistic:
     """`result` stands for a reduction of `operand`, or without a `kind`, for its variance."""
 
@@ -36,7 +36,7 @@ class Statistic:
     kind: ops.Reduction | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Rows:
     """How a tensor lies along the picture's height."""
 
@@ -68,7 +68,7 @@ class Rows:
         return permute(self.value.type.with_size(self.placement[0].axis, count).static_shape, self.perm)
 
 
-@dataclass(frozen=True)
+@frozen
 class Stage:
     model: Model  # takes `reads`, and gives `writes` as they are stored
     reads: Sequence[Value]
@@ -79,7 +79,7 @@ class Stage:
     work: int  # in multiply-adds, and at least 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Stages:
     graph: Graph
     height: int

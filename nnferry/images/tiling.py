@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from typing import TypeAlias
+
+from nnferry.support.records import frozen
 
 Size: TypeAlias = tuple[int, int]  # height and width
 
 
-@dataclass(frozen=True)
+@frozen
 class Side:
     """What a model does along the height or the width."""
 
@@ -51,7 +53,7 @@ class Side:
         return max(round(length * self.scale), 1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Span:
     start: int  # of the tile, in the padded picture
     source: slice  # the part of the tile's result to keep

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ from nnferry.images.preprocessing import Preprocessing
 from nnferry.images.quality import symptom
 from nnferry.images.tiling import Size
 from nnferry.ir import Array
+from nnferry.support.records import frozen
 
 SAMPLE = Path(__file__).with_name("sample.jpg")  # NASA's portrait of Eileen Collins, which is in the public domain
 # Denoisers are made for 15, 25 or 50 levels. Weaker noise would let too wide a range pass for better with the last.
@@ -34,7 +35,7 @@ def sample(size: Size) -> Array:
     return bicubic(to_unit(read_picture(SAMPLE).pixels), size)
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     """One candidate's picture, against the photograph."""
 

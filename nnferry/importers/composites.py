@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import string
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import EllipsisType
 
 from nnferry.errors import InvalidModelError, UnsupportedError
@@ -14,6 +13,7 @@ from nnferry.ir.dims import is_nonnegative
 from nnferry.ir.graph import keep_known_sizes
 from nnferry.ir.op import require
 from nnferry.ir.types import normalize_axis
+from nnferry.support.records import frozen
 
 _MAX_SIZES = 2**20
 
@@ -60,7 +60,7 @@ def backward_start(b: Builder, x: Value, axis: int, start: int | Value) -> int |
     return int(held.array()) if held.is_constant else held
 
 
-@dataclass(frozen=True)
+@frozen
 class Span:
     """`start:stop:step`, with None for an open bound."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from nnferry.errors import ArgumentError, Error, InvalidModelError, RuntimeFaultError, UnsupportedError
@@ -27,9 +27,10 @@ from nnferry.ir import (
     ops,
 )
 from nnferry.options import ImportOptions
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Definition:
     """A function of the user's that stands for a custom operator."""
 

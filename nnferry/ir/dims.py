@@ -9,13 +9,15 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeAlias
+
+from nnferry.support.records import frozen
 
 _serials = itertools.count()
 
 
-@dataclass(frozen=True)
+@frozen
 class _Symbol:
     name: str | None
     serial: int = field(default_factory=lambda: next(_serials))
@@ -24,7 +26,7 @@ class _Symbol:
         return self.name or "?"
 
 
-@dataclass(frozen=True)
+@frozen
 class _Quotient:
     dividend: Free
     divisor: int
@@ -66,8 +68,10 @@ class Free:
         return _polynomial(total)
 
     def __mul__(self, other: Dim) -> Dim:
+        if not isinstance(other, Free):
+            return self if other == 1 else _polynomial({m: c * int(other) for m, c in self._terms.items()})
         total: Counter[_Monomial] = Counter()
-        for (left, a), (right, b) in itertools.product(self._terms.items(), _terms(other).items()):
+        for (left, a), (right, b) in itertools.product(self._terms.items(), other._terms.items()):
             total[frozenset((Counter(dict(left)) + Counter(dict(right))).items())] += a * b
         return _polynomial(total)
 

@@ -13,9 +13,10 @@ from nnferry.ir.source import Source
 from nnferry.ir.types import Array, Perm
 from nnferry.ir.weights import Weights
 from nnferry.options import ImportOptions
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Port:
     """The names of an input or output."""
 
@@ -29,7 +30,7 @@ class Port:
         return (self.name, *self.aliases, *([self.signature_name] if self.signature_name else []))
 
 
-@dataclass(frozen=True)
+@frozen
 class State:
     """A tensor that lasts from one call to the next."""
 

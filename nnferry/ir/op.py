@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from nnferry.errors import InvalidModelError
 from nnferry.ir.dims import Dim
 from nnferry.ir.types import DType, Layout, Perm, TensorType
+from nnferry.support.records import frozen
 
 if TYPE_CHECKING:
     from nnferry.ir.graph import Graph
@@ -23,7 +24,7 @@ class Follows(enum.Enum):
     NOTHING = enum.auto()
 
 
-@dataclass(frozen=True)
+@frozen
 class Permuted:
     """`op`, on operands changed as `operands` says, gives every result transposed."""
 
@@ -39,7 +40,7 @@ class Permuted:
         return Permuted(op, (Follows.AXES,) * len(inputs))
 
 
-@dataclass(frozen=True)
+@frozen
 class Op:
     """An operator with its attributes. Axes are never negative; only trailing operands are optional."""
 
@@ -73,7 +74,7 @@ class Op:
         return 0
 
 
-@dataclass(frozen=True)
+@frozen
 class AlongAxis(Op):
     """An operator that singles out one axis of its first operand."""
 
@@ -83,7 +84,7 @@ class AlongAxis(Op):
         return Permuted.first(replace(self, axis=perm.index(self.axis)), inputs)
 
 
-@dataclass(frozen=True)
+@frozen
 class OverAxes(Op):
     """An operator that treats some axes of its first operand alike. They are in rising order."""
 
@@ -100,7 +101,7 @@ class OverAxes(Op):
         return Permuted.first(self.moved(perm), inputs)
 
 
-@dataclass(frozen=True)
+@frozen
 class Spatial(Op):
     """An operator on batch, channel and spatial axes."""
 

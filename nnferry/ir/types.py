@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.ir.dims import Dim, Free, free
+from nnferry.support.records import frozen
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[Dim, ...]
@@ -92,7 +93,7 @@ _EXACT_RANGE = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TensorType:
     """An element type and a shape.
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from nnferry.ir import Builder, Node, Value, ops
 from nnferry.ir.queries import is_weight
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
     """`op` of `x` and `constant`, in that order. The constant is finite, and does not broadcast x."""
 

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from nnferry.errors import ArgumentError
 from nnferry.ir import Builder, DType, Graph, Model, Port, State, TensorType, Value, Weights, ops
 from nnferry.ir.graph import remove_unused
+from nnferry.support.records import frozen
 
 BEAM_INDEX = "beam_idx"  # OpenVINO's name for the input that says which row of the cache each sequence continues
 
 
-@dataclass(frozen=True)
+@frozen
 class Cache:
     """Places among the graph's inputs and outputs, and the axis that grows."""
 

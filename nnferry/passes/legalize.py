@@ -7,6 +7,7 @@ they all end up accepted.
 from __future__ import annotations
 
 from collections.abc import Container, Hashable, Sequence
+from functools import cached_property
 
 from nnferry.errors import UnsupportedError
 from nnferry.executor.folding import FoldingBuilder
@@ -32,10 +33,15 @@ class Legalizer:
         """`lowerings` are the target's own."""
         self._refusal = refusal
         self._log = log
-        self._rules = RuleIndex([*lowerings, *rules_in(lowering)], log.skipped)
+        self._own_rules = lowerings
         self._trying: list[Hashable] = []
         self._failures = 0
         self._hopeless: set[Hashable] = set()
+
+    @cached_property
+    def _rules(self) -> RuleIndex:
+        """Many models need no lowering, and so need not wait for their modules."""
+        return RuleIndex([*self._own_rules, *rules_in(lowering)], self._log.skipped)
 
     def run(self, graph: Graph, spared: Container[Node] = ()) -> list[Gap]:
         """Lower `graph` in place as far as possible, and list what remains, in order of execution."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 import enum
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from nnferry.ir import Model, Node, ops
+from nnferry.support.records import frozen
 
 
 class Cause(enum.Enum):
@@ -28,7 +28,7 @@ class Cause(enum.Enum):
     UNREADABLE = "unreadable"  # the importer has no equivalent
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Refusal:
     """Code looks at `cause` and `is_certain`. `detail` is for the user alone, as in "rank 6, above 4"."""
 

@@ -11,12 +11,13 @@ from typing import TypeAlias
 
 from nnferry.ir import Builder, Node, Op, Source, Value, ops
 from nnferry.support.discovery import modules_in
+from nnferry.support.records import frozen
 
 # Returns None to leave the node alone; whatever it built until then is discarded.
 RuleFunction: TypeAlias = Callable[[Node, Builder], Value | Sequence[Value] | None]
 
 
-@dataclass(frozen=True)
+@frozen
 class Rule:
     function: RuleFunction
     roots: tuple[type[Op], ...]
@@ -75,7 +76,7 @@ class RuleIndex:
         return self._by_class[kind]
 
 
-@dataclass(frozen=True)
+@frozen
 class Rewrite:
     description: str
     sources: tuple[Source, ...]

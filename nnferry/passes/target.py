@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from nnferry.ir import Graph, Node, Source
 from nnferry.passes.refusal import Check, Refusal
 from nnferry.passes.rules import RewriteLog, Rule
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Gap:
     """A refusal that no rewrite removes. Without a node, it is of the model's inputs, outputs or state."""
 
@@ -25,7 +25,7 @@ class Gap:
         return self.node.sources[0].qualified_op if self.node.sources else self.node.op.name
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     """A format, a back end and the NumPy executor all answer through this, for one model."""
 

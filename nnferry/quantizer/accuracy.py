@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
@@ -14,20 +13,21 @@ from nnferry.ir import Array, Model, Node
 from nnferry.quantizer.insertion import Calibrated, quantized
 from nnferry.quantizer.picture_output import PictureOutput, decibels, squared_error
 from nnferry.quantizer.samples import Samples, open_plain
+from nnferry.support.records import frozen
 
 MAX_MEASURED_SAMPLES = 32
 COSTLIEST = 5
 _SEARCHED_SECTIONS = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class OperatorCost:
     name: str
     op: str
     error: float  # of the worst output, on the first sample, with this operator alone quantized
 
 
-@dataclass(frozen=True)
+@frozen
 class Accuracy:
     errors: dict[str, float]  # by output
     psnr: float | None = None  # over all the samples, if the result is a picture

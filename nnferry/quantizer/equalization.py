@@ -6,8 +6,6 @@ each such channel, so their weights lose nothing, and the float model computes t
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from nnferry.ir import Array, Builder, DType, Node, Value, ops
@@ -15,6 +13,7 @@ from nnferry.ir.graph import remove_unused
 from nnferry.ir.queries import layer_channel_axis
 from nnferry.quantizer.plan import Plan
 from nnferry.quantizer.samples import Samples
+from nnferry.support.records import frozen
 
 # A raised channel keeps this much room for inputs unlike the samples.
 _HEADROOM = 2
@@ -23,7 +22,7 @@ _MAX_GAIN = 32
 _MIN_GAIN_THROUGH_SWISH = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class _Chain:
     producer: Node
     activation: Node | None

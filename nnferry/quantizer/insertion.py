@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,12 +14,13 @@ from nnferry.passes.quantization.parameters import dequantize, quantize
 from nnferry.quantizer.plan import Plan, data_operands, keeps_scale, results_of, weight_operands
 from nnferry.quantizer.ranges import covering, fixed_parameters
 from nnferry.quantizer.weights import WeightRounder
+from nnferry.support.records import frozen
 
 # Leaves room in int32 for the sums that are added to a bias.
 _MAX_BIAS = 2**30
 
 
-@dataclass(frozen=True)
+@frozen
 class Calibrated:
     """A float model, and all that is needed to quantize it."""
 

@@ -19,6 +19,7 @@ from nnferry.quantizer.calibration import Calibration
 from nnferry.quantizer.insertion import quantized
 from nnferry.quantizer.picture_output import PictureOutput, decibels, squared_error
 from nnferry.quantizer.samples import Samples, open_plain
+from nnferry.support.records import frozen
 
 FOLDS = 4
 # Fewer pictures than this say little of how pictures differ, so variants of them are measured too.
@@ -27,7 +28,7 @@ _DEVIATIONS = 2
 _FAILED_RETURNS = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice:
     in_float: list[Node]  # the most harmful first
     held_out: float  # the lowest PSNR of a held-out sample

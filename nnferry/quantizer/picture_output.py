@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,12 +15,13 @@ from nnferry.images.preprocessing import Preprocessing
 from nnferry.images.sizing import SizedModel
 from nnferry.images.tiling import Size
 from nnferry.ir import Array, Model
+from nnferry.support.records import frozen
 
 # Layers are ranked on a part of the picture with this side.
 _CENTRE = 160
 
 
-@dataclass(frozen=True)
+@frozen
 class PictureOutput:
     model: Model  # in float
     sized: SizedModel

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from PIL import Image, ImageEnhance, ImageOps
@@ -14,6 +14,7 @@ from nnferry.images.ports import picture_input
 from nnferry.images.preprocessing import PictureOptions
 from nnferry.images.whole import picture_tensors
 from nnferry.ir import Array, Model
+from nnferry.support.records import frozen
 
 # Where a model takes any size, a picture is cropped to at most this, and to a multiple that strides divide.
 MAX_SIDE = 1024
@@ -22,7 +23,7 @@ _CORNER = 2 / 3  # of each side
 _CLIPPED_PERCENT = 2  # at each end of each channel, where levels are stretched
 
 
-@dataclass(frozen=True)
+@frozen
 class Crop:
     """A picture file or a part of it, in fractions of its width and height."""
 

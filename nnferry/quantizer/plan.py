@@ -10,13 +10,14 @@ from __future__ import annotations
 import difflib
 import math
 from collections.abc import Collection, Container, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 import numpy as np
 
 from nnferry.errors import ArgumentError, UnsupportedError
 from nnferry.ir import DType, Model, Node, Value, ops
+from nnferry.support.records import frozen
 
 # Smaller embedding tables are not worth their scales.
 _MIN_TABLE_ELEMENTS = 1024
@@ -40,7 +41,7 @@ _RESCALING = (
 _TAKE_AN_ACTIVATION = (ops.Filtering, ops.Linear, ops.MatMul, ops.Add, ops.Sub, ops.Mul)
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     nodes: list[Node]  # in an order of execution, without the activations that are fused into them
     layer_count: int  # in the whole model

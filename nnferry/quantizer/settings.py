@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from nnferry.errors import ArgumentError
 from nnferry.ir import DType
@@ -12,9 +11,10 @@ from nnferry.options import ExportOptions
 from nnferry.passes.quantization.matrices import BLOCK_SIZES
 from nnferry.quantizer.blocks import DEFAULT_BLOCK
 from nnferry.quantizer.ranges import ACTIVATIONS, METHODS, Activations, Method
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     method: Method
     activations: Activations

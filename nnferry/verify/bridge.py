@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from nnferry.errors import ArgumentError
 from nnferry.feeds.matching import namesakes, stem
 from nnferry.ir import Array, Layout, Perm, Port, Shape, Value
 from nnferry.ir.types import differ, inverse, permute
+from nnferry.support.records import frozen
 from nnferry.verify.encodings import Encoding, input_encoding, output_encoding
 from nnferry.verify.side import Side
 
@@ -21,7 +21,7 @@ _MAX_COMBINATIONS = 20_000
 _WORST_ERROR = 10
 
 
-@dataclass(frozen=True)
+@frozen
 class Link:
     position: int  # among the second model's ports
     perm: Perm | None  # from the first model's axes to the second's; None where only axes of size 1 differ

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
 
 import numpy as np
 
 from nnferry.ir import Array
+from nnferry.support.records import frozen
 from nnferry.verify.scales import scales_of
 
 FLOAT_TOLERANCE = 1e-3
@@ -30,7 +30,7 @@ class Measure(enum.Enum):
     NORM = "the ratio of L2 norms"
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparator:
     tolerance: float
     measure: Measure = Measure.ELEMENTS

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from nnferry.errors import Error
@@ -14,6 +14,7 @@ from nnferry.feeds.plan import Budget, work_of
 from nnferry.feeds.sampling import InputSpec
 from nnferry.ir import Array, Graph, Model, Node, Value, ops
 from nnferry.ir.queries import uniform_value
+from nnferry.support.records import frozen
 from nnferry.verify.flow import Flow
 from nnferry.verify.pair import Pair
 from nnferry.verify.watching import EndlessLoop, run_watched
@@ -25,7 +26,7 @@ _GAINS = (1e2, 1e4, 1e6, 1e8, 1e-4)
 _FAR = 1e9  # a bound beyond this stands for none
 
 
-@dataclass(frozen=True)
+@frozen
 class Region:
     """A branch or a loop's body."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from nnferry.errors import Error
 from nnferry.feeds.decoders import Decoder, Role, Step, decoder_of
 from nnferry.feeds.sampling import Given
 from nnferry.ir import Array
+from nnferry.support.records import frozen
 from nnferry.verify.comparator import FLOAT_TOLERANCE
 from nnferry.verify.pair import Pair, Settings
 from nnferry.verify.results import Comparison, Decoding, TensorError
@@ -20,7 +21,7 @@ from nnferry.verify.side import Side
 from nnferry.verify.stages import Verdict
 
 
-@dataclass(frozen=True)
+@frozen
 class _Script:
     """How many tokens each call takes. A single one is the model's own choice, and the others are random."""
 
@@ -30,7 +31,7 @@ class _Script:
     reorders: bool = False  # the sequences swap their caches at every step
 
 
-@dataclass(frozen=True)
+@frozen
 class _Trace:
     steps: list[Step]
     logits: list[Array]

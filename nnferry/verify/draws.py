@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,12 +13,13 @@ from nnferry.ir.builder import Size
 from nnferry.ir.copying import copy_graph, copy_model
 from nnferry.ir.graph import remove_unused, replace_uses
 from nnferry.passes.lowering.random import inverse_transform_sampling
+from nnferry.support.records import frozen
 from nnferry.verify.parts import model_around
 
 _TABLE_SIZE = 1021
 
 
-@dataclass(frozen=True)
+@frozen
 class Draw:
     """One of a file's random nodes, by the names of its tensors."""
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from nnferry.ir import Array, DType, Model, Value, ops
 from nnferry.passes.quantization.interface import input_quantization, output_quantization
 from nnferry.passes.quantization.parameters import parameters_of
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Encoding:
     """How a quantized tensor's integers stand for real numbers."""
 

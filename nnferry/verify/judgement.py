@@ -5,12 +5,12 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 
 from nnferry.errors import Error
 from nnferry.ir import Array
+from nnferry.support.records import frozen
 from nnferry.verify.comparator import Comparator, Measure, as_floats
 from nnferry.verify.noise import FLOAT_NOISE, InvalidInput, Noise
 
@@ -32,7 +32,7 @@ class Outcome(enum.Enum):
     IN_DOUBT = enum.auto()  # noise does not explain all of it, but turns decisions that might
 
 
-@dataclass(frozen=True)
+@frozen
 class Judgement:
     outcome: Outcome
     error: float

@@ -7,13 +7,14 @@ output, and its users read a new input, which gets the first model's values. One
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from nnferry.engines.base import EngineError
 from nnferry.errors import Error
 from nnferry.ir import Array, Value
+from nnferry.support.records import frozen
 from nnferry.verify.bias import bias_of
 from nnferry.verify.comparator import Comparator, Measure, as_floats
 from nnferry.verify.flow import Flow, is_decision, is_partial_sum, is_quantizer, rounds_inside
@@ -34,7 +35,7 @@ _FEW_LEVELS = 16  # below this, one step is no small difference
 Target = Twin | int  # an inner tensor, or the position of an output
 
 
-@dataclass(frozen=True)
+@frozen
 class Shown:
     """What the second model's cut file computes."""
 
@@ -42,7 +43,7 @@ class Shown:
     tensors: dict[str, Array]
 
 
-@dataclass(frozen=True)
+@frozen
 class Reference:
     """What the first model computes on one set of inputs."""
 

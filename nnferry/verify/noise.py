@@ -12,6 +12,7 @@ from nnferry.errors import ArgumentError, Error
 from nnferry.executor.registry import kernel
 from nnferry.ir import Array, Dim, DType, Model, Node, Source, Value, ops
 from nnferry.passes.quantization.selection import selected_operands
+from nnferry.support.records import frozen
 from nnferry.verify.calls import is_not_finite
 from nnferry.verify.draws import with_fixed_noise
 from nnferry.verify.flow import APPROXIMATED, Flow
@@ -42,7 +43,7 @@ class _Setting:
     rng: np.random.Generator = field(default_factory=np.random.default_rng)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Jitter(ops.Unary):
     setting: _Setting = field(compare=False)
     relative: float = 1.0

@@ -16,6 +16,7 @@ from nnferry.feeds.plan import Plan
 from nnferry.feeds.sampling import STYLES, InputSpec
 from nnferry.feeds.sizes import Shapes, first_sizes, second_sizes
 from nnferry.ir import Array
+from nnferry.support.records import frozen
 from nnferry.verify.calls import is_not_finite
 from nnferry.verify.coverage import Coverage
 from nnferry.verify.judgement import Judgement, Outcome, Trial, judge
@@ -40,7 +41,7 @@ class Mismatch(Exception):
         self.spec, self.judgements, self.reason = spec, judgements, reason
 
 
-@dataclass(frozen=True)
+@frozen
 class _Probe:
     spec: InputSpec
     inputs: list[Array]

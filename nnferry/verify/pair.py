@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from nnferry.errors import Error
@@ -11,6 +11,7 @@ from nnferry.feeds.sampling import Given, Sampler
 from nnferry.ir import Array, Value, ops
 from nnferry.ir.queries import is_half
 from nnferry.options import Progress, no_progress
+from nnferry.support.records import frozen
 from nnferry.verify import comparator as limits
 from nnferry.verify.bridge import Bridge
 from nnferry.verify.comparator import Comparator, Measure
@@ -21,7 +22,7 @@ from nnferry.verify.noise import FLOAT_NOISE, HALF_NOISE, Noise
 from nnferry.verify.side import Side
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     given: Given
     tolerance: float | None = None

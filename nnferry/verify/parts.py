@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 from nnferry.ir import Builder, Graph, Model, Node, Port, Source, Value, ops
 from nnferry.ir.copying import rebuild
 from nnferry.passes.quantization.selection import selected_operands
+from nnferry.support.records import frozen
 from nnferry.verify.flow import APPROXIMATED, Flow, is_quantizer, rounds_inside
 from nnferry.verify.tensors import Grid
 
@@ -55,7 +55,7 @@ def _after_quantizer(before: Rounding, earlier: Grid | None, own: Grid | None) -
     return Rounding.INSIDE if before else Rounding.LAST
 
 
-@dataclass(frozen=True)
+@frozen
 class Part:
     """The nodes that compute `outputs` from cuts and from the graph's inputs."""
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from nnferry.errors import Error
+from nnferry.support.records import frozen
 
 _MAX_LISTED, _MAX_NAME = 4, 60
 SUPPLY_INPUTS = "give inputs that the model was made for with --verify-with [NAME=]FILE"
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorError:
     """How far a tensor of the second model is from the first's. `error` is None if they could not be compared."""
 
@@ -28,7 +29,7 @@ class TensorError:
         return self.error is not None and self.error > self.tolerance
 
 
-@dataclass(frozen=True)
+@frozen
 class Divergence:
     """The first node of the first model whose result the second does not have."""
 
@@ -38,7 +39,7 @@ class Divergence:
     other_suspects: list[str]  # later nodes that it may be fused with, so that the fault may be theirs
 
 
-@dataclass(frozen=True)
+@frozen
 class Decoding:
     """Two language models on prompts and on the steps after them."""
 
@@ -48,7 +49,7 @@ class Decoding:
     error: float  # the largest, of the logits
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison:
     """Two models on the same inputs. "unverified" means that nothing could show a difference, if there is one."""
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from nnferry.errors import Error
 from nnferry.feeds.sampling import InputSpec
 from nnferry.ir import Array
+from nnferry.support.records import frozen
 from nnferry.verify.judgement import Judgement, Outcome
 from nnferry.verify.layer_stage import Findings, compare_layers
 from nnferry.verify.outputs import Mismatch, Outputs
@@ -18,7 +19,7 @@ from nnferry.verify.results import SUPPLY_INPUTS, Comparison, TensorError
 _USUAL_INPUTS, _WORST_INPUTS = 2, 2
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     comparison: Comparison
     inputs: list[Array] | None = None  # on which the models differ

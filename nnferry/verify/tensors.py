@@ -11,13 +11,14 @@ from nnferry.ir import Array, Model, Node, Value, ops
 from nnferry.ir.queries import is_weight
 from nnferry.passes.quantization.parameters import parameters_of, spread
 from nnferry.passes.quantization.selection import selected_operands
+from nnferry.support.records import frozen
 from nnferry.verify.flow import Flow, is_decision, is_quantizer
 
 _NEAR = 3
 _MAX_ELEMENTS = 2**27  # of all the float tensors that are shown at once
 
 
-@dataclass(frozen=True)
+@frozen
 class Line:
     """start + n step. Both broadcast against the tensor."""
 
@@ -34,7 +35,7 @@ class Line:
         return self.start.size == self.step.size == 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Grid:
     """Level n of a quantized tensor is the number `stored` in the runtime, and stands for the number `real`."""
 

@@ -40,13 +40,6 @@ def case(build, *inputs, **settings):
     return Case(function, tuple(map(np.asarray, inputs)), **settings)
 
 
-def draws_two_scalars(b, x):
-    """Whether the first is between 0 and 1, and differs from the second."""
-    first, second = (b.add(b.emit(ops.RandomUniform((1, n)), b.vector([])), x) for n in range(2))
-    product = b.mul(b.mul(first, b.sub(1, first)), b.emit(ops.Abs(), b.sub(first, second)))
-    return b.emit(ops.Greater(), product, 1e-6)
-
-
 def draws_in_a_growing_loop(b, x):
     """Whether the last two rounds drew the same."""
     _, drawn = repeat(b, 3, [x], lambda y: [b.concat([y, b.emit(ops.RandomUniform((1, 1)), b.vector([1]))], 0)])
@@ -243,7 +236,13 @@ ONNX = {
 }
 
 OPENVINO = {
-    "draws_a_scalar": case(draws_two_scalars, np.float32(0), expected=[np.array(True)]),
+    "draws_a_scalar": case(
+        lambda b, x: b.add(b.emit(ops.RandomUniform((1, 1)), b.vector([])), x),
+        np.float32(0),
+        run=spread_over_calls,
+        expected=[np.array(12**-0.5)],
+        tolerance=0.1,
+    ),
     "own_lower_bound": case(
         lambda b, x: b.emit(ops.Equal(), *(b.add(b.emit(ops.RandomUniform(), b.vector([2])), x) for _ in range(2))),
         np.float32([0, 0]),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,11 +12,12 @@ from nnferry.executor.kernels.elementwise import UFUNCS
 from nnferry.executor.kernels.normalization import standardizing
 from nnferry.executor.registry import kernel, kernel_of
 from nnferry.ir import Array, Op, TensorType, ops
+from nnferry.support.records import frozen
 
 _ZERO = np.zeros((), np.float32)
 
 
-@dataclass(frozen=True)
+@frozen
 class Link:
     """A binary operator takes one more of the chain's operands, which is its first if `is_swapped`."""
 
@@ -25,7 +25,7 @@ class Link:
     is_swapped: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Chain(Op):
     """Operands: those of `head`, or without one the first value, and then those of the links.
 

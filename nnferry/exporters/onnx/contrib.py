@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from nnferry.exporters.onnx.steps import TABLE, Emitter, Tensor
 from nnferry.formats.onnx import MICROSOFT
 from nnferry.ir import Builder, Model, Node, Op, TensorType, Value
 from nnferry.options import ExportOptions
 from nnferry.passes.quantization.dynamic import INT8_ACCURACY
+from nnferry.support.records import frozen
 
 
 def allows_contrib(model: Model, options: ExportOptions) -> bool:
@@ -19,7 +19,7 @@ def allows_contrib(model: Model, options: ExportOptions) -> bool:
     return model.format == "onnx" and any(source.domain == MICROSOFT for source in model.sources)
 
 
-@dataclass(frozen=True)
+@frozen
 class Contrib(Op):
     """One such operator, as it will be written. Only rules that `allows_contrib` turns on may make it."""
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from functools import partial
 from pathlib import Path
 
-import onnx
-
 from nnferry.errors import ArgumentError, UnsupportedError
 from nnferry.exporters.interface import WriteResult
 from nnferry.exporters.onnx import (
@@ -28,7 +26,8 @@ from nnferry.exporters.onnx.protos import GraphEncoder, Initializer
 from nnferry.exporters.onnx.steps import TABLE, Body, Emitter, Refused, Step, Tensor, steps_of
 from nnferry.exporters.onnx.unsigned import avoid_signed_activations
 from nnferry.exporters.onnx.weight_kernels import select_kernels
-from nnferry.formats.onnx import MICROSOFT, ForeignNode
+from nnferry.formats.onnx import MICROSOFT, NEWEST_OPSET, ForeignNode, ir_version_for
+from nnferry.formats.onnx_messages import GraphProto, ModelProto
 from nnferry.ir import Graph, Model, Node, State, Weights, ops
 from nnferry.options import ExportOptions
 from nnferry.passes.quantization.tidying import tidy_qdq
@@ -41,17 +40,14 @@ __all__ = ["TABLE", "target", "write"]
 
 DEFAULT_OPSET = 17
 # The newest that a model may raise the default to, and that ONNX Runtime is known to load.
-NEWEST_OPSET = min(26, onnx.defs.onnx_opset_version())
-# Before this version, every initializer had to be an input too.
-_OLDEST_IR_VERSION = 4
+_NEWEST_LOADED = 26
 
 modules_in(operators)  # importing them fills the table
 
 
 def target(model: Model, options: ExportOptions) -> Target:
-    newest = onnx.defs.onnx_opset_version()
-    if options.opset is not None and not OLDEST_OPSET <= options.opset <= newest:
-        raise ArgumentError(f"cannot write opset {options.opset}", f"choose one from {OLDEST_OPSET} to {newest}")
+    if options.opset is not None and not OLDEST_OPSET <= options.opset <= NEWEST_OPSET:
+        raise ArgumentError(f"cannot write opset {options.opset}", f"choose one from {OLDEST_OPSET} to {NEWEST_OPSET}")
 
     fixed, highest = _fixed_opset(model, options), _highest_opset(model)
     has_contrib = allows_contrib(model, options)
@@ -93,7 +89,7 @@ def target(model: Model, options: ExportOptions) -> Target:
 
 def _highest_opset(model: Model) -> int:
     """The newest at which ONNX Runtime has the model's operators."""
-    return min(NEWEST_OPSET, workarounds.last_opset_with_noise(model.graph) or NEWEST_OPSET)
+    return min(_NEWEST_LOADED, workarounds.last_opset_with_noise(model.graph) or _NEWEST_LOADED)
 
 
 def _source_opset(model: Model) -> int:
@@ -105,19 +101,18 @@ def _fixed_opset(model: Model, options: ExportOptions) -> int | None:
     """The opset asked for, or else that of the source's standard nodes that are written back as they were."""
     payloads = (node.op.payload for node in model.graph.walk() if isinstance(node.op, ops.Opaque))
     versions = [each.version for each in payloads if isinstance(each, ForeignNode) and is_standard(each)]
-    return options.opset or (min(max(*versions, OLDEST_OPSET), NEWEST_OPSET) if versions else None)
+    return options.opset or (min(max(*versions, OLDEST_OPSET), _NEWEST_LOADED) if versions else None)
 
 
 def write(model: Model, path: Path, options: ExportOptions) -> WriteResult:
     notices: list[str] = []
     w, body = _emitted(model, _fixed_opset(model, options), notices)
-    graph = onnx.GraphProto(name=model.name or "model")
+    graph = GraphProto(name=model.name or "model")
     encoder = GraphEncoder(graph)
     _name_interface(model, body, encoder, notices)
     encoder.encode(body)
-    header = onnx.ModelProto(producer_name="nnferry")
+    header = ModelProto(producer_name="nnferry", ir_version=ir_version_for(w.opset))
     header.opset_import.add(domain="", version=w.opset)
-    header.ir_version = max(onnx.helper.find_min_ir_version_for(header.opset_import), _OLDEST_IR_VERSION)
     for domain, version in encoder.domains.items():
         if domain not in ("", "ai.onnx"):
             header.opset_import.add(domain=domain, version=version)

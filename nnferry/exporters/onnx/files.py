@@ -13,10 +13,10 @@ from typing import BinaryIO
 
 import numpy as np
 from google.protobuf.message import Message
-from onnx import GraphProto, ModelProto, TensorProto
 
 from nnferry.exporters.onnx.protos import Initializer
 from nnferry.formats.onnx import ELEMENT_CODES
+from nnferry.formats.onnx_messages import GraphProto, ModelProto, TensorProto
 from nnferry.ir.packing import pack
 
 # Protobuf reads no message of 2 GiB.

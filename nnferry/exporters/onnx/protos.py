@@ -5,22 +5,20 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
-
-import onnx
-from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto
 
 from nnferry.exporters.names import Names
 from nnferry.exporters.onnx.steps import Body, Step, Tensor
 from nnferry.formats.onnx import ELEMENT_CODES
+from nnferry.formats.onnx_messages import AttributeProto, GraphProto, NodeProto, ValueInfoProto
 from nnferry.ir import DType, Weights
+from nnferry.support.records import frozen
 
 # Equal constants up to this many elements are written once.
 _MAX_SHARED = 2**16
 
 
-@dataclass(frozen=True)
+@frozen
 class Initializer:
     name: str
     weights: Weights
@@ -134,10 +132,18 @@ class GraphEncoder:
             self._attribute(node, name, ELEMENT_CODES[value])
         elif isinstance(value, int):
             node.attribute.add(name=name, type=AttributeProto.INT, i=value)
+        elif isinstance(value, float):
+            node.attribute.add(name=name, type=AttributeProto.FLOAT, f=value)
+        elif isinstance(value, str):
+            node.attribute.add(name=name, type=AttributeProto.STRING, s=value.encode())
         elif isinstance(value, list) and isinstance(value[0], int):
             node.attribute.add(name=name, type=AttributeProto.INTS, ints=value)
+        elif isinstance(value, list) and isinstance(value[0], str):
+            node.attribute.add(name=name, type=AttributeProto.STRINGS, strings=map(str.encode, value))
         else:
-            node.attribute.append(onnx.helper.make_attribute(name, value))
+            from onnx import helper
+
+            node.attribute.append(helper.make_attribute(name, value))
 
 
 def _operands(steps: Iterable[Step]) -> Iterable[Tensor]:

@@ -14,6 +14,7 @@ from nnferry.exporters.table import OperatorTable
 from nnferry.formats.openvino import BINARY, TYPE_NAMES
 from nnferry.ir import Array, Dim, DType, Op, TensorType, Weights, ops
 from nnferry.ir.types import broadcast
+from nnferry.support.records import frozen
 
 # Called with the net, the node, and one tensor for each operand.
 Writer: TypeAlias = Callable[..., "Tensor | Sequence[Tensor]"]
@@ -38,7 +39,7 @@ class Tensor:
         self.parts: tuple[Tensor, Tensor, Tensor] | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Body:
     """A net within a layer. Its links are the attributes of the entries of the port map."""
 

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from nnferry.ir import Array, DType, Weights
 from nnferry.passes.quantization.matrices import Matrix, with_sign
+from nnferry.support.records import frozen
 
 # XNNPACK takes multiples of this. LiteRT's own kernel for other sizes is a hundred times slower.
 _BLOCK_MULTIPLE = 32
 _HALF = np.finfo(np.float16)
 
 
-@dataclass(frozen=True)
+@frozen
 class Centred:
     """real = scale integer + offset. Scales and offsets are [rows, blocks], and by block they are float16."""
 

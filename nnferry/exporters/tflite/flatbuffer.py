@@ -8,13 +8,13 @@ from __future__ import annotations
 import functools
 import struct
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from nnferry.formats.tflite import schema
 from nnferry.ir import Array
+from nnferry.support.records import frozen
 
 # Kernels read weights in place, with vector loads.
 _DATA_ALIGNMENT = 16
@@ -43,7 +43,7 @@ class Table:
         self.fields = {name: value for name, value in fields.items() if value is not None}
 
 
-@dataclass(frozen=True)
+@frozen
 class Blob:
     """Bytes that are fetched when their turn comes. A vector field refers to them; a number field gets their place."""
 
@@ -63,7 +63,7 @@ class _FieldProbe:
         return record
 
 
-@dataclass(frozen=True)
+@frozen
 class _Layout:
     vtable: bytes
     body: struct.Struct

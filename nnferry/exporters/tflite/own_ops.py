@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 from nnferry.ir import Dim, DType, Op, Source, TensorType, free, ops
 from nnferry.ir.op import AlongAxis
+from nnferry.support.records import frozen
 
 
 def _count(scalar: TensorType) -> Dim:
@@ -14,7 +14,7 @@ def _count(scalar: TensorType) -> Dim:
     return free() if count is None else count
 
 
-@dataclass(frozen=True)
+@frozen
 class SegmentReduce(Op):
     """Combine the rows that share a segment. Operands: x, each row's int32 segment, and the number of segments."""
 
@@ -24,7 +24,7 @@ class SegmentReduce(Op):
         return x.with_size(0, _count(count))
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceLstm(Op):
     """A source file's fused LSTM, on its sequence alone. It holds the model's `states` itself."""
 
@@ -42,7 +42,7 @@ class SourceLstm(Op):
         return x.with_size(2, self.hidden)
 
 
-@dataclass(frozen=True)
+@frozen
 class NarrowArgReduce(AlongAxis):
     """ArgReduce, with the positions in int32."""
 
@@ -75,7 +75,7 @@ class SuppressOneClass(Op):
         return TensorType(DType.INT32, (_count(limit),)), TensorType(DType.INT32, ())
 
 
-@dataclass(frozen=True)
+@frozen
 class BlockLinear(Op):
     """A Linear that rounds its input to int8. Operands: x, int4 weights, their float16 scales, and any bias."""
 
@@ -89,7 +89,7 @@ class BlockLinear(Op):
         return ops.Linear().infer(x, weights.with_dtype(x.dtype), *bias)
 
 
-@dataclass(frozen=True)
+@frozen
 class Lookup(Op):
     """The real rows of a table. Operands: a vector of int32 row numbers, signed integers, and their scales.
 

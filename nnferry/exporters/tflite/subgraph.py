@@ -13,6 +13,7 @@ from nnferry.exporters.tflite.flatbuffer import Table
 from nnferry.formats.tflite import SourceOperator
 from nnferry.ir import Dim, DType, Perm, Shape, Weights, ops
 from nnferry.ir.types import permute
+from nnferry.support.records import frozen
 
 # Constants up to this many elements are shared by their contents.
 _MAX_SHARED = 64
@@ -26,7 +27,7 @@ class ExtraType(enum.Enum):
     RESOURCE = 13
 
 
-@dataclass(frozen=True)
+@frozen
 class Blocks:
     """Quantization by blocks along the last axis."""
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from nnferry.exporters.table import Condition, OperatorTable, dtypes, max_rank, static_shapes
 from nnferry.ir import DType, Node, Op, Value, ops
 from nnferry.passes.refusal import Cause, Refusal
+from nnferry.support.records import frozen
 
 # What every implementation must take.
 MAX_RANK = 5
@@ -40,7 +40,7 @@ class Call:
         return self
 
 
-@dataclass(frozen=True)
+@frozen
 class Shaped:
     """An operand in another shape. A constant is declared in it at once, as fusions look for plain constants."""
 

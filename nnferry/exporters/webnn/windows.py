@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from nnferry.ir import Dim, Node, Perm, TensorType, ops
 from nnferry.ir.ops.window import Pads
 from nnferry.passes.lowering.windows import windowed
+from nnferry.support.records import frozen
 
 SWAP_ENDS = (3, 1, 2, 0)
 
 
-@dataclass(frozen=True)
+@frozen
 class DepthwiseConv(ops.Conv):
     """A convolution with channels last and one filter a channel, laid out as [1, height, width, channels]."""
 

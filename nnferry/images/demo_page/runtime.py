@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from nnferry.errors import ArgumentError
 from nnferry.exporters.webnn.script import file_url
 from nnferry.options import PathLike
+from nnferry.support.records import frozen
 
 VERSION = "1.31.1"  # the one that the tests run
 _SCRIPT = "ort.webgpu.bundle.min.mjs"  # has WebAssembly too
@@ -19,7 +19,7 @@ _SUBFOLDERS = (".", "dist", "onnxruntime-web/dist", "node_modules/onnxruntime-we
 _HINT = "name the folder that `npm install onnxruntime-web` makes, or the address of its script"
 
 
-@dataclass(frozen=True)
+@frozen
 class Runtime:
     address: str  # of the script, as the page sees it
     files: tuple[Path, ...] = ()  # to copy beside the page

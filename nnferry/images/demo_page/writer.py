@@ -7,7 +7,7 @@ import html
 import math
 import shutil
 import string
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from nnferry.compiler.writing import write_model
@@ -24,11 +24,12 @@ from nnferry.images.tiling import Side
 from nnferry.images.trial import SAMPLE
 from nnferry.ir import Model, Port, Value
 from nnferry.options import ExportOptions, PathLike
+from nnferry.support.records import frozen
 
 _HINT = "--demo is for models that turn one picture into another"
 
 
-@dataclass(frozen=True)
+@frozen
 class Fallback:
     """The ONNX file that the page runs where there is no WebNN."""
 
@@ -37,7 +38,7 @@ class Fallback:
     options: ExportOptions
 
 
-@dataclass(frozen=True)
+@frozen
 class Demo:
     fallback: Fallback | None
     notices: list[str]

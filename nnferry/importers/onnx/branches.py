@@ -8,9 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from onnx import GraphProto
-
 from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.formats.onnx_messages import GraphProto
 from nnferry.importers.onnx.call import Call
 from nnferry.importers.onnx.lists import Packing
 from nnferry.importers.onnx.ordering import Step

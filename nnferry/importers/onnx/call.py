@@ -7,11 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
-from onnx import AttributeProto, GraphProto, SparseTensorProto, TensorProto, helper
-
 from nnferry.errors import UnsupportedError
 from nnferry.formats.onnx import MICROSOFT as MICROSOFT
 from nnferry.formats.onnx import ML as ML
+from nnferry.formats.onnx_messages import AttributeProto, GraphProto, SparseTensorProto, TensorProto
 from nnferry.importers.composites import as_sizes
 from nnferry.importers.onnx.ordering import Step
 from nnferry.importers.onnx.scope import AnyList, DamagedError, ForeignConstant, Item, Scope
@@ -21,8 +20,22 @@ from nnferry.importers.validation import exactly
 from nnferry.ir import Array, Builder, DType, Value
 from nnferry.ir.types import normalize_axis
 
-# The newest opset whose operators the converters were written against.
-NEWEST_OPSET = 29
+_FIELDS = {
+    AttributeProto.FLOAT: "f",
+    AttributeProto.INT: "i",
+    AttributeProto.TENSOR: "t",
+    AttributeProto.SPARSE_TENSOR: "sparse_tensor",
+    AttributeProto.GRAPH: "g",
+    AttributeProto.TYPE_PROTO: "tp",
+}
+_LIST_FIELDS = {
+    AttributeProto.FLOATS: "floats",
+    AttributeProto.INTS: "ints",
+    AttributeProto.TENSORS: "tensors",
+    AttributeProto.SPARSE_TENSORS: "sparse_tensors",
+    AttributeProto.GRAPHS: "graphs",
+    AttributeProto.TYPE_PROTOS: "type_protos",
+}
 
 Converter: TypeAlias = Callable[["Call"], Item | Sequence[Item]]
 ConverterT = TypeVar("ConverterT", bound=Converter)
@@ -221,9 +234,10 @@ class Call:
 
 
 def attribute_value(attribute: AttributeProto) -> Any:
-    value = helper.get_attribute_value(attribute)
     if attribute.type == AttributeProto.STRING:
-        return value.decode(errors="replace")
+        return attribute.s.decode(errors="replace")
     if attribute.type == AttributeProto.STRINGS:
-        return [text.decode(errors="replace") for text in value]
-    return value
+        return [text.decode(errors="replace") for text in attribute.strings]
+    if attribute.type in _LIST_FIELDS:
+        return list(getattr(attribute, _LIST_FIELDS[attribute.type]))
+    return getattr(attribute, _FIELDS[attribute.type]) if attribute.type in _FIELDS else None

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 from nnferry.errors import ArgumentError, InvalidModelError, UnsupportedError, context
+from nnferry.formats.onnx_messages import AttributeProto, FunctionProto, ModelProto, NodeProto
 from nnferry.importers.files import map_file
 from nnferry.importers.onnx.graphs import GraphReader
 from nnferry.importers.onnx.ordering import subgraphs

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 from nnferry.errors import UnsupportedError
 from nnferry.ir import Array, Builder, DType, Value, ops
 from nnferry.ir.op import require
+from nnferry.support.records import frozen
 
 MAX_DEPTH = 2048
 
@@ -25,7 +25,7 @@ class Test(enum.IntEnum):
     LEQ, LT, GTE, GT, EQ, NEQ, MEMBER = range(7)
 
 
-@dataclass(frozen=True)
+@frozen
 class Forest:
     """A place below `leaf_count` is a leaf. The others are nodes, whose arrays start at that place."""
 

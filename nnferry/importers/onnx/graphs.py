@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import zip_longest
 
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, TensorProto, TypeProto
-
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.formats.onnx import ELEMENT_TYPES, PASSING_LABELS_ON, ForeignNode
+from nnferry.formats.onnx_messages import AttributeProto, FunctionProto, GraphProto, ModelProto, TensorProto, TypeProto
 from nnferry.importers.onnx import branches, operators, schemas
 from nnferry.importers.onnx.call import Call, attribute_value, find_converter
 from nnferry.importers.onnx.ordering import Step, in_execution_order, steps_of

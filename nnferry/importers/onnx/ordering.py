@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
-from onnx import FunctionProto, GraphProto, NodeProto
-
+from nnferry.formats.onnx_messages import FunctionProto, GraphProto, NodeProto
 from nnferry.importers.onnx.scope import DamagedError, Scope
+from nnferry.support.records import frozen
 
 _WITH_GRAPHS = frozenset({"If", "Loop", "Scan", "SequenceMap", "FlexAttention"})
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Step:
     """A node, with the fields that are slow to read from protobuf more than once."""
 

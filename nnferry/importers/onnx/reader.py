@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from onnx import ModelProto, TensorProto, ValueInfoProto
-
 from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.formats.onnx_messages import ModelProto, TensorProto, ValueInfoProto
 from nnferry.importers import composites
 from nnferry.importers.onnx.graphs import GraphReader
 from nnferry.importers.onnx.scope import Item, Scope, opsets_of

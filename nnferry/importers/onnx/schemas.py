@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from onnx import FunctionProto, NodeProto, TypeProto, checker, defs, helper, shape_inference
+from typing import TYPE_CHECKING, Any
 
 from nnferry.errors import InvalidModelError, UnsupportedError
-from nnferry.formats.onnx import ELEMENT_CODES, MICROSOFT, ML
-from nnferry.importers.onnx.call import NEWEST_OPSET, Call
+from nnferry.formats.onnx import ELEMENT_CODES, MICROSOFT, ML, NEWEST_OPSET
+from nnferry.formats.onnx_messages import FunctionProto, NodeProto, TypeProto
+from nnferry.importers.onnx.call import Call
 from nnferry.importers.onnx.scope import Item
 from nnferry.importers.onnx.unread import why_unread
 from nnferry.ir import DType, Value
+
+if TYPE_CHECKING:
+    from onnx.defs import OpSchema
 
 OLDEST_OPSET = 7
 # Common attributes that change nothing here. Knowing them saves loading the schemas.
@@ -21,11 +23,14 @@ _IDLE_ATTRIBUTES = {
     "Dropout": {"ratio", "seed"},
     "Gemm": {"beta"},
     "MaxPool": {"storage_order"},
+    "Split": {"num_outputs"},
     "TopK": {"sorted"},
 }
 
 
-def schema_of(call: Call, version: int | None = None) -> defs.OpSchema | None:
+def schema_of(call: Call, version: int | None = None) -> OpSchema | None:
+    from onnx import defs
+
     try:
         return defs.get_schema(call.op, version or call.version, call.domain)
     except (defs.SchemaError, TypeError):
@@ -56,12 +61,16 @@ def has_function_body(call: Call) -> bool:
 
 def why_unknown(call: Call) -> str:
     """For an operator without a converter."""
+    from onnx import defs
+
     is_standard = call.domain in (ML, MICROSOFT) or defs.has(call.op, call.domain)
     return why_unread(call.domain, call.op) or ("not implemented" if is_standard else "unknown operator")
 
 
 def function_body(call: Call) -> FunctionProto:
     """The operator's definition by other operators, with the defaults of its attributes."""
+    from onnx import checker, shape_inference
+
     schema: Any = schema_of(call)  # the package's stubs lack the functions
     if schema is None:
         raise UnsupportedError(why_unknown(call))
@@ -87,11 +96,13 @@ def function_body(call: Call) -> FunctionProto:
             body.attribute_proto.append(attribute.default_value)
             body.attribute_proto[-1].name = name
     if not body.opset_import:
-        body.opset_import.append(helper.make_opsetid(call.domain, version))
+        body.opset_import.add(domain=call.domain, version=version)
     return body
 
 
 def inferred_types(call: Call) -> dict[str, TypeProto]:
+    from onnx import checker, shape_inference
+
     schema = schema_of(call)
     operands = {name: item for name, item in zip(call.step.inputs, call.items) if name}
     if schema is None or not all(isinstance(item, Value) and item.type.is_known for item in operands.values()):
@@ -106,7 +117,7 @@ def inferred_types(call: Call) -> dict[str, TypeProto]:
 def resolved_node(call: Call) -> NodeProto:
     """The node without references to the attributes and omitted operands of an enclosing function."""
     inputs = ["" if item is None else name for name, item in zip(call.step.inputs, call.items)]
-    node = helper.make_node(call.op, inputs, call.step.outputs, call.step.name, domain=call.domain)
+    node = NodeProto(op_type=call.op, input=inputs, output=call.step.outputs, name=call.step.name, domain=call.domain)
     for name, attribute in call.attributes.items():
         node.attribute.append(attribute)
         node.attribute[-1].name = name
@@ -118,6 +129,8 @@ def _newest(versions: list[int], limit: int) -> int:
 
 
 def _type_proto(item: Item | None) -> TypeProto:
+    from onnx import helper
+
     if not isinstance(item, Value) or item.dtype is DType.UNKNOWN:
         return TypeProto()
     shape = [size if isinstance(size, int) else size.name for size in item.shape]

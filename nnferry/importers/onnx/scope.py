@@ -6,17 +6,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-from onnx import AttributeProto, OperatorSetIdProto
-
 from nnferry.errors import InvalidModelError
+from nnferry.formats.onnx_messages import AttributeProto, OperatorSetIdProto
 from nnferry.ir import DType, TensorType, Value, Weights
+from nnferry.support.records import frozen
 
 
 class DamagedError(InvalidModelError):
     """The file is at fault, whatever the shapes. So no branch is given up for it as one that cannot be taken."""
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorList:
     """A sequence whose length is known on import, so that it leaves no trace in the IR."""
 
@@ -27,7 +27,7 @@ class TensorList:
         return self.tensors
 
 
-@dataclass(frozen=True)
+@frozen
 class ElementType:
     """Of the tensors of a sequence. None is a size that may differ among them."""
 
@@ -39,7 +39,7 @@ class ElementType:
         return ElementType(type.dtype, tuple(size if isinstance(size, int) else None for size in type.shape))
 
 
-@dataclass(frozen=True)
+@frozen
 class Pieces:
     """A sequence of any length that is a tensor, cut along an axis."""
 
@@ -54,7 +54,7 @@ class Pieces:
         return self.whole, self.sizes
 
 
-@dataclass(frozen=True)
+@frozen
 class Packed:
     """A sequence of any length: the numbers of all its tensors, and a row for the shape of each."""
 
@@ -67,12 +67,12 @@ class Packed:
         return self.flat, self.shapes
 
 
-@dataclass(frozen=True)
+@frozen
 class Nothing:
     """An optional without an element. One with an element is that element."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ForeignConstant:
     """A constant of a type that the IR lacks."""
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.formats.onnx import ELEMENT_TYPES
+from nnferry.formats.onnx_messages import SparseTensorProto, TensorProto, TypeProto
 from nnferry.importers.files import external_file, map_file
 from nnferry.importers.onnx.scope import DamagedError
 from nnferry.importers.onnx.wire import SPAN, Content
@@ -20,6 +20,12 @@ from nnferry.ir.packing import unpack
 MAX_SPARSE_ELEMENTS = 2**28
 # Types that the IR lacks, and whose every value is a float32.
 NARROW_FLOATS = frozenset(code for name, code in TensorProto.DataType.items() if name.startswith("FLOAT8"))
+# The usual types, whose fields hold the elements as they are.
+_PLAIN_FIELDS: dict[int, str] = {
+    TensorProto.FLOAT: "float_data",
+    TensorProto.INT32: "int32_data",
+    TensorProto.INT64: "int64_data",
+}
 # What exporters call a size that they do not know. Two of these are not the same size.
 _PLACEHOLDERS = frozenset({"", "?", "*", "-", "none", "null", "unk", "unknown", "dyn", "dynamic", "any"})
 
@@ -76,6 +82,8 @@ class TensorStore:
 
     def widened(self, tensor: TensorProto, half: DType | None = None) -> Weights:
         """A tensor of bfloat16 or one of NARROW_FLOATS, as float32."""
+        from onnx import helper
+
         shape = TensorType(DType.FLOAT32, tuple(tensor.dims)).static_shape
         narrow = helper.tensor_dtype_to_np_dtype(tensor.data_type)
         raw = self._raw_bytes(tensor, math.prod(shape) * narrow.itemsize)
@@ -154,6 +162,11 @@ class TensorStore:
 
 def _from_typed_fields(tensor: TensorProto) -> Array:
     try:
+        if tensor.data_type in _PLAIN_FIELDS:
+            items = getattr(tensor, _PLAIN_FIELDS[tensor.data_type])
+            return np.array(items, ELEMENT_TYPES[tensor.data_type].numpy).reshape(tuple(tensor.dims))
+        from onnx import numpy_helper
+
         return numpy_helper.to_array(tensor)
     except (ValueError, TypeError, OverflowError) as error:
         raise DamagedError(f'the weights "{tensor.name}" do not match their shape {list(tensor.dims)}') from error

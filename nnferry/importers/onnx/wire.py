@@ -10,9 +10,9 @@ import mmap
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, StringStringEntryProto, TensorProto
 
 from nnferry.errors import InvalidModelError
+from nnferry.formats.onnx_messages import ModelProto, StringStringEntryProto, TensorProto
 from nnferry.formats.protobuf import DELIMITED, encode_varint, read_varint, skip_value
 from nnferry.importers.files import map_file
 

@@ -11,6 +11,7 @@ from xml.etree.ElementTree import Element
 
 from nnferry.errors import InvalidModelError
 from nnferry.formats.openvino import PROPERTY_SEPARATOR, split_names
+from nnferry.support.records import frozen
 
 _MAX_PROPERTY_DEPTH = 16
 
@@ -44,7 +45,7 @@ class Layer:
         return self.name if len(self.outputs) == 1 else f"{self.name}.{index}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Network:
     layers: list[Layer]  # as the file lists them
     order: list[Layer]

@@ -16,6 +16,7 @@ from nnferry.importers.session import ImportSession
 from nnferry.importers.validation import exactly, whole_numbers
 from nnferry.ir import Array, Builder, DType, Value, ops
 from nnferry.ir.types import normalize_axis
+from nnferry.support.records import frozen
 
 # Called with the site, then one value for each input port.
 Converter: TypeAlias = Callable[..., Value | Sequence[Value]]
@@ -45,7 +46,7 @@ class Bodies(Protocol):
         """Convert a body whose parameters are `bound`. Gives each layer's results, and for a Result its operand."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Scaled:
     """How a float value comes from integers. The parameters have the integers' rank, and broadcast to them."""
 

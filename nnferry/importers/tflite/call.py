@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +15,7 @@ from nnferry.importers.tflite.tensors import Tensor
 from nnferry.importers.validation import at_least, check_operand_count, exactly, whole_numbers
 from nnferry.ir import Builder, DType, Op, Value, ops
 from nnferry.passes.quantization.parameters import quantize
+from nnferry.support.records import frozen
 
 Converter: TypeAlias = Callable[["Call", Builder], Content | Sequence[Content]]
 
@@ -28,7 +28,7 @@ _ACTIVATIONS: dict[str, Op | None] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     convert: Converter
     copies: bool

@@ -10,7 +10,6 @@ import functools
 import mmap
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from flatbuffers import number_types
 from nnferry.errors import InvalidModelError
 from nnferry.formats.tflite import schema
 from nnferry.ir import Array
+from nnferry.support.records import frozen
 
 _SIGNED, _UNSIGNED, _SHORT = struct.Struct("<i"), struct.Struct("<I"), struct.Struct("<H")
 # Tables may share their parts, so a small file can describe a huge model. Real ones stay well below this.
@@ -29,7 +29,7 @@ def damaged(problem: str) -> InvalidModelError:
     return InvalidModelError(f"the file is damaged or cut short: {problem}", "download or export it again")
 
 
-@dataclass(frozen=True)
+@frozen
 class Field:
     slot: int
     packer: Any  # the Struct of a number or of a vector's numbers; None for text and tables

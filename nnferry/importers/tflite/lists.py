@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from nnferry.ir import Builder, Dim, TensorType, Value
 from nnferry.ir.builder import Size
+from nnferry.support.records import frozen
 
 
 @dataclass(eq=False)
@@ -16,7 +17,7 @@ class Written:
     type: TensorType | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorList:
     """A file seldom says all the sizes of the elements, so a list has no tensor until the first one is known."""
 

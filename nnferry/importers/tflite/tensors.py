@@ -13,11 +13,12 @@ from nnferry.importers.tflite.schema import TYPE_NAMES
 from nnferry.importers.tflite.sparsity import densifier
 from nnferry.ir import UNKNOWN, Array, DType, SourceTensor, TensorType, Weights, free, ops
 from nnferry.ir.packing import from_bfloat16_bits, unpack
+from nnferry.support.records import frozen
 
 _DTYPES = {dtype.name: dtype for dtype in DType} | {"COMPLEX64": DType.FLOAT32, "COMPLEX128": DType.FLOAT64}
 
 
-@dataclass(frozen=True)
+@frozen
 class Blocks:
     """Quantization with one scale for each block. The parameters are other tensors, by their numbers."""
 

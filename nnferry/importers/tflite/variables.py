@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -16,11 +16,12 @@ from nnferry.importers.session import ImportSession
 from nnferry.importers.tflite.file import File, Operator, Subgraph
 from nnferry.importers.tflite.tensors import Tensor
 from nnferry.ir import DType, Node, TensorType, Value, Weights, ops
+from nnferry.support.records import frozen
 
 _MAX_STATE_ELEMENTS = 2**30
 
 
-@dataclass(frozen=True)
+@frozen
 class Handle:
     """Which variable a resource tensor means."""
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from nnferry.ir.dims import Dim, free
 from nnferry.ir.op import Op, check_float, check_indices, check_rank, require, same_dtype
 from nnferry.ir.types import DType, TensorType, broadcast, differ, fixed, unify
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Attention(Op):
     """softmax(scale q k' + mask) v, for tensors of [batch, heads, sequence, size].
 
@@ -46,7 +46,7 @@ class Attention(Op):
         return (inputs[0].size + outputs[0].size) * inputs[1].shape[2]
 
 
-@dataclass(frozen=True)
+@frozen
 class RotaryEmbedding(Op):
     """Turns pairs of elements in each head of x, which is [batch, heads, sequence, size].
 
@@ -75,7 +75,7 @@ class RotaryEmbedding(Op):
         return x.without_contents()
 
 
-@dataclass(frozen=True)
+@frozen
 class CachedAttention(Op):
     """Causal attention that stores its new keys and values in a cache, in which each sequence has its own length.
 

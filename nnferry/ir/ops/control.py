@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from nnferry.errors import UnsupportedError
 from nnferry.ir.dims import free
 from nnferry.ir.graph import Graph
 from nnferry.ir.op import Op, require
 from nnferry.ir.types import DType, TensorType
+from nnferry.support.records import frozen
 
 _CONDITION = TensorType(DType.BOOL, ())
 
 
-@dataclass(frozen=True)
+@frozen
 class If(Op):
     """Operands: a bool scalar, then the inputs of both branches."""
 
@@ -32,7 +32,7 @@ class If(Op):
         return tuple(either(a.type, b.type) for a, b in zip(self.then.outputs, self.otherwise.outputs))
 
 
-@dataclass(frozen=True)
+@frozen
 class While(Op):
     """Operands: the first values of what the loop carries, then what it only reads. Both regions take them all.
 

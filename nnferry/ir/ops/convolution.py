@@ -5,16 +5,16 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from nnferry.errors import InvalidModelError
 from nnferry.ir.dims import Dim, product
 from nnferry.ir.op import Spatial, check_rank, require, same_dtype
 from nnferry.ir.ops.window import Padding, Window
 from nnferry.ir.types import DType, TensorType, differ, unify
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Filtering(Spatial):
     """Operands: x, filters, and optionally a bias vector.
 
@@ -79,7 +79,7 @@ class ConvTranspose(Filtering):
         return inputs[0].size * (inputs[1].shape[0] // self.groups) * math.prod(self.window.kernel)
 
 
-@dataclass(frozen=True)
+@frozen
 class Pool(Spatial):
     """One result for each window and channel."""
 
@@ -95,7 +95,7 @@ class MaxPool(Pool):
     """The greatest element of each window. Padding never wins."""
 
 
-@dataclass(frozen=True)
+@frozen
 class AveragePool(Pool):
     """The mean of each window. What ceil rounding lets hang over the declared padding never counts."""
 

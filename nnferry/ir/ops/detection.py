@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from nnferry.ir.dims import Dim, free
 from nnferry.ir.op import Op, check_float, check_rank, require, same_dtype
 from nnferry.ir.types import DType, TensorType, differ, unify
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class NonMaxSuppression(Op):
     """Keep the best boxes of each batch and class, dropping those that overlap a better one.
 
@@ -47,7 +46,7 @@ class PaddedNonMaxSuppression(Op):
         return indices, indices.with_shape(groups)
 
 
-@dataclass(frozen=True)
+@frozen
 class DetectionOutput(Op):
     """The head of a single-shot detector: move the prior boxes, suppress each class, and list the best.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from nnferry.errors import InvalidModelError
 from nnferry.ir.dims import free
 from nnferry.ir.op import AlongAxis, Op, Permuted, check_axes, check_indices, check_rank, require, same_dtype
 from nnferry.ir.types import DType, Perm, TensorType
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Gather(AlongAxis):
     """Operands: x and indices, whose axes take the place of `axis`."""
 
@@ -37,7 +38,7 @@ class Gather(AlongAxis):
         return super().permuted(perm, inputs) if inputs[1].rank == 1 else None
 
 
-@dataclass(frozen=True)
+@frozen
 class GatherElements(AlongAxis):
     """Operands: x, and indices of its rank that give each result's position along `axis`."""
 
@@ -55,7 +56,7 @@ class GatherElements(AlongAxis):
         return Permuted.every(replace(self, axis=perm.index(self.axis)), inputs)
 
 
-@dataclass(frozen=True)
+@frozen
 class GatherND(Op):
     """Operands: x, and indices whose last axis holds positions in the axes of x after the batch axes."""
 
@@ -79,7 +80,7 @@ class Combine(enum.Enum):
     MIN = "min"
 
 
-@dataclass(frozen=True)
+@frozen
 class ScatterElements(AlongAxis):
     """Operands: x, indices as for GatherElements, and updates of the indices' shape."""
 
@@ -95,7 +96,7 @@ class ScatterElements(AlongAxis):
         return Permuted.every(replace(self, axis=perm.index(self.axis)), inputs)
 
 
-@dataclass(frozen=True)
+@frozen
 class ScatterND(Op):
     """Operands: x, indices as for GatherND, and updates of the shape that GatherND would give."""
 
@@ -118,7 +119,7 @@ def _index_depth(indices: TensorType, available: int) -> int:
     return depth
 
 
-@dataclass(frozen=True)
+@frozen
 class TopK(AlongAxis):
     """Operands: x and the int64 scalar k. Results: the sorted values and their int64 indices, lowest first on ties."""
 
@@ -141,7 +142,7 @@ class NonZero(Op):
         return TensorType(DType.INT64, (free(), x.rank))
 
 
-@dataclass(frozen=True)
+@frozen
 class Unique(Op):
     """The distinct slices along an axis, sorted or in order of appearance.
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from nnferry.ir.dims import Dim, product
 from nnferry.ir.op import Op, check_axes, check_float, check_rank, require, same_dtype
 from nnferry.ir.types import TensorType, broadcast, unify
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class MatMul(Op):
     """The product over the last two axes, of which both operands have at least two. Leading axes broadcast."""
 
@@ -46,7 +46,7 @@ class Linear(Op):
         return outputs[0].size * inputs[1].shape[1]
 
 
-@dataclass(frozen=True)
+@frozen
 class Einsum(Op):
     """Einstein summation, with one letter for every axis and no ellipsis. Sizes of 1 broadcast."""
 
@@ -84,7 +84,7 @@ class Det(Op):
         return x.with_shape(x.shape[:-2])
 
 
-@dataclass(frozen=True)
+@frozen
 class Dft(Op):
     """The discrete Fourier transform of a whole axis; the inverse divides by its length.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,12 +24,13 @@ from nnferry.ir.op import (
     vector,
 )
 from nnferry.ir.types import Perm, TensorType, broadcast, differ, permute, unify
+from nnferry.support.records import frozen
 
 # A slice bound of at least this magnitude is past the end of any axis. It fits int32.
 END = 2**31 - 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Transpose(Op):
     """Axis n of the result is axis perm[n] of the operand."""
 
@@ -94,7 +95,7 @@ class Concat(AlongAxis):
         return Permuted.every(Concat(perm.index(self.axis)), inputs)
 
 
-@dataclass(frozen=True)
+@frozen
 class Split(AlongAxis):
     """Cut an axis into parts of known sizes."""
 
@@ -112,7 +113,7 @@ class Split(AlongAxis):
         return tuple(part.with_contents(piece.flat) for part, piece in zip(parts, pieces))
 
 
-@dataclass(frozen=True)
+@frozen
 class Slice(Op):
     """Operands: x, and int64 vectors of starts and stops, one element for each of `axes`.
 
@@ -172,7 +173,7 @@ class PadMode(enum.Enum):
     WRAP = "wrap"  # b c | a b c
 
 
-@dataclass(frozen=True)
+@frozen
 class Pad(Op):
     """Operands: x; int64 vectors of amounts before and after each axis, never negative; the scalar to fill with."""
 
@@ -206,7 +207,7 @@ class BlockOrder(enum.Enum):
     CRD = "CRD"  # channel, block row, block column
 
 
-@dataclass(frozen=True)
+@frozen
 class DepthToSpace(Spatial):
     """Move blocks of channels into height and width."""
 
@@ -221,7 +222,7 @@ class DepthToSpace(Spatial):
         return x.with_shape(self.layout.join(n, _divide(c, self.block**2), (h * self.block, w * self.block)))
 
 
-@dataclass(frozen=True)
+@frozen
 class SpaceToDepth(Spatial):
     """The inverse of DepthToSpace."""
 
@@ -236,7 +237,7 @@ class SpaceToDepth(Spatial):
         return x.with_shape(self.layout.join(n, c * self.block**2, (_divide(d, self.block) for d in spatial)))
 
 
-@dataclass(frozen=True)
+@frozen
 class SpaceToBatch(Spatial):
     """Pad the spatial axes with zeros, then move each position within a block to the batch, as its slower part."""
 
@@ -250,7 +251,7 @@ class SpaceToBatch(Spatial):
         return x.with_shape(self.layout.join(n * int(np.prod(self.blocks)), c, sizes))
 
 
-@dataclass(frozen=True)
+@frozen
 class BatchToSpace(Spatial):
     """The inverse of SpaceToBatch."""
 

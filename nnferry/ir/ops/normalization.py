@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from nnferry.ir.op import AlongAxis, OverAxes, Permuted, Spatial, check_axes, check_float, require, same_dtype
 from nnferry.ir.types import Perm, TensorType, broadcast
+from nnferry.support.records import frozen
 
 
 class NormalizeAxis(AlongAxis):
@@ -26,14 +26,14 @@ class LogSoftmax(NormalizeAxis):
     """The logarithm of Softmax."""
 
 
-@dataclass(frozen=True)
+@frozen
 class L2Normalize(NormalizeAxis):
     """x / max(norm of x along the axis, epsilon)."""
 
     epsilon: float
 
 
-@dataclass(frozen=True)
+@frozen
 class LocalResponseNorm(NormalizeAxis):
     """x / (bias + alpha s)^beta, where s sums the squares from (size - 1) // 2 before to size // 2 after."""
 
@@ -43,7 +43,7 @@ class LocalResponseNorm(NormalizeAxis):
     bias: float
 
 
-@dataclass(frozen=True)
+@frozen
 class InstanceNorm(Spatial):
     """(x - mean) / sqrt(variance + epsilon) over the spatial axes. Operands: x, and scale and bias by channel."""
 
@@ -58,7 +58,7 @@ class InstanceNorm(Spatial):
         return x.without_contents()
 
 
-@dataclass(frozen=True)
+@frozen
 class LayerNorm(OverAxes):
     """(x - mean) / sqrt(variance + epsilon) over the axes. Operands: x, and a scale and bias that broadcast to it."""
 
@@ -75,7 +75,7 @@ class LayerNorm(OverAxes):
         return Permuted.every(self.moved(perm), inputs)
 
 
-@dataclass(frozen=True)
+@frozen
 class RmsNorm(OverAxes):
     """x / sqrt(mean of x^2 + epsilon) over the axes. Operands: x, and a scale that broadcasts to it."""
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from nnferry.ir.op import Op
 from nnferry.ir.types import TensorType
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Opaque(Op):
     """Keeps the graph whole, so that reports work on any model. The result types are the file's, or UNKNOWN."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +13,10 @@ from nnferry.ir.dims import Dim, ceil_div
 from nnferry.ir.op import Op, Permuted, check_axes, check_float, require, same_dtype
 from nnferry.ir.ops.unary import Elementwise, Unary
 from nnferry.ir.types import Array, DType, Perm, TensorType, broadcast
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Affine(Op):
     """real = scale (integer - zero point). Operands: x, the float scale, and the zero point in the integer type.
 
@@ -71,7 +72,7 @@ class Codebook(enum.Enum):
         return self.name
 
 
-@dataclass(frozen=True)
+@frozen
 class Dequantize(Affine):
     """(x - zero point) scale, in the scale's type. With a codebook, x holds codes, and the zero point is 0."""
 
@@ -84,7 +85,7 @@ class Dequantize(Affine):
         return x.with_dtype(scale.dtype)
 
 
-@dataclass(frozen=True)
+@frozen
 class FakeQuantize(Elementwise):
     """OpenVINO's: round x to `levels` steps of one range, and map these onto another.
 
@@ -99,7 +100,7 @@ class FakeQuantize(Elementwise):
         return TensorType(same_dtype(x, *bounds), broadcast(x.shape, *(bound.shape for bound in bounds)))
 
 
-@dataclass(frozen=True)
+@frozen
 class Quantization:
     """The constant parameters of one tensor: one scale and zero point, or one for each position along `axis`."""
 
@@ -125,7 +126,7 @@ class Identity(Unary):
     """x. It stands only inside Fused, which then changes the scale, the zero point or the integer type."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Fused(Op):
     """An integer kernel: Dequantize, `op`, an optional activation and Quantize, in one.
 

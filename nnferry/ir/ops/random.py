@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from nnferry.ir.dims import free
 from nnferry.ir.op import Op, check_float, check_rank, require, vector
 from nnferry.ir.types import DType, TensorType
+from nnferry.support.records import frozen
 
 # That of the model and that of the node. A seed makes a runtime repeat itself, but no two runtimes agree.
 Seed: TypeAlias = tuple[int, int]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Random(Op):
     seed: Seed | None = None
 
@@ -23,11 +23,14 @@ class Random(Op):
     __hash__ = object.__hash__
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class RandomFill(Random):
     """Operand: an int64 vector of sizes. Each element of the result is drawn by itself."""
 
     dtype: DType = DType.FLOAT32
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
 
     def infer(self, shape: TensorType) -> TensorType:
         require(self.dtype in (DType.FLOAT32, DType.FLOAT64), f"it cannot draw numbers of type {self.dtype}")

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar
 
 from nnferry.errors import InvalidModelError
 from nnferry.ir.dims import Dim
 from nnferry.ir.op import Op, check_float, check_indices, check_rank, require
 from nnferry.ir.types import TensorType
+from nnferry.support.records import frozen
 
 _Operand = TypeVar("_Operand")
 
@@ -21,7 +21,7 @@ class Direction(enum.Enum):
     BIDIRECTIONAL = "bidirectional"
 
 
-@dataclass(frozen=True)
+@frozen
 class RecurrentOperands(Generic[_Operand]):
     """In operand order. D is the number of directions, H the hidden size, and G the number of gates."""
 
@@ -34,7 +34,7 @@ class RecurrentOperands(Generic[_Operand]):
     lengths: _Operand | None  # [batch], optional
 
 
-@dataclass(frozen=True)
+@frozen
 class Recurrent(Op):
     """Results: every hidden state as [time, D, batch, H], zero past a sequence's length; then the last states."""
 
@@ -82,7 +82,7 @@ class Recurrent(Op):
         return inputs[0].shape[0] * inputs[0].shape[1] * (inputs[1].size + inputs[2].size)
 
 
-@dataclass(frozen=True)
+@frozen
 class Lstm(Recurrent):
     """Gates in the order input, output, forget, cell."""
 
@@ -95,7 +95,7 @@ class Lstm(Recurrent):
     activation_count = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Gru(Recurrent):
     """Gates in the order update, reset, hidden."""
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
 
 from nnferry.ir.dims import product
 from nnferry.ir.op import AlongAxis, OverAxes, check_axes, require
 from nnferry.ir.types import DType, TensorType
+from nnferry.support.records import frozen
 
 
 class Reduction(enum.Enum):
@@ -20,7 +20,7 @@ class Reduction(enum.Enum):
     LOG_SUM_EXP = "log_sum_exp"
 
 
-@dataclass(frozen=True)
+@frozen
 class Reduce(OverAxes):
     """The reduced axes, of which there is at least one, stay with size 1."""
 
@@ -35,7 +35,7 @@ class Reduce(OverAxes):
         return result
 
 
-@dataclass(frozen=True)
+@frozen
 class ArgReduce(AlongAxis):
     """The int64 position of the greatest or least element, the first on ties. The axis stays with size 1."""
 
@@ -46,7 +46,7 @@ class ArgReduce(AlongAxis):
         return x.with_size(self.axis, 1).with_dtype(DType.INT64)
 
 
-@dataclass(frozen=True)
+@frozen
 class Accumulate(AlongAxis):
     """Running sums or products. An exclusive one leaves out the element at its own position."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from nnferry.ir.dims import Dim, free
 from nnferry.ir.op import Op, Permuted, Spatial, check_axes, check_float, check_rank, require, vector
 from nnferry.ir.types import Perm, TensorType, unify
+from nnferry.support.records import frozen
 
 
 class Interpolation(enum.Enum):
@@ -39,7 +40,7 @@ class NearestRounding(enum.Enum):
     ROUND_PREFER_CEIL = "round_prefer_ceil"
 
 
-@dataclass(frozen=True)
+@frozen
 class Resize(Op):
     """Resample along `axes`, which may be in any order.
 
@@ -95,7 +96,7 @@ class Border(enum.Enum):
     REFLECTION = "reflection"
 
 
-@dataclass(frozen=True)
+@frozen
 class GridSample(Spatial):
     """Operands: x, and a grid [batch, output sizes..., spatial rank] of positions in -1..1, last axis first."""
 
@@ -113,7 +114,7 @@ class GridSample(Spatial):
         return x.with_shape(self.layout.join(batch, channels, grid.shape[1:-1]))
 
 
-@dataclass(frozen=True)
+@frozen
 class RoiAlign(Spatial):
     """ONNX's RoiAlign. Operands: x, boxes as [count, 4] of x1 y1 x2 y2, and each box's int64 batch index."""
 

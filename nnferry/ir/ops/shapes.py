@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from nnferry.errors import InvalidModelError
 from nnferry.ir.dims import Dim, free, is_nonnegative, product
 from nnferry.ir.op import Op, check_axes, check_rank, require, same_dtype, vector
 from nnferry.ir.types import DType, TensorType, differ
+from nnferry.support.records import frozen
 
 
 class ShapeOf(Op):
@@ -52,7 +51,7 @@ def _quotient(above: list[Dim], below: list[Dim]) -> Dim:
     return product(above) // product(remaining)
 
 
-@dataclass(frozen=True)
+@frozen
 class Squeeze(Op):
     """Drop axes of size 1. The builder uses it only where a Reshape would need sizes from run time."""
 
@@ -66,7 +65,7 @@ class Squeeze(Op):
         return x.with_shape(d for a, d in enumerate(x.shape) if a not in self.axes).with_contents(x.contents)
 
 
-@dataclass(frozen=True)
+@frozen
 class Unsqueeze(Op):
     """Insert axes of size 1 at these positions of the result. Used like Squeeze."""
 

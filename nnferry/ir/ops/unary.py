@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from nnferry.ir.op import Op, Permuted, check_float, require
 from nnferry.ir.types import DType, Perm, TensorType
+from nnferry.support.records import frozen
 
 
 class Elementwise(Op):
@@ -40,7 +40,7 @@ class Rounder(FloatUnary):
         return x
 
 
-@dataclass(frozen=True)
+@frozen
 class Cast(Elementwise):
     """Floats go to integers towards zero; integers wrap; anything but zero is true."""
 
@@ -50,7 +50,7 @@ class Cast(Elementwise):
         return x.with_dtype(self.dtype).with_contents(None if self.dtype is DType.BOOL else x.contents)
 
 
-@dataclass(frozen=True)
+@frozen
 class BitCast(Elementwise):
     """The same bits as another type of equal width."""
 
@@ -227,7 +227,7 @@ class Mish(FloatUnary):
     """x tanh(softplus(x))."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Clip(Unary):
     """min(max(x, low), high), with low <= high. An open side is infinite."""
 
@@ -235,21 +235,21 @@ class Clip(Unary):
     high: float
 
 
-@dataclass(frozen=True)
+@frozen
 class LeakyRelu(FloatUnary):
     """x, or alpha x below zero."""
 
     alpha: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Elu(FloatUnary):
     """x, or alpha (e^x - 1) below zero."""
 
     alpha: float = 1.0
 
 
-@dataclass(frozen=True)
+@frozen
 class HardSigmoid(FloatUnary):
     """clip(alpha x + beta, 0, 1)."""
 
@@ -257,7 +257,7 @@ class HardSigmoid(FloatUnary):
     beta: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Gelu(FloatUnary):
     """x (1 + erf(x / sqrt 2)) / 2, or its usual approximation with tanh."""
 

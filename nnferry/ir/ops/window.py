@@ -5,11 +5,12 @@ from __future__ import annotations
 import enum
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from nnferry.errors import InvalidModelError
 from nnferry.ir.dims import Dim, ceil_div
 from nnferry.ir.op import require
+from nnferry.support.records import frozen
 
 Pads = tuple[tuple[int, int], ...]
 
@@ -29,7 +30,7 @@ class Rounding(enum.Enum):
     __hash__ = object.__hash__
 
 
-@dataclass(frozen=True)
+@frozen
 class Window:
     """One element for each spatial axis. `pads` and `rounding` apply to explicit padding only."""
 

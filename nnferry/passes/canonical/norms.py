@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,11 +10,12 @@ from nnferry.ir import Builder, DType, Layout, Node, Op, Value, ops
 from nnferry.ir.queries import is_filled_with, uniform_value
 from nnferry.passes.affine import by_channel, constant_step
 from nnferry.passes.rules import rule
+from nnferry.support.records import frozen
 
 _MAX_LAYER_SIZE = 2**16
 
 
-@dataclass(frozen=True)
+@frozen
 class _Statistics:
     """The mean and the variance of `x` over `axes`."""
 

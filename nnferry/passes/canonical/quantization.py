@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from nnferry.executor.kernels.quantization import fake_quantize
@@ -16,13 +14,14 @@ from nnferry.passes.quantization.lifting import lifted
 from nnferry.passes.quantization.matrices import with_other_sign
 from nnferry.passes.quantization.parameters import dequantize, quantize
 from nnferry.passes.rules import rule
+from nnferry.support.records import frozen
 
 # Bounds are rounded products of a scale and an integer, often stored as float16. A zero point is a whole number if
 # that rounding explains the difference. OpenVINO's integer kernels take it so too.
 _ROUNDING_IN_FLOAT32, _ROUNDING_IN_FLOAT16 = 2**-18, 2**-12
 
 
-@dataclass(frozen=True)
+@frozen
 class _Steps:
     """A range as parameters and what is left of it: real = scale (integer - zero point) + offset."""
 

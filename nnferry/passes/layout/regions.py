@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container, Hashable, Iterable
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from nnferry.executor.folding import FoldingBuilder
@@ -14,9 +13,10 @@ from nnferry.ir.queries import is_weight, situation_of
 from nnferry.ir.types import inverse, permute
 from nnferry.passes.permuting import across_reshape, permuted_operand
 from nnferry.passes.refusal import Check
+from nnferry.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Move:
     """The new form of a node, the new order of axes of its operands (None for one that stays), and of its results."""
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 
 from nnferry.ir import Builder, Node, Value, ops
 from nnferry.ir.builder import Size
 from nnferry.ir.queries import is_weight
 from nnferry.passes.lowering.support import LAST_RESORT, SLOWER
 from nnferry.passes.rules import rule
+from nnferry.support.records import frozen
 
 _MAX_COFACTOR_SIDE = 6
 
@@ -76,7 +76,7 @@ def product_by_broadcasting(node: Node, b: Builder) -> Value | None:
     return b.reduce(ops.Reduction.SUM, products, [-2], keep=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Term:
     """A tensor with a letter for each axis."""
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from nnferry.ir import DType, Node, Op, ops
 from nnferry.ir.ops import Quantization
 from nnferry.passes.quantization.parameters import BYTES
 from nnferry.passes.quantization.selection import selected_operands
+from nnferry.support.records import frozen
 
 _I8, _U8, _I16 = DType.INT8, DType.UINT8, DType.INT16
 ACTIVATIONS = (ops.Relu(), ops.Clip(0.0, 6.0), ops.Clip(-1.0, 1.0))
 
 
-@dataclass(frozen=True)
+@frozen
 class Candidate:
     """A float node, with the parameters of its real operands and results in the kernel's type."""
 
@@ -39,7 +39,7 @@ class Candidate:
 Condition = Callable[[Candidate], str | None]
 
 
-@dataclass(frozen=True)
+@frozen
 class Kernel:
     conditions: tuple[Condition, ...] = ()
     dtypes: tuple[DType, ...] = (_I8, _U8, _I16)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from nnferry.ir import Builder, DType, Node, Value, Weights, ops
 from nnferry.ir.queries import is_filled_with, is_weight
+from nnferry.support.records import frozen
 
 BLOCK_SIZES = (16, 32, 64, 128, 256)  # those that ONNX Runtime has kernels for
 
 
-@dataclass(frozen=True)
+@frozen
 class Matrix:
     """Constant integers, with a scale and a zero point for each block of each row: both are [rows, blocks]."""
 

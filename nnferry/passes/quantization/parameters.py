@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from nnferry.ir import Array, Builder, DType, Node, Value, ops
 from nnferry.ir.ops import Quantization
+from nnferry.support.records import frozen
 
 BYTES = (DType.INT8, DType.UINT8)
 
 
-@dataclass(frozen=True)
+@frozen
 class Stored:
     """The integers that a real value is dequantized from."""
 

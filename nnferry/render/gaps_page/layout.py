@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import pygraphviz
+
+from nnferry.support.records import frozen
 
 Edge: TypeAlias = tuple[int, int]
 
@@ -23,7 +24,7 @@ _SETTINGS = f"""
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout:
     """In pixels from the top left."""
 

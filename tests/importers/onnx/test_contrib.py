@@ -7,7 +7,8 @@ from onnxruntime.capi._pybind_state import get_all_opkernel_def
 
 import nnferry
 from nnferry.executor.scheduler import execute
-from nnferry.importers.onnx.call import CONVERTERS, MICROSOFT, NEWEST_OPSET
+from nnferry.formats.onnx import NEWEST_OPSET
+from nnferry.importers.onnx.call import CONVERTERS, MICROSOFT
 from nnferry.importers.onnx.unread import UNREAD
 from tests.helpers.graphs import noise
 from tests.helpers.onnx_files import check_import, one_node, written

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import onnx
-
 from nnferry.exporters.onnx.steps import TABLE, Emitter, Refused, Tensor
 from nnferry.formats.onnx import ForeignNode
 from nnferry.ir import DType, Node, TensorType, ops
@@ -67,4 +65,6 @@ def is_standard(foreign: ForeignNode) -> bool:
 
 
 def _edition(op: str, opset: int) -> int | None:
-    return onnx.defs.get_schema(op, opset).since_version if onnx.defs.has(op, opset) else None
+    from onnx import defs
+
+    return defs.get_schema(op, opset).since_version if defs.has(op, opset) else None

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from nnferry.exporters.onnx.steps import TABLE, Emitter, Refused, Tensor
 from nnferry.exporters.table import has_axes, unless
 from nnferry.ir import DType, Node, Op, TensorType, ops
 from nnferry.passes.refusal import Cause, of_type
+from nnferry.support.records import frozen
 
 _REDUCTIONS = {
     ops.Reduction.SUM: "ReduceSum",
@@ -117,7 +116,7 @@ def _arg_reduce(w: Emitter, node: Node, x: Tensor) -> Tensor:
     return w.emit("ArgMax" if op.largest else "ArgMin", x, axis=op.axis)
 
 
-@dataclass(frozen=True)
+@frozen
 class DroppingArgReduce(Op):
     """An ArgReduce whose axis goes, for a back end that cannot reshape int64."""
 

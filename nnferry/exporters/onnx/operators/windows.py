@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from nnferry.exporters.onnx import workarounds
@@ -11,11 +11,12 @@ from nnferry.exporters.onnx.steps import TABLE, Emitter, Refused, Tensor
 from nnferry.exporters.table import layout, spatial_rank
 from nnferry.ir import DType, Layout, Node, Op, TensorType, ops
 from nnferry.passes.refusal import Cause, Refusal, of_attribute
+from nnferry.support.records import frozen
 
 _CHANNELS_FIRST = layout(Layout.CHANNELS_FIRST)
 
 
-@dataclass(frozen=True)
+@frozen
 class InputMajorConvTranspose(Op):
     """A channels-first ConvTranspose whose filters are laid out as ONNX has them: [inputs, a group's outputs, ...]."""
 

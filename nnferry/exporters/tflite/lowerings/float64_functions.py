@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.polynomial.chebyshev import Chebyshev, cheb2poly
@@ -20,6 +19,7 @@ from nnferry.exporters.tflite.lowerings.float64 import (
 )
 from nnferry.ir import Array, Builder, Node, Value, ops
 from nnferry.passes.rules import rule
+from nnferry.support.records import frozen
 
 _DESCRIPTION = "a float64 function by sums and products"
 _FRACTION = 2**52  # the bits below the exponent
@@ -32,7 +32,7 @@ _TANH_RANGE, _ERF_RANGE = 20.0, 6.0  # beyond these, the functions round to 1
 _ERFC_DEGREE = 24
 
 
-@dataclass(frozen=True)
+@frozen
 class _Parts:
     """A regular number, one that is finite and not zero, is sign * mantissa * 2^exponent."""
 

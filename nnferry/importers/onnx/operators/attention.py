@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from onnx import TensorProto
-
+from nnferry.formats.onnx_messages import TensorProto
 from nnferry.importers.onnx.call import Call, converts
 from nnferry.importers.onnx.scope import Item
 from nnferry.ir import DType, Value, ops

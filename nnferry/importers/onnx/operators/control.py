@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from onnx import GraphProto
-
 from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.formats.onnx_messages import GraphProto
 from nnferry.importers.onnx.branches import convert_if, plain_tensors, probe
 from nnferry.importers.onnx.call import Call, converts
 from nnferry.importers.onnx.lists import Packing

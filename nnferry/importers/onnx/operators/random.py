@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 
-from onnx import TensorProto
-
+from nnferry.formats.onnx_messages import TensorProto
 from nnferry.importers.noise import drawn, stretched
 from nnferry.importers.onnx.call import Call, converts
 from nnferry.importers.onnx.tensors import element_type

@@ -25,7 +25,8 @@ _NEED_FLOATS = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
 @converts(*_KINDS)
 def reduce(call: Call) -> Value:
     b, x = call.b, call.x
-    axes = call.setting("axes", 1) or ([] if call.flag("noop_with_empty_axes") else range(x.rank))
+    implied = () if call.flag("noop_with_empty_axes") else range(x.rank)
+    axes = call.setting("axes", 1) or implied
     if call.op in _NEED_FLOATS and not x.type.is_float:
         x = b.cast(x, DType.FLOAT64)
     if call.op == "ReduceL1" or (call.op == "ReduceL2" and not axes):

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx import GraphProto
-
 from nnferry.errors import InvalidModelError, UnsupportedError
+from nnferry.formats.onnx_messages import GraphProto
 from nnferry.importers import composites
 from nnferry.importers.onnx import lists
 from nnferry.importers.onnx.branches import plain_tensors, probe

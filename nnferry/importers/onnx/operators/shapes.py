@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from onnx import SparseTensorProto, TensorProto
-
 from nnferry.errors import InvalidModelError
+from nnferry.formats.onnx_messages import SparseTensorProto, TensorProto
 from nnferry.importers import composites
 from nnferry.importers.onnx.call import MICROSOFT, Call, converts
 from nnferry.importers.onnx.scope import ForeignConstant, Item

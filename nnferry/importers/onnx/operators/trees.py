@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from nnferry.errors import UnsupportedError
@@ -13,13 +11,14 @@ from nnferry.importers.onnx.forest import Forest, Test, reached_leaves, without_
 from nnferry.importers.onnx.tensors import MAX_SPARSE_ELEMENTS
 from nnferry.ir import Array, Builder, DType, Value, ops
 from nnferry.ir.op import require
+from nnferry.support.records import frozen
 
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")  # as TreeEnsemble numbers them
 _LEAF, _SMALL_SET = -1, 31
 _MODES = {"LEAF": _LEAF, **{f"BRANCH_{test.name}": test.value for test in Test if test is not Test.MEMBER}}
 
 
-@dataclass(frozen=True)
+@frozen
 class _Votes:
     """What the leaves give to the targets. A leaf may have several votes, or none."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from nnferry.errors import InvalidModelError, UnsupportedError
 from nnferry.importers.openvino.attributes import Attributes
@@ -12,12 +11,13 @@ from nnferry.importers.openvino.site import Site, legacy, modern, scalar
 from nnferry.ir import Builder, DType, Value, ops
 from nnferry.ir.op import require
 from nnferry.ir.types import normalize_axis
+from nnferry.support.records import frozen
 
 # A result within a body: a layer, and the place among its values.
 _Inner = tuple[Layer, int]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Link:
     """An entry of a port map."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from nnferry.importers.validation import static_sizes
 from nnferry.ir import Array, Builder, DType, Value, ops
 from nnferry.ir.op import check_rank, require
 from nnferry.passes.lowering.detection import moved_priors, pick_in_rows, suppress_sorted, top
+from nnferry.support.records import frozen
 
 _MAX_ANCHORS = 2**22
 _MAX_BINS = 1024
@@ -81,7 +81,7 @@ def proposal(at: Site, scores: Value, offsets: Value, picture: Value) -> list[Va
     return [b.reshape(rows, [-1, 5]), b.reshape(b.mul(pick_in_rows(b, scores, kept), used), [-1])]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Regions:
     """Each part is a column, [regions, 1]. The pairs are for rows and for columns."""
 

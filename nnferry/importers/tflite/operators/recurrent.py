@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from nnferry.errors import UnsupportedError
 from nnferry.importers.tflite.call import Call, converts
 from nnferry.importers.validation import static_sizes
 from nnferry.ir import Builder, DType, Op, Value, ops
 from nnferry.ir.op import check_rank, require
+from nnferry.support.records import frozen
 
 _LAYER_NORM_EPSILON = 1e-8
 # TFLite lists gates as input, forget, cell and output.
@@ -17,7 +17,7 @@ _GATE_ORDER = (0, 3, 1, 2)
 _IDENTITY = ops.LeakyRelu(1.0)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Cell:
     """Where one direction's tensors stand among an LSTM's operands."""
 
