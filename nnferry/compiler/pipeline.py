@@ -48,6 +48,7 @@ PIPELINE = (
     Pass("share-masks", steps.share_masks, when=lambda c: c.has_attention, is_optional=True),
     Pass("remove-casts", steps.remove_casts, when=lambda c: c.float16_casts is not None, is_optional=True),
     Pass("layout", steps.layout, is_optional=True),
+    Pass("share-sizes", steps.share_sizes, when=steps.reads_sizes, is_optional=True),
     Pass("legalize", steps.legalize_again),
     Pass("narrow-int64", steps.narrow_int64_again, when=lambda c: c.target.base, is_optional=True),
     Pass("fall-back", steps.fall_back, when=lambda c: c.target.base),

@@ -9,7 +9,7 @@ from nnferry.executor.folding import FoldingBuilder
 from nnferry.executor.registry import has_kernel
 from nnferry.ir import DType, Layout, Model, Node, Value, ops
 from nnferry.ir.copying import copy_graph
-from nnferry.passes import canonical, half_weights, int64, interface
+from nnferry.passes import canonical, half_weights, int64, interface, sizes
 from nnferry.passes.caches import make_stateful
 from nnferry.passes.common import merge_common
 from nnferry.passes.custom_operators import keep_custom_operators
@@ -23,7 +23,6 @@ from nnferry.passes.quantization.interface import set_io_type
 from nnferry.passes.refusal import Cause, Refusal
 from nnferry.passes.rules import rules_in
 from nnferry.passes.sharing import share_rearranged
-from nnferry.passes.sizes import share_sizes
 from nnferry.passes.target import Gap
 
 
@@ -131,7 +130,16 @@ def _loop_count(model: Model) -> int:
 
 def share_masks(c: Compilation) -> None:
     """The lowering of each layer has built the same masks, angles and sizes."""
-    share_sizes(c.model.graph)
+    sizes.share_sizes(c.model.graph, trusts_names=True)
+    merge_common(c.model.graph)
+
+
+def reads_sizes(c: Compilation) -> bool:
+    return any(isinstance(node.op, ops.ShapeOf) for node in c.model.graph.nodes())
+
+
+def share_sizes(c: Compilation) -> None:
+    sizes.share_sizes(c.model.graph)
     merge_common(c.model.graph)
 
 

@@ -1,28 +1,65 @@
-"""Reads each free size once, where every layer of a transformer would read it again."""
+"""Reads each free size once, from the first tensor that has it."""
 
 from __future__ import annotations
 
-from nnferry.ir import Builder, Dim, Graph, TensorType, Value, ops
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from nnferry.ir import Builder, Dim, Graph, Node, TensorType, Value, ops
 from nnferry.ir.graph import remove_unused, replace_uses
 
+# A tensor and one of its axes.
+_Origin: TypeAlias = tuple[Value, int]
 
-def share_sizes(graph: Graph) -> None:
-    """Take a size from the first tensor that it flows from. `merge_common` then joins the reads."""
-    origins: dict[tuple[Value, Dim], tuple[Value, int]] = {}
+
+def share_sizes(graph: Graph, *, trusts_names: bool = False) -> None:
+    """Take a size from the first tensor that it flows from. `merge_common` then joins the reads.
+
+    Models often give two inputs' sizes one name, though they may differ. So where such sizes meet, the result has a
+    size of its own, unless `trusts_names` is set.
+    """
+    origins = _Origins(trusts_names)
     caches: dict[TensorType, Value] = {}
     for value in graph.inputs:
-        # Equal names of sizes are trusted only among the tensors of a cache, which have the same type.
-        first = caches.setdefault(value.type, value) if value.rank == 4 else value
-        origins.update({(value, size): (first, axis) for axis, size in enumerate(value.shape)})
+        first = caches.setdefault(value.type, value) if trusts_names and value.rank == 4 else value
+        origins.of[value] = [(size, (first, axis)) for axis, size in enumerate(value.shape)]
     for node in graph.nodes():
-        for value in node.outputs:
-            for axis, size in enumerate(value.shape):
-                earlier = (origins[x, size] for x in node.inputs if (x, size) in origins)
-                origins.setdefault((value, size), next(earlier, (value, axis)))
-        shape = node.inputs[0].made_by(ops.ShapeOf) if isinstance(node.op, ops.Gather) else None
-        if shape is None or node.output.rank:
-            continue
-        (read,) = node.output.type.contents or (None,)
-        if read is not None and (origin := origins.get((shape[1][0], read))):
-            replace_uses(node.output, Builder(node.sources).dim(*origin))
+        origins.follow(node)
+        b = Builder(node.sources)
+        if (shared := _read_at_origin(node, b, origins)) is not None:
+            origins.of[shared] = origins.of[node.output]
+            replace_uses(node.output, shared)
             remove_unused([node])
+
+
+class _Origins:
+    def __init__(self, trusts_names: bool) -> None:
+        # The free sizes that a tensor has, or holds as its elements.
+        self.of: dict[Value, list[tuple[Dim, _Origin]]] = {}
+        self._trusts_names = trusts_names
+
+    def follow(self, node: Node) -> None:
+        operands = () if isinstance(node.op, ops.Opaque) else node.inputs
+        given = dict.fromkeys(each for x in operands for each in self.of.get(x, ()))
+        for value in node.outputs:
+            if value.type.contents is not None:
+                self.of[value] = [(size, origin) for size, origin in given if size in value.type.contents]
+            else:
+                free = [(axis, size) for axis, size in enumerate(value.shape) if not isinstance(size, int)]
+                self.of[value] = [(size, self.among(size, given) or (value, axis)) for axis, size in free]
+
+    def among(self, size: Dim | None, candidates: Iterable[tuple[Dim, _Origin]]) -> _Origin | None:
+        found = list(dict.fromkeys(origin for own, origin in candidates if own == size))
+        return found[0] if len(found) == 1 or (found and self._trusts_names) else None
+
+
+def _read_at_origin(node: Node, b: Builder, origins: _Origins) -> Value | None:
+    """For a node that picks one free size out of a shape."""
+    shape = node.inputs[0].made_by(ops.ShapeOf) if isinstance(node.op, ops.Gather | ops.Slice) else None
+    if shape is None or node.output.shape not in ((), (1,)):
+        return None
+    (size,) = node.output.type.contents or (None,)
+    if isinstance(size, int) or (origin := origins.among(size, origins.of[node.output])) is None:
+        return None
+    tensor, axis = origin
+    return b.gather(b.shape(tensor), [axis] if node.output.rank else axis)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -81,6 +82,14 @@ def _cell(op: ops.Recurrent, given: ops.RecurrentOperands[Array], direction: int
 @kernel(ops.Lstm, ops.Gru, ops.Rnn)
 def recurrent(op: ops.Recurrent, *operands: Array) -> list[Array]:
     given = op.operands([widened(operand) for operand in operands])
+    if not op.batch_first:
+        return _run(op, given)
+    states = [state.swapaxes(0, 1) for state in given.states]
+    sequence, *last = _run(op, replace(given, x=given.x.swapaxes(0, 1), states=states))
+    return [sequence.swapaxes(0, 2), *(state.swapaxes(0, 1) for state in last)]
+
+
+def _run(op: ops.Recurrent, given: ops.RecurrentOperands[Array]) -> list[Array]:
     (time, batch, width), lengths = given.x.shape, given.lengths
     if lengths is not None and not ((lengths >= 0) & (lengths <= time)).all():
         raise ValueError(f"the sequence lengths {lengths.tolist()} are not between 0 and {time}")

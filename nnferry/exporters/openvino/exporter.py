@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from nnferry.exporters.interface import WriteResult
-from nnferry.exporters.openvino import operators, tuning, workarounds
+from nnferry.exporters.openvino import lowerings, operators, tuning, workarounds
 from nnferry.exporters.openvino.dry_run import written_as
 from nnferry.exporters.openvino.files import fits_xml, write_files
 from nnferry.exporters.openvino.net import TABLE, Net, Tensor, shape_text, type_name
@@ -44,7 +44,7 @@ def target(model: Model, options: ExportOptions) -> Target:
     return Target(
         "OpenVINO IR",
         refusal,
-        rules_in(workarounds),  # these are lowerings, of nodes that the table refuses
+        (*rules_in(lowerings), *rules_in(workarounds)),  # these too are lowerings, of nodes that the table refuses
         rules_in(tuning),
         partial(tidy_qdq, refusal=_refusal),
         precision_gaps=narrowing_gaps,

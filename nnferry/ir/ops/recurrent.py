@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
+from dataclasses import field
 from typing import ClassVar, Generic, TypeVar
 
 from nnferry.errors import InvalidModelError
@@ -41,6 +42,8 @@ class Recurrent(Op):
     direction: Direction
     activations: tuple[Op, ...]  # unary operators: those of the forward direction, then those of the reverse
     clip: float | None = None  # bounds the input of each gate's activation
+    # The batch changes places with the first axis of the input, of the states and of each result, as in OpenVINO.
+    batch_first: bool = field(default=False, kw_only=True)
 
     gates: ClassVar[int]
     state_count: ClassVar[int] = 1
@@ -63,20 +66,20 @@ class Recurrent(Op):
         check_rank(given.recurrence, 3, "the recurrence")
         require(len(self.activations) == d * self.activation_count, "the number of activations is wrong")
         require(len(given.states) == self.state_count, "an initial state is missing")
-        (time, batch, width), hidden = given.x.shape, given.recurrence.shape[2]
+        (first, second, width), hidden = given.x.shape, given.recurrence.shape[2]
+        last = (first, d, hidden) if self.batch_first else (d, second, hidden)
         expected = [
             (given.weights, (d, self.gates * hidden, width)),
             (given.recurrence, (d, self.gates * hidden, hidden)),
             (given.bias, (d, 2 * self.gates * hidden)),
-            *((state, (d, batch, hidden)) for state in given.states),
+            *((state, last) for state in given.states),
         ]
         for operand, shape in expected:
             if not given.x.with_shape(shape).admits(operand):
                 raise InvalidModelError(f"an operand is {operand}, but must be {given.x.with_shape(shape)}")
         if given.lengths is not None:
             check_indices(given.lengths)
-        last = given.x.with_shape((d, batch, hidden))
-        return (given.x.with_shape((time, d, batch, hidden)), *[last] * self.state_count)
+        return (given.x.with_shape((first, d, second, hidden)), *[given.x.with_shape(last)] * self.state_count)
 
     def multiply_adds(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return inputs[0].shape[0] * inputs[0].shape[1] * (inputs[1].size + inputs[2].size)

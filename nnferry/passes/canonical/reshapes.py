@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnferry.ir import Builder, Node, Op, Value, ops
+from nnferry.ir import Builder, DType, Node, Op, Value, ops
 from nnferry.ir.builder import sizes_for_reshape
 from nnferry.ir.types import permute
 from nnferry.passes.permuting import axis_groups, only_moves_unit_axes
@@ -84,3 +84,16 @@ def gather_from_gathered_sizes(node: Node, b: Builder) -> Value | None:
     if not inner or sizes.rank != 1 or not picks.is_constant or not inner[1][1].is_constant or inner[1][0].rank != 1:
         return None
     return b.gather(inner[1][0], inner[1][1].array()[picks.array()])
+
+
+@rule(ops.Gather)
+def gather_from_joined_sizes(node: Node, b: Builder) -> Value | None:
+    """Picking from sizes that were joined one by one is joining those that are picked."""
+    sizes, picks = node.inputs
+    joined = sizes.made_by(ops.Concat)
+    if not joined or sizes.dtype is not DType.INT64 or sizes.rank != 1 or picks.rank != 1 or not picks.is_constant:
+        return None
+    if not picks.type.size or not all(part.is_constant or part.shape == (1,) for part in joined[1]):
+        return None
+    items = [item for part in joined[1] for item in (part.array().tolist() if part.is_constant else [part])]
+    return b.vector([items[n] for n in picks.array()]) if sizes.type.can_hold_contents else None

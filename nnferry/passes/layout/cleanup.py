@@ -56,5 +56,11 @@ def transpose_into_weights(node: Node, b: Builder) -> Value | None:
 @rule(ops.Transpose, order=1)
 def unit_transpose_to_reshape(node: Node, b: Builder) -> Value | None:
     (x,), perm = node.inputs, node.op_as(ops.Transpose).perm
-    sizes = sizes_for_reshape(permute(x.shape, perm))
-    return b.reshape(x, sizes) if sizes is not None and only_moves_unit_axes(x.shape, perm) else None
+    if not only_moves_unit_axes(x.shape, perm):
+        return None
+    if (sizes := sizes_for_reshape(permute(x.shape, perm))) is not None:
+        return b.reshape(x, sizes)
+    added = x.made_by(ops.Unsqueeze)  # with several free sizes, there is no constant shape
+    if not added or (kept := [axis for axis in perm if axis not in added[0].axes]) != sorted(kept):
+        return None
+    return b.unsqueeze(added[1][0], [perm.index(axis) for axis in added[0].axes])

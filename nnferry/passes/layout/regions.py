@@ -113,7 +113,7 @@ def _stand_in(value: Value, perm: Perm) -> Value:
 
 def _move_reshape(node: Node, index: int | None, perm: Perm) -> Move | None:
     before, after = node.inputs[0].shape, node.output.shape
-    if index == 1 or not node.inputs[1].is_constant:
+    if index == 1:
         return None
     other = across_reshape(after, before, perm) if index is None else across_reshape(before, after, perm)
     if other is None:

@@ -20,7 +20,7 @@ Cell = Callable[[Value, Sequence[Value]], list[Value]]
 @rule(ops.Recurrent, description="a bidirectional layer as two", order=-1)
 def directions_apart(node: Node, b: Builder) -> list[Value] | None:
     op = node.op_as(ops.Recurrent)
-    if op.directions == 1:
+    if op.directions == 1 or op.batch_first:
         return None
     x, *per_direction = node.inputs
     lengths = [per_direction.pop()] if op.operands(node.inputs).lengths is not None else []
@@ -35,8 +35,9 @@ def directions_apart(node: Node, b: Builder) -> list[Value] | None:
 
 @rule(ops.Recurrent, order=-2)
 def full_lengths_dropped(node: Node, b: Builder) -> list[Value] | None:
-    given = node.op_as(ops.Recurrent).operands(node.inputs)
-    if given.lengths is None or not isinstance(given.x.shape[0], int):
+    op = node.op_as(ops.Recurrent)
+    given = op.operands(node.inputs)
+    if op.batch_first or given.lengths is None or not isinstance(given.x.shape[0], int):
         return None
     return b.emit_all(node.op, *node.inputs[:-1]) if (given.lengths.array() == given.x.shape[0]).all() else None
 
@@ -44,7 +45,7 @@ def full_lengths_dropped(node: Node, b: Builder) -> list[Value] | None:
 @rule(ops.Recurrent, description="a reverse layer as a forward one on the reversed sequence")
 def reverse_as_forward(node: Node, b: Builder) -> list[Value] | None:
     op, (x, *others) = node.op_as(ops.Recurrent), node.inputs
-    if op.direction is not ops.Direction.REVERSE or op.operands(node.inputs).lengths is not None:
+    if op.direction is not ops.Direction.REVERSE or op.batch_first or op.operands(node.inputs).lengths is not None:
         return None
     backwards = ops.Reverse((0,))
     sequence, *last = b.emit_all(replace(op, direction=ops.Direction.FORWARD), b.emit(backwards, x), *others)
@@ -138,7 +139,7 @@ class _Layer:
 
 def _unrolled(node: Node, b: Builder, limit: int) -> list[Value] | None:
     op, count = node.op_as(ops.Recurrent), node.inputs[0].shape[0]
-    if op.directions != 1 or not isinstance(count, int) or not 0 < count <= limit:
+    if op.directions != 1 or op.batch_first or not isinstance(count, int) or not 0 < count <= limit:
         return None
     layer = _Layer(node, b)
     states, outputs = layer.states, {}
@@ -157,7 +158,7 @@ def unrolled_if_short(node: Node, b: Builder) -> list[Value] | None:
 @rule(ops.Recurrent, description="a recurrent layer as a loop", order=SLOWER + 1)
 def as_loop(node: Node, b: Builder) -> list[Value] | None:
     op = node.op_as(ops.Recurrent)
-    if op.directions != 1:
+    if op.directions != 1 or op.batch_first:
         return None
     layer = _Layer(node, b)
     count, batch, _ = b.sizes(layer.projected)

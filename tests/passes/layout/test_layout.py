@@ -139,3 +139,22 @@ def test_a_tensor_inside_a_switched_region_keeps_its_layout_as_an_output():
         return conv(b, y, 2), y, b.reshape(y, [1, -1])
 
     assert compiled_ops(NHWC, build, tensor(1, 3, 4, 5))["Transpose"] == 3
+
+
+def test_transposes_cancel_across_a_reshape_to_computed_sizes():
+    def build(b, x):
+        y = b.transpose(x, [1, 0, 2, 3])
+        return b.transpose(b.reshape(y, [b.size(y, 0), b.size(y, 1), -1]), [1, 0, 2])
+
+    model = model_of(build, tensor("n", "length", 2, 3))
+    result = compile_model(model, NHWC).model
+    assert "Transpose" not in op_counts(result.graph)
+    x = noise(4, 5, 2, 3)
+    np.testing.assert_array_equal(execute(result.graph, [x])[0], x.reshape(4, 5, 6), strict=True)
+
+
+def test_a_new_axis_is_added_in_its_last_place():
+    def build(b, x):
+        return b.transpose(b.unsqueeze(x, [1]), [0, 2, 1, 3])
+
+    assert compiled_ops(NHWC, build, tensor("n", "length", 3)) == {"Unsqueeze": 1}

@@ -33,6 +33,7 @@ _plain_cell = unless(
     "peepholes, coupled gates or a bound on the cell",
     lambda op, node: op.has_peepholes or op.couples_gates or op.cell_clip is not None,
 )
+_batch_first = unless("the time before the batch", lambda op, node: not op.batch_first, Cause.LAYOUT)
 
 
 def _reordered(net: Net, x: Tensor, hidden: int) -> Tensor:
@@ -42,18 +43,9 @@ def _reordered(net: Net, x: Tensor, hidden: int) -> Tensor:
     return net.add("Gather", 8, [x, net.constant(order, DType.INT32), net.constant(1)], x.type, batch_dims=0)
 
 
-def _transposed(net: Net, x: Tensor, perm: list[int]) -> Tensor:
-    """With a batch of one, or one direction, no element moves."""
-    shape = [x.type.shape[axis] for axis in perm]
-    moved, sizes = [axis for axis in perm if x.type.shape[axis] != 1], [n if isinstance(n, int) else -1 for n in shape]
-    if x.weights is not None or moved != sorted(moved) or sizes.count(-1) > 1 or 0 in sizes:
-        return net.transpose(x, perm)
-    return net.add("Reshape", 1, [x, net.constant(sizes)], x.type.with_shape(shape), special_zero=False)
-
-
-@TABLE.add(ops.Lstm, "LSTMSequence", *_CONDITIONS, _plain_cell)
-@TABLE.add(ops.Gru, "GRUSequence", *_CONDITIONS)
-@TABLE.add(ops.Rnn, "RNNSequence", *_CONDITIONS)
+@TABLE.add(ops.Lstm, "LSTMSequence", *_CONDITIONS, _plain_cell, _batch_first)
+@TABLE.add(ops.Gru, "GRUSequence", *_CONDITIONS, _batch_first)
+@TABLE.add(ops.Rnn, "RNNSequence", *_CONDITIONS, _batch_first)
 def sequence(net: Net, node: Node, *operands: Tensor) -> list[Tensor]:
     op, attributes = node.op_as(ops.Recurrent), dict[str, object]()
     given = op.operands(operands)
@@ -67,17 +59,15 @@ def sequence(net: Net, node: Node, *operands: Tensor) -> list[Tensor]:
     parameters = [given.weights, given.recurrence, net.constant(bias, given.x.type.dtype)]
     if isinstance(op, ops.Lstm):
         parameters = [_reordered(net, part, hidden) for part in parameters]
-    (time, batch, _), result = given.x.type.shape, given.x.type
-    lengths = given.lengths or net.add(
-        "Broadcast", 3, [net.dim(given.x, 0), net.dim(given.x, 1)], TensorType(DType.INT64, (batch,)), mode="numpy"
-    )
-    batch_first = {x: _transposed(net, x, [1, 0, 2]) for x in dict.fromkeys((given.x, *given.states))}
-    last = result.with_shape([batch, op.directions, hidden])
-    every, *states = net.add_all(
+    lengths = given.lengths
+    if lengths is None:
+        one_each = TensorType(DType.INT64, given.x.type.shape[:1])
+        lengths = net.add("Broadcast", 3, [net.dim(given.x, 1), net.dim(given.x, 0)], one_each, mode="numpy")
+    return net.add_all(
         f"{op.name.upper()}Sequence",
         5,
-        [*(batch_first[x] for x in (given.x, *given.states)), lengths, *parameters],
-        [result.with_shape([batch, op.directions, time, hidden]), *[last] * op.state_count],
+        [given.x, *given.states, lengths, *parameters],
+        [value.type for value in node.outputs],
         direction=op.direction.value,
         hidden_size=hidden,
         activations=[RECURRENT_ACTIVATIONS[activation] for activation in op.activations[: op.activation_count]],
@@ -86,4 +76,3 @@ def sequence(net: Net, node: Node, *operands: Tensor) -> list[Tensor]:
         clip=0,
         **attributes,
     ).outputs
-    return [_transposed(net, every, [2, 1, 0, 3]), *(_transposed(net, state, [1, 0, 2]) for state in states)]
