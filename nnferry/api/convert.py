@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -123,7 +124,7 @@ def convert(
 
         verifier = Verifier(model, reading, verify_with, tolerance, _browser(browser) if is_webnn else None, progress)
     progress("converting", 0, 0)
-    with staged(destination, model.files) as stage:
+    with staged(destination, model.files) as stage, verifier.opening_source() if verifier else nullcontext():
         written = write_or_advise(model, stage, writing)
         size_after = sum(file.stat().st_size for file in stage.parent.iterdir())
         page = None

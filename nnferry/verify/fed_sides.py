@@ -18,6 +18,8 @@ SAMPLED_INPUTS = 2  # on which distributions are compared
 class FedSide(Side):
     """A side whose random tensors are further inputs, and whose random nodes' operands are further outputs."""
 
+    runs_alone = False
+
     def __init__(self, side: Side, draws: Sequence[Draw], twins: Mapping[str, str]) -> None:
         """`twins` has this file's name for each tensor of the first model's `draws`."""
         self.side = side

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -47,6 +48,7 @@ class _Probe:
     inputs: list[Array]
     expected: list[Array]
     seconds: float
+    second: Future[list[Array]] | None  # what the second model gave, if it ran at the same time
 
     @property
     def is_finite(self) -> bool:
@@ -159,15 +161,19 @@ class Outputs:
         """None where the first model fails, which is no fault of the second."""
         self._tried.add(spec)
         self._pair.settings.progress(f"verifying: input {len(self._tried)}", 0, 0)
-        inputs = self._pair.sampler.make(spec)
+        inputs, second, probe = self._pair.sampler.make(spec), None, None
         try:
+            # On inputs that are not valid the second model may crash, or never end.
+            if not self.coverage.has_loops and any(spec.shapes == valid.shapes for valid in self.specs):
+                second = self._pair.begin(inputs)
             start = time.monotonic()
-            return _Probe(spec, inputs, self._pair.first.run(inputs), time.monotonic() - start)
+            probe = _Probe(spec, inputs, self._pair.first.run(inputs), time.monotonic() - start, second)
         except EngineUnavailable:
             raise
         except Error as error:
             self._refusals.append(error)
-            return None
+        wait([second] if second else [])
+        return probe
 
     def _compare(self, probe: _Probe) -> None:
         try:
@@ -243,6 +249,8 @@ class Outputs:
     def _actual(self, probe: _Probe) -> list[Array]:
         pair = self._pair
         try:
+            if probe.second is not None:
+                return pair.as_first(probe.second.result(), pair.paired)
             return pair.actual(probe.inputs, probe.expected)
         except TimeLimitError as error:
             if pair.second.weaker or probe.seconds > _QUICK:

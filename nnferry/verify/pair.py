@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -132,6 +133,15 @@ class Pair:
         if not self._is_settled:
             self._settle(inputs, expected)
         return self.as_first(self.second.run(self.second_inputs(inputs), plain), self.paired)
+
+    def begin(self, inputs: list[Array]) -> Future[list[Array]] | None:
+        """Start the second model, if it can run while the first does. The future gives its own outputs."""
+        if not (self._is_settled and self.first.runs_alone and self.second.runs_alone):
+            return None
+        thread = ThreadPoolExecutor(1)
+        running = thread.submit(self.second.run, self.second_inputs(inputs))
+        thread.shutdown(wait=False)
+        return running
 
     def _settle(self, inputs: list[Array], expected: Sequence[Array]) -> None:
         """Take the matching of inputs and outputs under which the models agree best."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -44,17 +45,23 @@ def scales_of(x: Array, elsewhere: Array | None = None, keeps_offsets: bool = Fa
 
 def _statistics(x: Array, axis: int | None, keeps_offsets: bool) -> tuple[Array, Array]:
     """The median and the spread of each slice along `axis`, or of the whole. Zeros alone have no spread: infinity."""
-    slices = x[None] if axis is None else np.moveaxis(x, axis, 0)
-    size = math.prod(slices.shape[1:])
-    places = np.arange(size) if size <= _SAMPLED else np.random.default_rng(size).integers(0, size, _SAMPLED)
-    sample = np.sort(slices[:, *np.unravel_index(places, slices.shape[1:])])  # type: ignore[arg-type]
-    centre = sample[:, len(places) // 2, None] * (not keeps_offsets)
+    slices = x[None] if axis is None else x.transpose(axis, *(n for n in range(x.ndim) if n != axis))
+    sample = np.sort(slices[:, *_places(slices.shape[1:])])  # type: ignore[arg-type]
+    size = sample.shape[1]
+    centre = sample[:, size // 2, None] * (not keeps_offsets)
     deviations = np.minimum(np.abs(sample - centre), np.abs(sample))
     deviations[deviations <= _SAME * np.abs(sample)] = 0
     deviations.sort()
-    counts = np.count_nonzero(deviations, axis=1)
-    quartiles = deviations[np.arange(len(sample)), np.minimum(len(places) - counts + counts // 4, len(places) - 1)]
+    counts = (deviations != 0).sum(axis=1)
+    quartiles = deviations[np.arange(len(sample)), np.minimum(size - counts + counts // 4, size - 1)]
     spread = np.where(counts, np.minimum(deviations[:, -1], _MAX_OVER_QUARTILE * quartiles), np.abs(centre[:, 0]))
     spread[spread == 0] = np.inf
     shape = [-1 if n == axis else 1 for n in range(x.ndim)]
     return centre.reshape(shape), spread.reshape(shape)
+
+
+@functools.lru_cache(256)
+def _places(shape: tuple[int, ...]) -> tuple[Array, ...]:
+    size = math.prod(shape)
+    flat = np.arange(size) if size <= _SAMPLED else np.random.default_rng(size).integers(0, size, _SAMPLED)
+    return np.unravel_index(flat, shape)

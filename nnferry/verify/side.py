@@ -32,6 +32,7 @@ class Side:
     """
 
     can_cut = True  # whether its engine shows inner tensors, and takes values for them
+    runs_alone = True  # whether `run` only waits for a child process, so that the other side may run meanwhile
 
     def __init__(
         self, model: Model, path: Path, format: str | None, import_options: ImportOptions, is_imported: bool = True
@@ -246,6 +247,8 @@ class BackEndSide(Side):
 
 class _LocalSide(Side):
     """Its engines are in this process, and open when they are first used."""
+
+    runs_alone = False
 
     def start(self) -> None:
         pass

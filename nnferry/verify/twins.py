@@ -5,6 +5,7 @@ A wrong guess cannot hide a fault, since each tensor is then held against its tw
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections import defaultdict
@@ -20,7 +21,7 @@ from nnferry.ir.types import inverse, permute
 from nnferry.verify.comparator import as_floats
 from nnferry.verify.tensors import Line, Tensor
 
-_SAMPLE_SIZE = 1024
+_SAMPLE_SIZE, _FEW_ELEMENTS = 1024, 16
 _NEIGHBOURS = 128  # tensors of one size that each of ours is compared with, besides its namesakes
 _MIN_DISTINCT = 3  # values, for a tensor to be known by them
 _NAME_BONUS = 4
@@ -107,12 +108,17 @@ def _candidates(ours: Mapping[Tensor, Array], theirs: Mapping[Tensor, Array], re
     size = math.prod(shape)
     flat = np.arange(size) if size <= _SAMPLE_SIZE else np.random.default_rng(size).integers(0, size, _SAMPLE_SIZE)
     places = np.unravel_index(flat, shape)
+
+    @functools.cache
+    def places_in(other: tuple[int, ...]) -> list[tuple[Perm, tuple[Array, ...]]]:
+        moved = ((p, np.ravel_multi_index(permute(places, p), permute(shape, p))) for p in _perms(shape, other))
+        return [(perm, np.unravel_index(positions, other)) for perm, positions in moved]
+
     options: list[tuple[Tensor, Perm, str, bool]] = []
     samples, starts, by_stem = [], [], defaultdict(list)
     for tensor, array in theirs.items():
         starts.append(len(options))
-        for number, perm in enumerate(_perms(shape, array.shape)):
-            at = np.unravel_index(np.ravel_multi_index(permute(places, perm), permute(shape, perm)), array.shape)
+        for number, (perm, at) in enumerate(places_in(array.shape)):
             for kind in _KINDS if tensor.grid else _KINDS[1:]:
                 options.append((tensor, perm, kind, number == 0))
                 samples.append(_sample(array, _line(tensor, kind), at))
@@ -122,6 +128,8 @@ def _candidates(ours: Mapping[Tensor, Array], theirs: Mapping[Tensor, Array], re
         return
     starts.append(len(options))
     all_kinds, matrix = np.array([_KINDS.index(kind) for _, _, kind, _ in options]), np.array(samples)
+    step = max(len(flat) // _FEW_ELEMENTS, 1)
+    few = matrix[:, ::step].copy()
     for position, (tensor, array) in enumerate(ours.items()):
         # Both models have their layers in about the same order. Trying all pairs would take quadratic time.
         first = max(min(position * len(theirs) // len(ours) - _NEIGHBOURS // 2, len(theirs) - _NEIGHBOURS), 0)
@@ -132,12 +140,16 @@ def _candidates(ours: Mapping[Tensor, Array], theirs: Mapping[Tensor, Array], re
         own = np.array([_sample(array, _line(tensor, kind), places) for kind in _KINDS])
         spreads = np.linalg.norm(own - np.median(own, axis=1, keepdims=True), axis=1)
         spreads = np.where(spreads > 0, spreads, np.maximum(np.linalg.norm(own, axis=1), 1e-30))
+        # A few elements already rule out most tensors, since the distance only grows with the others.
+        limit = max(reach, _SAME_STEP_REACH) if tensor.grid else reach
+        is_possible = is_namesake | (np.linalg.norm(few[rows] - own[kinds, ::step], axis=1) <= limit * spreads[kinds])
+        rows, kinds, is_namesake = rows[is_possible], kinds[is_possible], is_namesake[is_possible]
         # Among equals, the first kind and the first layout.
         distances = np.linalg.norm(matrix[rows] - own[kinds], axis=1) / spreads[kinds]
         distances = distances * (1 + 0.1 * kinds) + 1e-7 * kinds
         distances[np.isnan(distances) | ((kinds == 0) & (tensor.grid is None))] = np.inf
         is_telling = len(np.unique(own[-1])) >= min(_MIN_DISTINCT, tensor.grid.levels if tensor.grid else _MIN_DISTINCT)
-        for n in np.flatnonzero(is_namesake | (distances <= max(reach, _SAME_STEP_REACH))):
+        for n in np.flatnonzero(is_namesake | (distances <= limit)):
             (other, perm, kind, is_likeliest), distance = options[rows[n]], float(distances[n])
             # A converter may name a quantizer after the layer that reads it. Its step says more.
             has_step = _has_same_step(tensor, other)

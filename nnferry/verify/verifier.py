@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import tempfile
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -73,6 +74,15 @@ class Verifier:
         self._model, self._reading, self._browser = model, reading, browser
         self._settings = Settings(read_given(model, inputs), tolerance, progress=progress)
         self._failure: tuple[Side, list[Array]] | None = None  # the source, and inputs on which the result is wrong
+        self._source = side_of(model, reading)
+
+    @contextmanager
+    def opening_source(self) -> Iterator[None]:
+        """Within this, the source's runtime opens it, which can take as long as the conversion."""
+        with reusing_children(), closing(self._source):
+            with suppress(EngineUnavailable):  # `check` tries again, and gives the reason
+                self._source.start()
+            yield
 
     def check(self, written: Model, path: Path, options: ExportOptions) -> Comparison:
         """Compare every signature that the file at `path` has, and give the least good result."""
@@ -86,7 +96,8 @@ class Verifier:
         results: list[Comparison] = []
         for before, reading, after, other_reading, each in signatures:
             before = sharing(before, {state.name for state in after.states})
-            source, result = side_of(before, reading), self._result_side(after, path, other_reading, options)
+            source = self._source if before is self._model else side_of(before, reading)
+            result = self._result_side(after, path, other_reading, options)
             # Only on the user's word may a file be one that its own runtime does not open.
             may_stand_in = format_of(path) != "webnn" and (options.opset is not None or _has_opaque(after))
             check_region = partial(self._check_region, path.suffix, options)
