@@ -103,6 +103,34 @@ def test_a_transposed_convolution_of_free_size_stays_in_xnnpack(written, kernel,
     assert outside_xnnpack(path) == []
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_a_large_transposed_convolution_multiplies_no_zeros_between_pixels(written, seed):
+    rng = np.random.default_rng(seed)
+    stride, count = int(rng.integers(2, 5)), int(rng.choice([3, 8]))
+    strides, kernel = [int(rng.choice([1, stride])), stride], rng.integers(1, 2 * stride + 2, 2).tolist()
+    pads = [tuple(rng.integers(0, size, 2).tolist()) for size in kernel]
+    op = ops.ConvTranspose(NHWC, ops.Window.of(kernel, strides, pads=pads))
+    operands = noise(count, *kernel, 128) / 16, noise(count)
+    shape = (2, 20, 20) if seed % 2 else ("n", "h", "w")
+    path = written(lambda b, x: b.emit(op, x, *map(b.constant, operands)), tensor(*shape, 128))
+    assert "TRANSPOSE_CONV" not in operator_names(path)
+
+
+def test_subpixels_of_a_3x3_filter_take_no_more_weights(written):
+    op, filters = ops.ConvTranspose(NHWC, ops.Window.of([3, 3], [2, 2], pads=[(0, 1)] * 2)), noise(64, 3, 3, 64) / 16
+    path = written(lambda b, x: b.emit(op, x, b.constant(filters)), tensor(1, 8, 8, 64))
+    assert set(operator_names(path)) <= {"PAD", "CONV_2D", "CONCATENATION", "DEPTH_TO_SPACE"}
+    assert path.stat().st_size < 1.05 * filters.nbytes
+
+
+@pytest.mark.parametrize(
+    ("channels", "after", "is_merged"), [(1, [0, 0, 3, 0], True), (3, [1, 2, 1, 0], True), (3, [0, 0, 1, 1], False)]
+)
+def test_few_channels_are_padded_a_row_at_a_time(written, channels, after, is_merged):
+    path = written(lambda b, x: b.pad(x, [0, 1, 2, 0], after, fill=0.5), tensor("n", 96, 100, channels))
+    assert ("RESHAPE" in operator_names(path)) is is_merged
+
+
 @pytest.mark.parametrize(
     ("build", "is_folded"),
     [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,19 +14,21 @@ from nnferry.exporters.tflite.operators.quantized import float_form
 from nnferry.exporters.tflite.parameters import affine_parameters
 from nnferry.exporters.tflite.subgraph import constant_sizes
 from nnferry.ir import Builder, Layout, Node, Value, ops
+from nnferry.ir.dims import product
 from nnferry.ir.types import broadcast
 from nnferry.passes.rules import rule
 
 # XNNPACK takes no more operands in one concatenation.
-_MAX_JOINED = 5
+MAX_JOINED = 5
 _MAX_MIRRORED = 8
 # From here on, the built-in nearest resize copies whole pixels as fast.
 _MANY_BYTES = 256
+_FEW_CHANNELS, _MANY_ELEMENTS = 8, 2**13
 
 
 def _joined(b: Builder, parts: Sequence[Value], axis: int) -> Value:
-    while len(parts) > _MAX_JOINED:
-        parts = [b.concat(parts[start : start + _MAX_JOINED], axis) for start in range(0, len(parts), _MAX_JOINED)]
+    while len(parts) > MAX_JOINED:
+        parts = [b.concat(parts[start : start + MAX_JOINED], axis) for start in range(0, len(parts), MAX_JOINED)]
     return b.concat(parts, axis)
 
 
@@ -55,7 +58,7 @@ def _awaits_convolution(node: Node) -> bool:
 
 @rule(ops.Concat)
 def wide_concat_in_stages(node: Node, b: Builder) -> Value | None:
-    if len(node.inputs) <= _MAX_JOINED or len(node.inputs) > _MAX_JOINED**2 or node.output.dtype is not F32:
+    if len(node.inputs) <= MAX_JOINED or len(node.inputs) > MAX_JOINED**2 or node.output.dtype is not F32:
         return None
     return _joined(b, node.inputs, node.op_as(ops.Concat).axis)
 
@@ -90,11 +93,29 @@ def mirror_by_slices(node: Node, b: Builder) -> Value | None:
     return x
 
 
+@rule(ops.Pad)
+def pad_whole_rows(node: Node, b: Builder) -> Value | None:
+    """XNNPACK copies what follows the last padded axis in one piece, which is slow for a few channels."""
+    (x, before, after, fill), sizes = node.inputs, constant_sizes(node.output.shape)
+    sides = before.type.integers or (), after.type.integers or ()
+    if node.op_as(ops.Pad).mode is not ops.PadMode.CONSTANT or x.dtype is not F32 or not all(sides) or sizes is None:
+        return None
+    last = max((axis for axis in range(x.rank) if any(side[axis] for side in sides)), default=x.rank - 1)
+    piece, is_fused = product(x.shape[last + 1 :]), any(isinstance(user.op, ops.Conv) for user in node.output.users)
+    if last == x.rank - 1 or not isinstance(piece, int) or piece > _FEW_CHANNELS or is_fused:
+        return None
+    rows = constant_sizes((*x.shape[:last], x.shape[last] * piece))
+    if rows is None or abs(math.prod(sizes)) < _MANY_ELEMENTS:
+        return None
+    start, end = ([*side[:last], side[last] * piece] for side in sides)
+    return b.reshape(b.pad(b.reshape(x, rows), start, end, fill=fill), sizes)
+
+
 @rule(ops.Resize, ops.Fused, description="a nearest resize as concatenations, for XNNPACK")
 def nearest_by_concatenation(node: Node, b: Builder) -> Value | None:
     real, x = _copying_form(node), node.inputs[0]
     factors = real and repetitions(real, Layout.CHANNELS_LAST)
-    if not factors or max(factors) > _MAX_JOINED**2:
+    if not factors or max(factors) > MAX_JOINED**2:
         return None
     (rows, columns), (_, height, width, channels) = factors, x.shape
     if not isinstance(channels, int) or channels * x.dtype.numpy.itemsize >= _MANY_BYTES:
