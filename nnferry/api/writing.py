@@ -22,7 +22,7 @@ def write_or_advise(model: Model, path: Path, options: ExportOptions) -> Written
             return kept.write(path)
         error.hint = with_definition_hint(model, _advice(model, path, options)) or error.hint
         raise
-    if written.warnings and (advice := _advice(model, path, options)):
+    if options.target is not None and written.warnings and (advice := _advice(model, path, options)):
         return replace(written, notices=[*written.notices, f"to leave less to the CPU, {advice}"])
     return written
 

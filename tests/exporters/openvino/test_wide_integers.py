@@ -62,3 +62,9 @@ def test_run_names_an_input_that_does_not_fit(tmp_path):
     model = nnferry.load(source(tmp_path, "g (int64 rate) => (y) { y = Equal(rate, thousand) }"))
     with pytest.warns(ConversionWarning, match='the input "rate"'):
         nnferry.run(model, {"rate": np.int64(2**32 + 1000)}, engine="openvino")
+
+
+def test_the_warning_brings_no_advice_that_is_meant_for_a_delegate(tmp_path):
+    text = "g (float[N,M] x) => (y) { s = Shape(x)  p = Mul(s, huge)  y = Cast<to=1>(p) }"
+    result = nnferry.convert(source(tmp_path, text), tmp_path / "out.xml", verify=False)
+    assert result.warnings and not any("CPU" in notice for notice in result.notices)
