@@ -88,7 +88,7 @@ def subscripted(b: Builder, x: Value, subscripts: Sequence[Subscript], *, holds_
         elif isinstance(item, Value):
             dropped.append(axis)
             if x.shape[axis] != 1:
-                cuts.append((axis, item, b.where(b.emit(ops.Equal(), item, -1), ops.END, b.add(item, 1)), 1))
+                cuts.append((axis, item, _after(b, item), 1))
         elif isinstance(item, Span) and item.is_relative:
             cuts.append((axis, *_relative_bounds(b, item, b.dim(x, axis)), item.step))
         elif isinstance(item, Span) and not _is_whole(item, x, axis):
@@ -101,6 +101,13 @@ def subscripted(b: Builder, x: Value, subscripts: Sequence[Subscript], *, holds_
     if cuts and y.node is not None:  # an index picks one element, also when it is computed
         keep_known_sizes(y, y.type.with_shape(1 if n in dropped else size for n, size in enumerate(y.shape)))
     return b.unsqueeze(b.squeeze(y, dropped), added)
+
+
+def _after(b: Builder, index: Value) -> int | Value:
+    """Where the slice of one element ends."""
+    if known := index.type.integers:
+        return known[0] + 1 or ops.END
+    return b.where(b.emit(ops.Equal(), index, -1), ops.END, b.add(index, 1))
 
 
 def _relative_bounds(b: Builder, span: Span, size: Value) -> tuple[Value, Value]:

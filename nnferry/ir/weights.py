@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Hashable
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nnferry.errors import InvalidModelError
 from nnferry.ir.packing import bfloat16_bits
@@ -13,6 +14,7 @@ from nnferry.ir.types import MAX_CONTENTS, Array, DType, Perm, TensorType, permu
 
 # No file's length bounds the other sizes of an empty tensor, yet NumPy must be able to multiply them.
 _MAX_SPAN = 2**48
+_LARGE_MATRIX, _STRIP, _LONGEST_STRIP = 2**18, 16, 2**14
 
 
 class Weights:
@@ -107,8 +109,7 @@ class Weights:
         """The elements as a file holds them: contiguous, and of the type `half` if there is one."""
         if DType.BFLOAT16 in (self.dtype, self.half):
             return np.asarray(bfloat16_bits(self.array()), order="C")
-        dtype = np.float16 if self.half else self.dtype.numpy
-        return np.asarray(self._load(), dtype, order="C").reshape(self.shape)
+        return _contiguous(np.asarray(self._load()), np.float16 if self.half else self.dtype.numpy).reshape(self.shape)
 
     def type(self) -> TensorType:
         plain = TensorType(self.dtype, self.shape)
@@ -119,3 +120,13 @@ class Weights:
         if self.dtype.is_float and not all(item and item.is_integer() for item in items):
             return plain
         return plain.with_contents(int(item) for item in items)
+
+
+def _contiguous(array: Array, dtype: DTypeLike) -> Array:
+    """NumPy copies a large transposed matrix three times faster in strips, which stay in the cache."""
+    if array.ndim != 2 or array.size < _LARGE_MATRIX or array.flags.c_contiguous or len(array) > _LONGEST_STRIP:
+        return np.asarray(array, dtype, order="C")
+    result = np.empty(array.shape, dtype)
+    for start in range(0, array.shape[1], _STRIP):
+        result[:, start : start + _STRIP] = array[:, start : start + _STRIP]
+    return result

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnferry.ir import Builder, DType, Node, Op, Value, ops
+from nnferry.ir import Builder, DType, Node, Op, TensorType, Value, ops
 from nnferry.ir.builder import sizes_for_reshape
 from nnferry.ir.types import permute
 from nnferry.passes.permuting import axis_groups, only_moves_unit_axes
@@ -19,6 +19,10 @@ def fold_constants(node: Node, b: Builder) -> list[Value] | None:
     is_shape_arithmetic = first.type.contents is not None or isinstance(node.op, ops.ShapeOf)
     if not (is_constant or (is_shape_arithmetic and node.outputs[0].type.can_hold_contents)):
         return None
+    if not is_constant and len(node.outputs) == 1:
+        known = node.op.infer(*node.input_types)  # which costs far less than building the node again
+        if isinstance(known, TensorType) and known.integers is None and known.size != 0:
+            return None
     results = b.emit_all(node.op, *node.inputs)
     return results if all(value.is_constant for value in results) else None
 
