@@ -20,12 +20,12 @@ class FedSide(Side):
 
     runs_alone = False
 
-    def __init__(self, side: Side, draws: Sequence[Draw], twins: Mapping[str, str]) -> None:
-        """`twins` has this file's name for each tensor of the first model's `draws`."""
+    def __init__(self, side: Side, draws: Sequence[Draw], matches: Mapping[str, str]) -> None:
+        """`matches` has this file's name for each tensor of the first model's `draws`."""
         self.side = side
-        self.noise = {name: twins[name] for draw in draws for name in draw.results}
+        self.noise = {name: matches[name] for draw in draws for name in draw.results}
         given = {port.name for port in side.model.outputs}
-        self._operands = {f"{name}/operand" if name in given else name: twins[name] for name in _operands(draws)}
+        self._operands = {f"{name}/operand" if name in given else name: matches[name] for name in _operands(draws)}
         super().__init__(self._fed(side.model), side.path, side.format, side.import_options)
         self.weaker = side.weaker
 
@@ -77,7 +77,7 @@ class FedSide(Side):
                 raise EngineError(f'the noise "{name}" has the shape {list(own[1:])}, not {list(array.shape[1:])}')
         outputs += [tensors[self._names[name]] for name in self._operands.values()]
         given = dict(zip(self.inputs[count:], inputs[count:]))
-        drawn = {name: tensors[self._names[twin]] for name, twin in self.noise.items()}
+        drawn = {name: tensors[self._names[match]] for name, match in self.noise.items()}
         return [given.get(value, array) for value, array in zip(self.outputs, outputs)], tensors | drawn
 
 

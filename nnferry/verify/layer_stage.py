@@ -15,12 +15,13 @@ from nnferry.verify.calls import is_not_finite
 from nnferry.verify.comparator import Measure
 from nnferry.verify.judgement import Judgement, Outcome
 from nnferry.verify.layers import Layers, Reference, Target
+from nnferry.verify.matches import Match
 from nnferry.verify.merging import judge_parts
 from nnferry.verify.noise import InvalidInput
 from nnferry.verify.pair import Pair
 from nnferry.verify.results import Divergence, TensorError
-from nnferry.verify.twins import Twin
 
+UNSTABLE = "is NaN, or changes with the least rounding error, as at a tie"
 _MAX_SUSPECTS = 4
 _MAX_ELEMENTS = 3 * 10**7  # of inner tensors, over all inputs of one size after the first
 _MADE_UP_GAINS = (1, 8, 0.1, 100)
@@ -98,10 +99,8 @@ class _Stage:
         upstream = {n: self._layers.upstream(n) for n in wanted}
         for n in wanted:
             if n not in self._agreeing or not unjudged.isdisjoint(upstream[n]):
-                where = next((t.ours.name for t in self._layers.twins if t in unjudged & upstream[n]), None)
-                findings.doubts[n] = "ties, noise or NaN decide " + (
-                    f'"{where}", on which it depends' if where else "it"
-                )
+                where = next((t.ours.name for t in self._layers.matches if t in unjudged & upstream[n]), None)
+                findings.doubts[n] = f'"{where}", on which it depends, {UNSTABLE}' if where else f"it {UNSTABLE}"
         judged = [n for n in wanted if n not in findings.doubts]
         still = [n for n in judged if n not in self._moving and n not in responding]
         findings.agreed = {*judged} - {*still}
@@ -114,19 +113,19 @@ class _Stage:
     def _feed_made_up(self, outputs: list[int]) -> None:
         """Give made-up values to the last tensors that follow the inputs, so that what hid them is tested too."""
         layers, first, findings = self._layers, self._layers.first_reference, self._findings
-        frontier: dict[Twin, None] = {}
+        frontier: dict[Match, None] = {}
         pending, seen = list[Target](outputs), set()
         while pending:
-            for twin in layers.feeders(pending.pop()):
-                if twin not in seen:
-                    seen.add(twin)
-                    one, other = (reference.tensors[twin.ours.value] for reference in (first, self._last))
-                    is_moving = self._last is first or layers.comparator(twin).responds(one, other)
-                    frontier.update({twin: None}) if is_moving and one.min() < one.max() else pending.append(twin)
-        layers.cut_at([twin for twin in layers.twins if twin in frontier])
+            for match in layers.feeders(pending.pop()):
+                if match not in seen:
+                    seen.add(match)
+                    one, other = (reference.tensors[match.ours.value] for reference in (first, self._last))
+                    is_moving = self._last is first or layers.comparator(match).responds(one, other)
+                    frontier.update({match: None}) if is_moving and one.min() < one.max() else pending.append(match)
+        layers.cut_at([match for match in layers.matches if match in frontier])
         for seed, gain in enumerate(_MADE_UP_GAINS if frontier else ()):
             rng = np.random.default_rng(seed)
-            fed = {twin: _made_up(twin, first.tensors[twin.ours.value], gain, rng) for twin in frontier}
+            fed = {match: _made_up(match, first.tensors[match.ours.value], gain, rng) for match in frontier}
             reference = layers.reference(first.inputs, fed)
             moved = [n for n in outputs if self._pair.comparators[n].responds(first.outputs[n], reference.outputs[n])]
             with suppress(InvalidInput):
@@ -182,8 +181,8 @@ def _severity(found: Judgement | TensorError) -> float:
     return (found.error or 0) / max(found.tolerance, 1e-9)
 
 
-def _made_up(twin: Twin, like: Array, gain: float, rng: np.random.Generator) -> Array:
-    if grid := twin.ours.grid:
+def _made_up(match: Match, like: Array, gain: float, rng: np.random.Generator) -> Array:
+    if grid := match.ours.grid:
         levels = rng.integers(1, grid.levels, like.shape) if grid.levels > 2 else rng.integers(0, 2, like.shape)
         return np.asarray(grid.stored.start + levels * grid.stored.step, like.dtype)
     largest = max(float(np.abs(like).max(initial=0, where=np.isfinite(like))), 1)

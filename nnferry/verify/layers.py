@@ -1,6 +1,6 @@
 """The second stage: the models are compared a layer at a time, so that rounding cannot build up.
 
-The first model shows its inner tensors. The second model's file is cut at the twin of each: the twin becomes an
+The first model shows its inner tensors. The second model's file is cut at the match of each: the match becomes an
 output, and its users read a new input, which gets the first model's values. One run then tests every part.
 """
 
@@ -19,20 +19,20 @@ from nnferry.verify.bias import bias_of
 from nnferry.verify.comparator import Comparator, Measure, as_floats
 from nnferry.verify.flow import Flow, is_decision, is_partial_sum, is_quantizer, rounds_inside
 from nnferry.verify.judgement import Judgement, Outcome, Trial, judge
+from nnferry.verify.matches import Match, find_matches
 from nnferry.verify.noise import InvalidInput, Noise
 from nnferry.verify.pair import Pair
 from nnferry.verify.parts import Part, Rounding, roundings
 from nnferry.verify.tensors import Tensor, grids_of, inner_tensors, near_the_end
-from nnferry.verify.twins import Twin, find_twins
 
-# How far apart, as a ratio of L2 norms, two tensors without a common name may be and still be taken for twins.
+# How far apart, as a ratio of L2 norms, two tensors without a common name may be and still be taken for matches.
 _REACH, _QUANTIZED_REACH = 0.02, 0.4
 _MAX_INNER_STEP = 8  # times the last one
 _TIE_NOISE = 2**-18
 _ZERO_NOISE = 2**-20  # of a tensor's largest value on the first inputs
 _FEW_LEVELS = 16  # below this, one step is no small difference
 
-Target = Twin | int  # an inner tensor, or the position of an output
+Target = Match | int  # an inner tensor, or the position of an output
 
 
 @frozen
@@ -60,7 +60,7 @@ class Reference:
 
 
 class Layers:
-    """The twins of two models at one size. They are found on `inputs`."""
+    """The matches of two models at one size. They are found on `inputs`."""
 
     def __init__(self, pair: Pair, inputs: list[Array], only_last: bool = False) -> None:
         """With `only_last`, the cuts are those shortly before a decision or an output."""
@@ -78,58 +78,59 @@ class Layers:
         ours = {each: reference.tensors[each.value] for each in self._tensors if each.value in reference.tensors}
         tolerances = (comparator.tolerance for comparator in pair.comparators)
         reach = _QUANTIZED_REACH if any(pair.quantized) else max([_REACH, *tolerances])
-        self.twins = find_twins(ours, _usable(theirs, arrays, _calls(inputs)), reach)
-        self.cut_at(self.twins)
+        self.matches = find_matches(ours, _usable(theirs, arrays, _calls(inputs)), reach)
+        self.cut_at(self.matches)
         self.elements = sum(array.size for array in ours.values())
 
-    def cut_at(self, twins: list[Twin]) -> None:
-        self.twins, self._cuts = twins, {twin.ours.value: twin for twin in twins}
-        targets: list[Target] = [*twins, *self._pair.paired]
+    def cut_at(self, matches: list[Match]) -> None:
+        self.matches, self._cuts = matches, {match.ours.value: match for match in matches}
+        targets: list[Target] = [*matches, *self._pair.paired]
         self.parts = {target: Part.before([self.value(target)], self._cuts) for target in targets}
-        self.find_roundings(twins)
+        self.find_roundings(matches)
 
-    def find_roundings(self, twins: list[Twin]) -> None:
+    def find_roundings(self, matches: list[Match]) -> None:
         """Choose each part's tolerance as if only these were cuts."""
-        pair, ours, theirs = self._pair, {twin.ours.value for twin in twins}, {twin.theirs.value for twin in twins}
+        pair = self._pair
+        ours, theirs = {match.ours.value for match in matches}, {match.theirs.value for match in matches}
         self._roundings = roundings(pair.first.model, pair.flow, self._grids, ours)
         self._other_roundings = roundings(pair.second.imported, self._other_flow, self._other_grids, theirs)
 
     def value(self, target: Target) -> Value:
         return self._pair.first.outputs[target] if isinstance(target, int) else target.ours.value
 
-    def feeders(self, target: Target) -> list[Twin]:
+    def feeders(self, target: Target) -> list[Match]:
         return [self._cuts[value] for value in self.parts[target].inputs if value in self._cuts]
 
     def upstream(self, target: Target) -> set[Target]:
         """The target, and every cut that it depends on. State may bring anything to anything."""
         found: set[Target] = {target}
-        pending: list[Target] = [target, *(self.twins if self._pair.first.model.states else ())]
+        pending: list[Target] = [target, *(self.matches if self._pair.first.model.states else ())]
         while pending:
             found.add(pending[-1])
-            pending += [twin for twin in self.feeders(pending.pop()) if twin not in found]
+            pending += [match for match in self.feeders(pending.pop()) if match not in found]
         return found
 
-    def reference(self, inputs: list[Array], fed: Mapping[Twin, Array] | None = None) -> Reference:
+    def reference(self, inputs: list[Array], fed: Mapping[Match, Array] | None = None) -> Reference:
         """With `fed`, the users of these tensors get those values."""
-        first, given = self._pair.first, {twin.ours.value: array for twin, array in (fed or {}).items()}
-        names = [tensor.name for tensor in ([twin.ours for twin in self.twins] if fed else self._tensors)]
-        outputs, arrays = first.run_inside(inputs, names, {twin.ours.name: x for twin, x in (fed or {}).items()})
+        first, given = self._pair.first, {match.ours.value: array for match, array in (fed or {}).items()}
+        names = [tensor.name for tensor in ([match.ours for match in self.matches] if fed else self._tensors)]
+        outputs, arrays = first.run_inside(inputs, names, {match.ours.name: x for match, x in (fed or {}).items()})
         tensors = {tensor.value: array for tensor, array in _usable(self._tensors, arrays, _calls(inputs)).items()}
         return Reference(inputs, outputs, tensors, given)
 
-    def evened(self, seed: int) -> dict[Twin, Array]:
+    def evened(self, seed: int) -> dict[Match, Array]:
         """Evenly spread operands for the layers that quantize theirs as they run.
 
         The rounding error of such a layer follows its largest operand, so that one outlier could outweigh a fault.
         """
         hybrid = filter(self._is_hybrid, self.parts)
         rng, fed = np.random.default_rng(seed), {}
-        for twin in dict.fromkeys(twin for target in hybrid for twin in self.feeders(target) if not twin.ours.grid):
-            like = self.first_reference.tensors[twin.ours.value]
+        for match in dict.fromkeys(match for target in hybrid for match in self.feeders(target) if not match.ours.grid):
+            like = self.first_reference.tensors[match.ours.value]
             mean, reach = like.mean(), 2 * like.std()
             if np.isfinite(reach):
                 low, high = max(mean - reach, like.min()), min(mean + reach, like.max())
-                fed[twin] = np.asarray(low + (high - low) * rng.random(like.shape, np.float32), like.dtype)
+                fed[match] = np.asarray(low + (high - low) * rng.random(like.shape, np.float32), like.dtype)
         return fed
 
     def check_outputs(self, reference: Reference, positions: list[int]) -> list[Judgement]:
@@ -139,9 +140,9 @@ class Layers:
         return [self.judge(n, reference, shown) for n in positions]
 
     def fed(self, reference: Reference) -> dict[str, Array]:
-        if any(twin.ours.value not in reference.tensors for twin in self.twins):
+        if any(match.ours.value not in reference.tensors for match in self.matches):
             raise InvalidInput("a tensor changes its shape from call to call")
-        return {twin.theirs.name: twin.to_theirs(reference.operand(twin.ours.value)) for twin in self.twins}
+        return {match.theirs.name: match.to_theirs(reference.operand(match.ours.value)) for match in self.matches}
 
     def run(self, reference: Reference, fed: dict[str, Array], plain: bool) -> Shown:
         second = self._pair.second
@@ -158,9 +159,14 @@ class Layers:
 
     def _compare(self, target: Target, reference: Reference, expected: Array, actual: Array) -> Judgement:
         part, comparator, grid = self.parts[target], self.comparator(target), self._grids.get(self.value(target))
-        if grid is not None and isinstance(target, Twin) and target.kind != "levels" and expected.shape == actual.shape:
+        if (
+            grid is not None
+            and isinstance(target, Match)
+            and target.kind != "levels"
+            and expected.shape == actual.shape
+        ):
             ends = [grid.stored.start + n * grid.stored.step for n in (0, grid.levels - 1)]
-            # The twin need not saturate.
+            # The match need not saturate.
             expected, actual = (np.clip(x, np.minimum(*ends), np.maximum(*ends)) for x in (expected, actual))
         if self._is_rounded_zero(target, expected, actual):
             actual = expected
@@ -184,7 +190,7 @@ class Layers:
 
     def _is_rounded_zero(self, target: Target, expected: Array, actual: Array) -> bool:
         """A FakeQuantize gives 0 only to the last bit of its range, and a cut gives it exactly."""
-        is_after_a_rounding = any(twin.ours.grid for twin in self.feeders(target))
+        is_after_a_rounding = any(match.ours.grid for match in self.feeders(target))
         if not is_after_a_rounding or expected.shape != actual.shape or expected.dtype.kind != "f":
             return False
         usual = np.abs(self.first_reference.of(target))
@@ -205,7 +211,7 @@ class Layers:
         return self._pair.settings.has_rounded_weights or self._pair.settings.tolerance is not None
 
     def _other_rounding(self, target: Target) -> Rounding:
-        if isinstance(target, Twin):
+        if isinstance(target, Match):
             return self._other_roundings.get(target.theirs.value, Rounding.NONE)
         link, outputs = self._pair.bridge.outputs[target], self._pair.second.imported.graph.outputs
         return self._other_roundings.get(outputs[link.position], Rounding.NONE) if link else Rounding.NONE
@@ -219,7 +225,7 @@ class Layers:
         pair, value = self._pair, self.value(target)
         rounding = max(self._roundings.get(value, Rounding.NONE), self._other_rounding(target))
         grid = self._grids.get(value)
-        if isinstance(target, Twin):
+        if isinstance(target, Match):
             step = target.step()
         else:
             step = np.abs(grid.stored.step) if grid else pair.output_comparator(target, False).step

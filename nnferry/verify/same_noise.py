@@ -31,11 +31,11 @@ _BADLY_DRAWN = {("openvino", "Multinomial"), ("onnx", "Dropout")}
 def with_same_noise(first: Side, second: Side, settings: Settings, compare: Callable[[Pair], Verdict]) -> Verdict:
     """What `compare` finds on the same noise, and then whether both draw it from the same distributions."""
     draws = draws_of(first.model)
-    by_name = _twins_by_name(draws, first, second)
-    twins = by_name or (_twins_in_order(draws, second) if settings.is_foreign else {})
-    if why := _obstacle(draws, first, second, twins):
+    by_name = _matches_by_name(draws, first, second)
+    matches = by_name or (_matches_in_order(draws, second) if settings.is_foreign else {})
+    if why := _obstacle(draws, first, second, matches):
         return _without_comparing(first, second, settings, why)
-    sides = DrawingSide(first, draws), FedSide(second, draws, twins)
+    sides = DrawingSide(first, draws), FedSide(second, draws, matches)
     if left := [*random_nodes(sides[0].model), *random_nodes(sides[1].model)]:
         return _without_comparing(first, second, settings, f'the noise of "{left[0].label}" cannot be replaced')
     pair = Pair(*sides, settings)
@@ -48,30 +48,30 @@ def with_same_noise(first: Side, second: Side, settings: Settings, compare: Call
     return verdict
 
 
-def _twins_by_name(draws: Sequence[Draw], first: Side, second: Side) -> dict[str, str]:
+def _matches_by_name(draws: Sequence[Draw], first: Side, second: Side) -> dict[str, str]:
     """A tensor that is an output may go by that name alone."""
     ours, theirs = named_results(first.model), [named_results(model) for model in (second.model, second.imported)]
-    twins = {}
+    matches = {}
     for name in tensors_of(draws):
         names = (other for other, value in ours.items() if value is ours.get(name))
         for other in names:
             shapes = [values[other].shape for values in theirs if other in values]
             if len(shapes) == 2 and all(_fits(ours[name].shape, shape) for shape in shapes):
-                twins[name] = other
-    return twins if twins.keys() == set(tensors_of(draws)) else {}
+                matches[name] = other
+    return matches if matches.keys() == set(tensors_of(draws)) else {}
 
 
 def _fits(shape: Sequence[Dim], other: Sequence[Dim]) -> bool:
     return len(shape) == len(other) and not any(map(differ, shape, other))
 
 
-def _twins_in_order(draws: Sequence[Draw], second: Side) -> dict[str, str]:
+def _matches_in_order(draws: Sequence[Draw], second: Side) -> dict[str, str]:
     others = draws_of(second.model)
     kinds = [[(type(d.node.op), len(d.results), len(d.operands)) for d in each] for each in (draws, others)]
     return dict(zip(tensors_of(draws), tensors_of(others))) if kinds[0] == kinds[1] else {}
 
 
-def _obstacle(draws: Sequence[Draw], first: Side, second: Side, twins: Mapping[str, str]) -> str | None:
+def _obstacle(draws: Sequence[Draw], first: Side, second: Side, matches: Mapping[str, str]) -> str | None:
     outermost = {draw.node for draw in draws}
     if inner := [node for node in random_nodes(first.model) if node not in outermost]:
         return f'"{inner[0].label}" draws its noise inside a loop or a branch'
@@ -79,8 +79,8 @@ def _obstacle(draws: Sequence[Draw], first: Side, second: Side, twins: Mapping[s
         return "a part of a model cannot be given its noise"
     if not second.can_cut:
         return f"{second.title} cannot be given noise"
-    sides = ((twins.keys(), first.model), (twins.values(), second.model))
-    if not twins or not all(set(names) <= named_results(model).keys() for names, model in sides):
+    sides = ((matches.keys(), first.model), (matches.values(), second.model))
+    if not matches or not all(set(names) <= named_results(model).keys() for names, model in sides):
         return f'the noise of "{draws[0].node.label}" has no tensor in both files'
     return None
 

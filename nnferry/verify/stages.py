@@ -10,7 +10,7 @@ from nnferry.feeds.sampling import InputSpec
 from nnferry.ir import Array
 from nnferry.support.records import frozen
 from nnferry.verify.judgement import Judgement, Outcome
-from nnferry.verify.layer_stage import Findings, compare_layers
+from nnferry.verify.layer_stage import UNSTABLE, Findings, compare_layers
 from nnferry.verify.outputs import Mismatch, Outputs
 from nnferry.verify.pair import Pair
 from nnferry.verify.regions import RegionCheck, compare_regions
@@ -94,7 +94,7 @@ def _judged(pair: Pair, outputs: Outputs, findings: Findings) -> tuple[dict[int,
             judged[n] = max(agreeing, key=lambda found: found.error)
         else:
             is_steady = len(agreeing) == len(evidence.judgements) and agreeing
-            doubts[n] = findings.doubts.get(n) or ("it is constant" if is_steady else "ties, noise or NaN decide it")
+            doubts[n] = findings.doubts.get(n) or ("it is constant" if is_steady else f"it {UNSTABLE}")
     return judged, doubts
 
 

@@ -1,6 +1,6 @@
 """Which inner tensor of the second model stands for which of the first, and how arrays cross between the two.
 
-A wrong guess cannot hide a fault, since each tensor is then held against its twin.
+A wrong guess cannot hide a fault, since each tensor is then held against its match.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ _KINDS = ("levels", "reals", "stored")
 
 
 @dataclass(frozen=True, eq=False)
-class Twin:
+class Match:
     """n is the same in both: a level, or a real number. Arrays have the extra first axis."""
 
     ours: Tensor
@@ -72,7 +72,7 @@ class Twin:
         return np.asarray(np.maximum(step, theirs * np.abs(_line(self.ours, self.kind).step)))
 
 
-def find_twins(ours: Mapping[Tensor, Array], theirs: Mapping[Tensor, Array], reach: float) -> list[Twin]:
+def find_matches(ours: Mapping[Tensor, Array], theirs: Mapping[Tensor, Array], reach: float) -> list[Match]:
     """By name, or by numbers that are within `reach` as a ratio of L2 norms. In our order."""
     by_shape, by_size = defaultdict(list), defaultdict(list)
     for tensor, array in ours.items():
@@ -80,29 +80,31 @@ def find_twins(ours: Mapping[Tensor, Array], theirs: Mapping[Tensor, Array], rea
     for tensor, array in theirs.items():
         by_size[array.size].append(tensor)
     ranked = [
-        twin
+        match
         for shape, tensors in by_shape.items()
         if math.prod(shape)
-        for twin in _candidates({t: ours[t] for t in tensors}, {t: theirs[t] for t in by_size[math.prod(shape)]}, reach)
+        for match in _candidates(
+            {t: ours[t] for t in tensors}, {t: theirs[t] for t in by_size[math.prod(shape)]}, reach
+        )
     ]
     ranked.sort(key=_rank)
     chosen, taken = {}, set()
     least: dict[Tensor, float] = {}
-    for twin in ranked:
-        # Where the nearest tensor has a twin already, the next one is a neighbour, such as the same without a bias.
-        nearest = min(least.setdefault(tensor, twin.distance) for tensor in (twin.ours, twin.theirs))
-        is_nearest = twin.is_named or twin.distance <= _AS_NEAR * nearest + _ROUNDING
-        if is_nearest and twin.ours not in chosen and twin.theirs not in taken:
-            chosen[twin.ours] = twin
-            taken.add(twin.theirs)
+    for match in ranked:
+        # Where the nearest tensor has a match already, the next is a neighbour, such as the same without a bias.
+        nearest = min(least.setdefault(tensor, match.distance) for tensor in (match.ours, match.theirs))
+        is_nearest = match.is_named or match.distance <= _AS_NEAR * nearest + _ROUNDING
+        if is_nearest and match.ours not in chosen and match.theirs not in taken:
+            chosen[match.ours] = match
+            taken.add(match.theirs)
     return [chosen[tensor] for tensor in ours if tensor in chosen]
 
 
-def _rank(twin: Twin) -> float:
-    return twin.distance / _NAME_BONUS - _ROUNDING if twin.is_named else twin.distance
+def _rank(match: Match) -> float:
+    return match.distance / _NAME_BONUS - _ROUNDING if match.is_named else match.distance
 
 
-def _candidates(ours: Mapping[Tensor, Array], theirs: Mapping[Tensor, Array], reach: float) -> Iterator[Twin]:
+def _candidates(ours: Mapping[Tensor, Array], theirs: Mapping[Tensor, Array], reach: float) -> Iterator[Match]:
     """Our tensors have one shape, and theirs as many elements."""
     shape = next(iter(ours.values())).shape
     size = math.prod(shape)
@@ -159,7 +161,7 @@ def _candidates(ours: Mapping[Tensor, Array], theirs: Mapping[Tensor, Array], re
             ):
                 found = theirs[other]
                 other_shape = None if permute(shape, perm) == found.shape else found.shape
-                yield Twin(tensor, other, kind, perm, other_shape, found.dtype, is_named, distance)
+                yield Match(tensor, other, kind, perm, other_shape, found.dtype, is_named, distance)
 
 
 def _has_same_step(one: Tensor, other: Tensor) -> bool | None:
