@@ -40,6 +40,13 @@ def case(build, *inputs, **settings):
     return Case(function, tuple(map(np.asarray, inputs)), **settings)
 
 
+def enlarges_a_reversed_row(b, x):
+    row = b.cut(x, 3, -1, -ops.END, -1)
+    sizes = b.add(b.mul(b.shape(row), b.vector([1, 1, 1, 2])), b.vector([0, 0, 0, 6]))
+    large = b.emit(ops.Resize((2, 3), ops.Interpolation.LINEAR), row, b.vector([4, b.gather(sizes, 3)]))
+    return conv(b, large, (3, 3))
+
+
 def draws_in_a_growing_loop(b, x):
     """Whether the last two rounds drew the same."""
     _, drawn = repeat(b, 3, [x], lambda y: [b.concat([y, b.emit(ops.RandomUniform((1, 1)), b.vector([1]))], 0)])
@@ -305,6 +312,7 @@ OPENVINO = {
         lambda b, x: conv(b, x, [3, 3], strides=[1, 4], pads=[(2, 0), (0, 0)]), noise(2, 1, 6, 5)
     ),
     "bounded_stop": WRONG_WAY,
+    "unbounded_stops": case(enlarges_a_reversed_row, noise(1, 8, 4, 9), free_axes=(3,)),
     "is_unsorted": case(lambda b, x: b.emit_all(ops.Unique(0, False), x)[0], np.float32([3, 1, 2, 1, 0, 3])),
     "next_threshold": HALF_OVERLAP,
     "has_two_levels": fake_quantized(2, 0, 0),

@@ -65,8 +65,9 @@ def split(net: Net, node: Node, x: Tensor) -> list[Tensor]:
 
 
 @TABLE.add(ops.Slice, "Slice", unpacked)
-def slice_(net: Net, node: Node, x: Tensor, *bounds: Tensor) -> Tensor:
+def slice_(net: Net, node: Node, x: Tensor, starts: Tensor, stops: Tensor) -> Tensor:
     op, x = node.op_as(ops.Slice), workarounds.separate_from_window(net, node, x) or x
+    bounds = starts, workarounds.unbounded_stops(net, node) or stops
     return net.add("Slice", 8, [x, *bounds, net.constant(op.steps), net.constant(op.axes)], node.output.type)
 
 

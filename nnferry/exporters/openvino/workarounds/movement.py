@@ -63,6 +63,14 @@ def bounded_stop(net: Net, node: Node, start: Tensor, stop: Tensor, step: Tensor
     return net.select(rises, net.binary(ops.Max(), start, stop), net.binary(ops.Min(), start, stop))
 
 
+@workaround(CPU, "A Slice up to 2^31 limits a free size to that, and a multiple of this limit overflows.")
+def unbounded_stops(net: Net, node: Node) -> Tensor | None:
+    stops, (least, most) = node.inputs[2].type.integers, DType.INT64.limits
+    if stops is None or node.output.type.is_static:
+        return None
+    return net.constant([most if stop >= ops.END else least if stop <= -ops.END else stop for stop in stops])
+
+
 @workaround(CPU, "An unsorted Unique is wrong when one of its results is unused.")
 def is_unsorted(op: ops.Unique, node: Node) -> bool:
     return not op.is_sorted
