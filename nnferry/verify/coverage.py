@@ -96,7 +96,7 @@ class Coverage:
     def __init__(self, pair: Pair) -> None:
         self._pair, self._budget = pair, Budget()
         self._seen: dict[InputSpec, bool] = {}
-        self.has_loops = any(isinstance(node.op, ops.While) for node in pair.first.model.graph.walk())
+        self._has_loops = any(isinstance(node.op, ops.While) for node in pair.first.model.graph.walk())
         self._was_watched = False
 
     @cached_property
@@ -115,7 +115,7 @@ class Coverage:
 
     def ends(self, spec: InputSpec) -> bool:
         """False for an input on which a loop may go on for ever, as one that waits for zeros to grow would."""
-        return not self.has_loops or self._watch(spec)
+        return not self._has_loops or self._watch(spec)
 
     def further_inputs(self, compared: Sequence[InputSpec]) -> Iterator[InputSpec]:
         """Inputs of other magnitudes that reach something that those compared so far did not."""

@@ -16,7 +16,7 @@ from nnferry.errors import Error
 from nnferry.feeds.plan import Plan
 from nnferry.feeds.sampling import STYLES, InputSpec
 from nnferry.feeds.sizes import Shapes, first_sizes, second_sizes
-from nnferry.ir import Array
+from nnferry.ir import Array, ops
 from nnferry.support.records import frozen
 from nnferry.verify.calls import is_not_finite
 from nnferry.verify.coverage import Coverage
@@ -29,6 +29,8 @@ _SEARCH_TIME = 60.0  # seconds, to find sizes at which the first model runs
 _QUICK = 1.0  # seconds; if the first model takes less and the second never ends, the second is wrong
 _SAFE_STYLES = (2, 4, 6)  # positive numbers, ones and zeros: for a model that fails on the first
 _MAX_UNJUDGED = 2  # inputs that noise decides, after which an output is left to the layers
+# On an input that the first model would refuse, these may never end, or overwrite the runtime's memory.
+_NEED_VALID_INPUTS = (ops.While, ops.ScatterElements, ops.ScatterND)
 
 
 class FirstModelFails(Error):
@@ -96,6 +98,7 @@ class Outputs:
         self._tried: set[InputSpec] = set()
         self._refusals: list[Error] = []
         self._usual: _Probe | None = None
+        self._may_overlap = not any(isinstance(node.op, _NEED_VALID_INPUTS) for node in pair.first.model.graph.walk())
 
     def run(self) -> None:
         pair = self._pair
@@ -163,8 +166,7 @@ class Outputs:
         self._pair.settings.progress(f"verifying: input {len(self._tried)}", 0, 0)
         inputs, second, probe = self._pair.sampler.make(spec), None, None
         try:
-            # On inputs that are not valid the second model may crash, or never end.
-            if not self.coverage.has_loops and any(spec.shapes == valid.shapes for valid in self.specs):
+            if self._may_overlap and any(spec.shapes == valid.shapes for valid in self.specs):
                 second = self._pair.begin(inputs)
             start = time.monotonic()
             probe = _Probe(spec, inputs, self._pair.first.run(inputs), time.monotonic() - start, second)
