@@ -30,6 +30,8 @@ SCRIPT = """
 import sys
 from nnferry.cli import main
 from nnferry.engines.isolated import reusing_children
+from nnferry.gap_report import parallel
+parallel.PATIENCE_SECONDS = 0  # so that its workers are traced, however fast the machine is
 with reusing_children():
     for command in sys.argv[1:]:
         assert not main(command.split(), standalone_mode=False), command
@@ -73,5 +75,7 @@ def test_commands_keep_to_themselves(place):
     allowed = [place["cwd"] / "out", place["cwd"] / "scratch", "/dev/null"]
     assert place["cwd"] / "out/c.tflite" in written
     assert network == []
-    assert [path for path in written if not any(map(path.is_relative_to, allowed))] == []
+    # The C library makes a semaphore of those workers as a file, whose name is removed at once.
+    semaphores = {path for path in written if path.match("/dev/shm/sem.*") and not path.exists()}
+    assert [path for path in written - semaphores if not any(map(path.is_relative_to, allowed))] == []
     assert list((place["cwd"] / "home").iterdir()) == []
