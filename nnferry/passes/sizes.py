@@ -55,8 +55,8 @@ class _Origins:
 
 def _read_at_origin(node: Node, b: Builder, origins: _Origins) -> Value | None:
     """For a node that picks one free size out of a shape."""
-    shape = node.inputs[0].made_by(ops.ShapeOf) if isinstance(node.op, ops.Gather | ops.Slice) else None
-    if shape is None or node.output.shape not in ((), (1,)):
+    picks_from_a_shape = isinstance(node.op, ops.Gather | ops.Slice) and node.inputs[0].made_by(ops.ShapeOf)
+    if not picks_from_a_shape or node.output.shape not in ((), (1,)):
         return None
     (size,) = node.output.type.contents or (None,)
     if isinstance(size, int) or (origin := origins.among(size, origins.of[node.output])) is None:

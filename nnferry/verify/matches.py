@@ -19,6 +19,7 @@ from nnferry.feeds.matching import stem
 from nnferry.ir import Array, Layout, Perm
 from nnferry.ir.types import inverse, permute
 from nnferry.verify.comparator import as_floats
+from nnferry.verify.scales import sampled_places
 from nnferry.verify.tensors import Line, Tensor
 
 _SAMPLE_SIZE, _FEW_ELEMENTS = 1024, 16
@@ -107,9 +108,7 @@ def _rank(match: Match) -> float:
 def _candidates(ours: Mapping[Tensor, Array], theirs: Mapping[Tensor, Array], reach: float) -> Iterator[Match]:
     """Our tensors have one shape, and theirs as many elements."""
     shape = next(iter(ours.values())).shape
-    size = math.prod(shape)
-    flat = np.arange(size) if size <= _SAMPLE_SIZE else np.random.default_rng(size).integers(0, size, _SAMPLE_SIZE)
-    places = np.unravel_index(flat, shape)
+    places = sampled_places(shape, _SAMPLE_SIZE)
 
     @functools.cache
     def places_in(other: tuple[int, ...]) -> list[tuple[Perm, tuple[Array, ...]]]:
@@ -130,7 +129,7 @@ def _candidates(ours: Mapping[Tensor, Array], theirs: Mapping[Tensor, Array], re
         return
     starts.append(len(options))
     all_kinds, matrix = np.array([_KINDS.index(kind) for _, _, kind, _ in options]), np.array(samples)
-    step = max(len(flat) // _FEW_ELEMENTS, 1)
+    step = max(matrix.shape[1] // _FEW_ELEMENTS, 1)
     few = matrix[:, ::step].copy()
     for position, (tensor, array) in enumerate(ours.items()):
         # Both models have their layers in about the same order. Trying all pairs would take quadratic time.

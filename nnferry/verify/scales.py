@@ -46,7 +46,7 @@ def scales_of(x: Array, elsewhere: Array | None = None, keeps_offsets: bool = Fa
 def _statistics(x: Array, axis: int | None, keeps_offsets: bool) -> tuple[Array, Array]:
     """The median and the spread of each slice along `axis`, or of the whole. Zeros alone have no spread: infinity."""
     slices = x[None] if axis is None else x.transpose(axis, *(n for n in range(x.ndim) if n != axis))
-    sample = np.sort(slices[:, *_places(slices.shape[1:])])  # type: ignore[arg-type]
+    sample = np.sort(slices[:, *sampled_places(slices.shape[1:], _SAMPLED)])  # type: ignore[arg-type]
     size = sample.shape[1]
     centre = sample[:, size // 2, None] * (not keeps_offsets)
     deviations = np.minimum(np.abs(sample - centre), np.abs(sample))
@@ -61,7 +61,8 @@ def _statistics(x: Array, axis: int | None, keeps_offsets: bool) -> tuple[Array,
 
 
 @functools.lru_cache(256)
-def _places(shape: tuple[int, ...]) -> tuple[Array, ...]:
+def sampled_places(shape: tuple[int, ...], count: int) -> tuple[Array, ...]:
+    """The indices of so many elements, or of all if there are no more. They are the same in every call."""
     size = math.prod(shape)
-    flat = np.arange(size) if size <= _SAMPLED else np.random.default_rng(size).integers(0, size, _SAMPLED)
+    flat = np.arange(size) if size <= count else np.random.default_rng(size).integers(0, size, count)
     return np.unravel_index(flat, shape)

@@ -97,7 +97,9 @@ def gather_from_joined_sizes(node: Node, b: Builder) -> Value | None:
     joined = sizes.made_by(ops.Concat)
     if not joined or sizes.dtype is not DType.INT64 or sizes.rank != 1 or picks.rank != 1 or not picks.is_constant:
         return None
-    if not picks.type.size or not all(part.is_constant or part.shape == (1,) for part in joined[1]):
+    if not picks.type.size or not sizes.type.can_hold_contents:
+        return None
+    if not all(part.is_constant or part.shape == (1,) for part in joined[1]):
         return None
     items = [item for part in joined[1] for item in (part.array().tolist() if part.is_constant else [part])]
-    return b.vector([items[n] for n in picks.array()]) if sizes.type.can_hold_contents else None
+    return b.vector([items[n] for n in picks.array()])

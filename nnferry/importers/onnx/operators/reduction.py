@@ -25,6 +25,7 @@ _NEED_FLOATS = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
 @converts(*_KINDS)
 def reduce(call: Call) -> Value:
     b, x = call.b, call.x
+    # An attribute that is left unread would be looked up in the schemas, which are slow to load.
     implied = () if call.flag("noop_with_empty_axes") else range(x.rank)
     axes = call.setting("axes", 1) or implied
     if call.op in _NEED_FLOATS and not x.type.is_float:
